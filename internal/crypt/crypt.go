@@ -1,0 +1,126 @@
+// Package crypt encrypts the log's frames with AES-256-GCM.
+//
+// The user's master key only wraps the store's random data keys, so changing it
+// rewrites no frame. A frame is encrypted under a key that HKDF-SHA-256 derives
+// from a data key and a random salt, with the frame's number as the nonce. A
+// salt serves one stretch of one log for one run of one process: no nonce
+// repeats even if a crash or a restore reuses frame numbers, and no derived key
+// covers more than a stretch, however long a master key is in use.
+package crypt
+
+import (
+	"crypto/aes"
+	"crypto/cipher"
+	"crypto/hkdf"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"sync/atomic"
+)
+
+// KeySize is the length of a master key.
+const KeySize = 32
+
+const (
+	generationSize = 4
+	prefixSize     = generationSize + 16 // the data key's number and the salt
+	tagSize        = 16
+
+	// Overhead is how much longer a frame becomes.
+	Overhead = prefixSize + tagSize
+)
+
+// ErrAuthentication is returned for data that was altered or belongs to another key.
+var ErrAuthentication = errors.New("authentication failed")
+
+// A Keyring holds a store's data keys, oldest first. The zero value is empty.
+type Keyring struct {
+	keys    []byte
+	derived [4096]atomic.Pointer[Sealer] // by salt; deriving costs more than decrypting a frame
+}
+
+// Unwrap opens what Wrap returned.
+func Unwrap(master, wrapped []byte) (*Keyring, error) {
+	keys, err := must(cipher.NewGCMWithRandomNonce(must(aes.NewCipher(master)))).Open(nil, nil, wrapped, nil)
+	if err != nil || len(keys) == 0 {
+		return nil, ErrAuthentication
+	}
+	return &Keyring{keys: keys}, nil
+}
+
+// Wrap returns the data keys encrypted under master.
+func (k *Keyring) Wrap(master []byte) []byte {
+	return must(cipher.NewGCMWithRandomNonce(must(aes.NewCipher(master)))).Seal(nil, nil, k.keys, nil)
+}
+
+// AddKey adds the data key that new Sealers use. The keyring must not be in use.
+func (k *Keyring) AddKey() {
+	key := make([]byte, KeySize)
+	_, _ = rand.Read(key) // never fails
+	k.keys = append(k.keys, key...)
+}
+
+// A Sealer encrypts frames under one derived key.
+type Sealer struct {
+	prefix [prefixSize]byte
+	aead   cipher.AEAD
+}
+
+// NewSealer returns a Sealer with a fresh salt.
+func (k *Keyring) NewSealer() *Sealer {
+	var prefix [prefixSize]byte
+	binary.LittleEndian.PutUint32(prefix[:], uint32(len(k.keys)/KeySize-1))
+	_, _ = rand.Read(prefix[generationSize:]) // never fails
+	return k.sealer(prefix)
+}
+
+// sealer returns nil if prefix names no data key.
+func (k *Keyring) sealer(prefix [prefixSize]byte) *Sealer {
+	salt := prefix[generationSize:]
+	cached := &k.derived[int(binary.LittleEndian.Uint16(salt))%len(k.derived)]
+	if s := cached.Load(); s != nil && s.prefix == prefix {
+		return s
+	}
+	generation := uint64(binary.LittleEndian.Uint32(prefix[:]))
+	if generation >= uint64(len(k.keys)/KeySize) {
+		return nil
+	}
+	key := must(hkdf.Key(sha256.New, k.keys[generation*KeySize:][:KeySize], salt, "idemkv frame", KeySize))
+	s := &Sealer{prefix: prefix, aead: must(cipher.NewGCM(must(aes.NewCipher(key))))}
+	cached.Store(s)
+	return s
+}
+
+// Seal appends the encrypted frame to dst. Each number may be used only once.
+func (s *Sealer) Seal(dst []byte, number uint64, frame []byte) []byte {
+	return s.aead.Seal(append(dst, s.prefix[:]...), nonce(number), frame, nil)
+}
+
+// Open appends the decrypted frame to dst.
+func (k *Keyring) Open(dst []byte, number uint64, sealed []byte) ([]byte, error) {
+	if len(sealed) < Overhead {
+		return nil, ErrAuthentication
+	}
+	s := k.sealer([prefixSize]byte(sealed))
+	if s == nil {
+		return nil, ErrAuthentication
+	}
+	frame, err := s.aead.Open(dst, nonce(number), sealed[prefixSize:], nil)
+	if err != nil {
+		return nil, ErrAuthentication
+	}
+	return frame, nil
+}
+
+func nonce(number uint64) []byte {
+	return binary.BigEndian.AppendUint64(make([]byte, 4, 12), number)
+}
+
+// must is for constructors that fail only on a key of the wrong length.
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}

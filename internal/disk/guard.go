@@ -1,0 +1,215 @@
+package disk
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+)
+
+// A Guard is a file system on which no change fails. It latches the first
+// error, reports success, and discards that change and every later one. The
+// directory stays as a crash at that moment would have left it.
+//
+// So success means nothing by itself: a change took place only if Err is
+// still nil after it.
+type Guard struct {
+	vfs.FS
+	failure atomic.Pointer[error]
+	failed  chan struct{}
+
+	// naming keeps Blank from bringing back a file that is being reused or removed.
+	naming  sync.Mutex
+	noReuse atomic.Int32
+}
+
+// NewGuard returns a Guard over fsys.
+func NewGuard(fsys vfs.FS) *Guard {
+	return &Guard{FS: fsys, failed: make(chan struct{})}
+}
+
+// Err returns the latched error, or nil.
+func (g *Guard) Err() error {
+	if err := g.failure.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// Failed returns a channel that is closed once an error is latched.
+func (g *Guard) Failed() <-chan struct{} { return g.failed }
+
+// Fail latches err, unless it is nil or an earlier error is latched.
+func (g *Guard) Fail(err error) {
+	if err == nil {
+		return
+	}
+	latched := err // a copy, so that only this branch allocates
+	if g.failure.CompareAndSwap(nil, &latched) {
+		close(g.failed)
+	}
+}
+
+// change runs do unless an error is latched, and latches its error.
+func (g *Guard) change(do func() error) error {
+	if g.Err() == nil {
+		g.Fail(do())
+	}
+	return nil
+}
+
+// open is change for the calls that return a file to write to.
+func (g *Guard) open(name string, do func() (vfs.File, error)) (vfs.File, error) {
+	if g.Err() == nil {
+		f, err := do()
+		if err == nil {
+			return &guardedFile{File: f, guard: g}, nil
+		}
+		g.Fail(err)
+	}
+	f, err := vfs.NewMem().Create(g.PathBase(name), vfs.WriteCategoryUnspecified)
+	return &guardedFile{File: f, guard: g}, err
+}
+
+// Unwrap implements vfs.FS.
+func (g *Guard) Unwrap() vfs.FS { return g.FS }
+
+// Create implements vfs.FS.
+func (g *Guard) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	return g.open(name, func() (vfs.File, error) { return g.FS.Create(name, category) })
+}
+
+// OpenReadWrite implements vfs.FS.
+func (g *Guard) OpenReadWrite(name string, category vfs.DiskWriteCategory, opts ...vfs.OpenOption) (vfs.File, error) {
+	return g.open(name, func() (vfs.File, error) { return g.FS.OpenReadWrite(name, category, opts...) })
+}
+
+// OpenDir implements vfs.FS.
+func (g *Guard) OpenDir(name string) (vfs.File, error) {
+	return g.open("dir", func() (vfs.File, error) { return g.FS.OpenDir(name) })
+}
+
+// ReuseForWrite implements vfs.FS.
+func (g *Guard) ReuseForWrite(oldname, newname string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	if g.noReuse.Load() > 0 {
+		_ = g.Remove(oldname)
+		return g.Create(newname, category)
+	}
+	g.naming.Lock()
+	defer g.naming.Unlock()
+	return g.open(newname, func() (vfs.File, error) { return g.FS.ReuseForWrite(oldname, newname, category) })
+}
+
+// SuspendReuse makes ReuseForWrite start from an empty file until resume is called.
+func (g *Guard) SuspendReuse() (resume func()) {
+	g.noReuse.Add(1)
+	return func() { g.noReuse.Add(-1) }
+}
+
+// IsWAL reports whether name is that of one of Pebble's write-ahead logs.
+func IsWAL(name string) bool { return strings.HasSuffix(name, ".log") }
+
+// Blank replaces a WAL with an empty one, if it still exists.
+func (g *Guard) Blank(name string) {
+	g.naming.Lock()
+	defer g.naming.Unlock()
+	_ = g.change(func() error {
+		if _, err := g.Stat(name); err != nil {
+			return ignoreMissing(err)
+		}
+		f, err := g.FS.Create(name, vfs.WriteCategoryUnspecified)
+		if err != nil {
+			return err
+		}
+		return f.Close()
+	})
+}
+
+// Link implements vfs.FS.
+func (g *Guard) Link(oldname, newname string) error {
+	return g.change(func() error { return g.FS.Link(oldname, newname) })
+}
+
+// Rename implements vfs.FS.
+func (g *Guard) Rename(oldname, newname string) error {
+	return g.change(func() error { return g.FS.Rename(oldname, newname) })
+}
+
+// Remove implements vfs.FS.
+func (g *Guard) Remove(name string) error {
+	if IsWAL(name) { // removing a table is slow, and must not hold up the next WAL
+		g.naming.Lock()
+		defer g.naming.Unlock()
+	}
+	return g.change(func() error { return ignoreMissing(g.FS.Remove(name)) })
+}
+
+// RemoveAll implements vfs.FS.
+func (g *Guard) RemoveAll(name string) error {
+	return g.change(func() error { return g.FS.RemoveAll(name) })
+}
+
+// MkdirAll implements vfs.FS.
+func (g *Guard) MkdirAll(dir string, perm os.FileMode) error {
+	return g.change(func() error { return g.FS.MkdirAll(dir, perm) })
+}
+
+// GetDiskUsage implements vfs.FS. Pebble takes any error but ErrUnsupported for
+// a failure, though it can do without the answer.
+func (g *Guard) GetDiskUsage(path string) (vfs.DiskUsage, error) {
+	usage, err := g.FS.GetDiskUsage(path)
+	if err != nil {
+		return usage, vfs.ErrUnsupported
+	}
+	return usage, nil
+}
+
+func ignoreMissing(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}
+
+type guardedFile struct {
+	vfs.File
+	guard *Guard
+}
+
+func (f *guardedFile) Write(p []byte) (int, error) {
+	return len(p), f.guard.change(func() error {
+		_, err := f.File.Write(p)
+		return err
+	})
+}
+
+func (f *guardedFile) WriteAt(p []byte, offset int64) (int, error) {
+	return len(p), f.guard.change(func() error {
+		_, err := f.File.WriteAt(p, offset)
+		return err
+	})
+}
+
+func (f *guardedFile) Sync() error     { return f.guard.change(f.File.Sync) }
+func (f *guardedFile) SyncData() error { return f.guard.change(f.File.SyncData) }
+
+func (f *guardedFile) SyncTo(length int64) (fullSync bool, err error) {
+	err = f.guard.change(func() (err error) {
+		fullSync, err = f.File.SyncTo(length)
+		return err
+	})
+	return fullSync, err
+}
+
+// Preallocate does nothing, so that a small store takes little disk. It would
+// not spare a sync the metadata write either; only a reused file does that.
+func (f *guardedFile) Preallocate(_, _ int64) error { return nil }
+
+func (f *guardedFile) Close() error {
+	f.guard.Fail(f.File.Close())
+	return nil
+}

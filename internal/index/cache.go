@@ -1,0 +1,72 @@
+package index
+
+import "sync/atomic"
+
+// Limits of one stripe's cache: 32,768 entries and 32 MiB over all stripes.
+const (
+	cacheWays      = 32
+	cacheBytes     = 32 << 10
+	maxCachedEntry = 16 << 10
+)
+
+// A cache holds the latest entries of a stripe, first in, first out. Writers
+// hold the stripe's mutex; readers hold nothing, so that replays of one key do
+// not contend. A reader may pair a tag with the entry that displaced its own,
+// which is no worse than a hash collision.
+type cache struct {
+	tags    [cacheWays]atomic.Uint32
+	entries [cacheWays]atomic.Pointer[[]byte]
+	sizes   [cacheWays]uint16
+	next    int
+	bytes   int
+}
+
+// way returns where hash is cached, or -1. Zero is the tag of an empty way.
+func (c *cache) way(hash uint64) int {
+	for i := range c.tags {
+		if c.tags[i].Load() == cacheTag(hash) {
+			return i
+		}
+	}
+	return -1
+}
+
+func cacheTag(hash uint64) uint32 { return uint32(hash) | 1<<31 }
+
+func (c *cache) get(hash uint64) []byte {
+	if i := c.way(hash); i >= 0 {
+		if entry := c.entries[i].Load(); entry != nil {
+			return *entry
+		}
+	}
+	return nil
+}
+
+func (c *cache) put(hash uint64, entry []byte) {
+	if len(entry) > maxCachedEntry {
+		return
+	}
+	i := c.next
+	c.next = (i + 1) % cacheWays
+	c.bytes += len(entry) - int(c.sizes[i])
+	c.sizes[i] = uint16(len(entry))
+	c.entries[i].Store(&entry)
+	c.tags[i].Store(cacheTag(hash))
+	for oldest := c.next; c.bytes > cacheBytes; oldest = (oldest + 1) % cacheWays {
+		c.clear(oldest)
+	}
+}
+
+// forget drops every entry under hash; colliding keys can each have one.
+func (c *cache) forget(hash uint64) {
+	for i := c.way(hash); i >= 0; i = c.way(hash) {
+		c.clear(i)
+	}
+}
+
+func (c *cache) clear(i int) {
+	c.tags[i].Store(0)
+	c.entries[i].Store(nil)
+	c.bytes -= int(c.sizes[i])
+	c.sizes[i] = 0
+}

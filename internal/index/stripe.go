@@ -1,0 +1,252 @@
+package index
+
+import (
+	"slices"
+	"sync"
+)
+
+// A Stripe is one lock's share of the index.
+//
+// A writer reserves a hash, writes to the log, and calls Commit once the write
+// is durable. So the stripe shows only what is on disk, a reserved hash does
+// not change under its holder, and the mutex is never held across I/O. Keys
+// whose hashes collide share a reservation and take turns.
+//
+// The mutex is a leaf: no other lock is taken while it is held.
+type Stripe struct {
+	mu       sync.Mutex
+	table    table
+	reserved []reservation
+	pinned   map[uint64]pinned // by position
+	loading  [][]slot
+	recent   cache
+}
+
+type reservation struct {
+	hash  uint64
+	ended signal
+}
+
+type pinned struct {
+	entry    []byte
+	replaced signal
+}
+
+// A signal is a channel that is made only if someone waits.
+type signal chan struct{}
+
+func (s *signal) wait() <-chan struct{} {
+	if *s == nil {
+		*s = make(signal)
+	}
+	return *s
+}
+
+func (s signal) fire() {
+	if s != nil {
+		close(s)
+	}
+}
+
+// A Candidate is an entry whose hash may be the one asked for.
+type Candidate struct {
+	Position uint64
+	Pinned   []byte // the entry, if it is kept in memory; read-only
+}
+
+// Intent says when Lookup also reserves the hash.
+type Intent uint8
+
+// The intents.
+const (
+	Read Intent = iota
+	ReserveIfAbsent
+	Reserve
+)
+
+// Lookup appends the candidates for hash to buf, and reserves it if intent says
+// so. If someone else holds the hash it does neither, and returns a channel
+// that is closed when they are done.
+func (s *Stripe) Lookup(hash uint64, intent Intent, buf []Candidate) (found []Candidate, reserved bool, busy <-chan struct{}) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if i := s.reservationLocked(hash); i >= 0 {
+		return nil, false, s.reserved[i].ended.wait()
+	}
+	run := s.table.run(tagOf(hash))
+	if reserved = intent == Reserve || intent == ReserveIfAbsent && len(run) == 0; reserved {
+		s.reserved = append(s.reserved, reservation{hash: hash})
+	}
+	for _, slot := range run {
+		entry := s.pinned[slot.position()].entry
+		if reserved && entry == nil {
+			s.recent.forget(hash) // so that readers of the cache wait too
+		}
+		buf = append(buf, Candidate{slot.position(), entry})
+	}
+	return buf, reserved, nil
+}
+
+func (s *Stripe) reservationLocked(hash uint64) int {
+	for i := range s.reserved {
+		if s.reserved[i].hash == hash {
+			return i
+		}
+	}
+	return -1
+}
+
+// Release ends a reservation and changes nothing.
+func (s *Stripe) Release(hash uint64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.releaseLocked(hash)
+}
+
+func (s *Stripe) releaseLocked(hash uint64) {
+	i := s.reservationLocked(hash)
+	s.reserved[i].ended.fire()
+	s.reserved = slices.Delete(s.reserved, i, i+1)
+}
+
+// Residence says whether a stripe keeps an entry's bytes.
+type Residence uint8
+
+// The residences.
+const (
+	OnDisk Residence = iota
+	Cached           // until newer entries push it out
+	Pinned           // until it is replaced
+)
+
+// A Change puts the entry at To in the place of the one at From. Either
+// position can be zero, for none.
+type Change struct {
+	From, To  uint64
+	Entry     []byte // must not change afterwards
+	Residence Residence
+}
+
+// Commit applies a durable change and ends the reservation.
+func (s *Stripe) Commit(hash uint64, c Change) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.applyLocked(hash, c)
+	s.releaseLocked(hash)
+}
+
+func (s *Stripe) applyLocked(hash uint64, c Change) {
+	switch {
+	case c.From == 0 && c.To == 0:
+		return
+	case c.From == 0:
+		s.table.insert(slotOf(hash, c.To))
+	case c.To == 0:
+		s.table.remove(slotOf(hash, c.From))
+	default:
+		s.table.replace(slotOf(hash, c.From), slotOf(hash, c.To))
+	}
+	if old, ok := s.pinned[c.From]; ok {
+		old.replaced.fire()
+		delete(s.pinned, c.From)
+	}
+	switch c.Residence {
+	case Cached:
+		s.recent.put(hash, c.Entry)
+	case Pinned:
+		s.pinLocked(c.To, c.Entry)
+	case OnDisk:
+	}
+}
+
+func (s *Stripe) pinLocked(pos uint64, entry []byte) {
+	if s.pinned == nil {
+		s.pinned = make(map[uint64]pinned)
+	}
+	s.pinned[pos] = pinned{entry: entry}
+}
+
+// Presence is what Probe found.
+type Presence uint8
+
+// The answers of Probe.
+const (
+	Absent Presence = iota
+	Present
+	Evicted
+	Unsure // the hash is reserved: its holder may be about to add or replace the entry
+)
+
+// Probe tells whether the entry at pos is in the index. With evict it takes the
+// entry out if it can.
+func (s *Stripe) Probe(hash, pos uint64, evict bool) Presence {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case s.reservationLocked(hash) >= 0:
+		return Unsure
+	case !s.table.contains(slotOf(hash, pos)):
+		return Absent
+	case evict:
+		s.recent.forget(hash)
+		s.applyLocked(hash, Change{From: pos})
+		return Evicted
+	}
+	return Present
+}
+
+// Watch returns a channel that is closed when the pinned entry at pos is
+// replaced, or nil if that has happened.
+func (s *Stripe) Watch(pos uint64) <-chan struct{} {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	p, ok := s.pinned[pos]
+	if !ok {
+		return nil
+	}
+	replaced := p.replaced.wait()
+	s.pinned[pos] = p
+	return replaced
+}
+
+// AppendPinned appends the stripe's pinned entries to buf.
+func (s *Stripe) AppendPinned(buf []Candidate) []Candidate {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for pos, p := range s.pinned {
+		buf = append(buf, Candidate{pos, p.entry})
+	}
+	return buf
+}
+
+// Recent returns a cached, read-only entry whose hash may be this one, or nil.
+// It takes no lock. The entry of a reserved hash is never in the cache.
+func (s *Stripe) Recent(hash uint64) []byte { return s.recent.get(hash) }
+
+// Remember caches a copy of the entry at pos, if that is still in the index.
+func (s *Stripe) Remember(hash, pos uint64, entry []byte) {
+	if len(entry) > maxCachedEntry {
+		return
+	}
+	entry = slices.Clone(entry)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.reservationLocked(hash) < 0 && s.table.contains(slotOf(hash, pos)) {
+		s.recent.forget(hash)
+		s.recent.put(hash, entry)
+	}
+}
+
+// TableBytes returns the memory that the stripe's table takes.
+func (s *Stripe) TableBytes() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return 8 * cap(s.table.slots)
+}
+
+// Reserved returns how many hashes are reserved.
+func (s *Stripe) Reserved() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.reserved)
+}

@@ -1,0 +1,139 @@
+// Package index maps hashes to log positions, in lock stripes. It never sees a
+// key: hashes collide, so a lookup yields candidates for the caller to confirm.
+package index
+
+import "slices"
+
+// A hash has HashBits bits. The top ones choose the stripe, and the next
+// tagBits are kept in the table.
+const (
+	HashBits     = 40
+	stripeBits   = 10
+	tagBits      = 26
+	PositionBits = 64 - tagBits
+
+	// Stripes is the number of stripes in an index.
+	Stripes = 1 << stripeBits
+)
+
+// StripeOf returns the number of the stripe that holds hash.
+func StripeOf(hash uint64) int { return int(hash>>(HashBits-stripeBits)) % Stripes }
+
+func tagOf(hash uint64) uint64 {
+	return hash >> (HashBits - stripeBits - tagBits) & (1<<tagBits - 1)
+}
+
+// A slot is a tag above a position. Positions are never zero, and a zero slot is empty.
+type slot uint64
+
+func slotOf(hash, pos uint64) slot { return slot(tagOf(hash)<<PositionBits | pos) }
+func (s slot) tag() uint64         { return uint64(s) >> PositionBits }
+func (s slot) position() uint64    { return uint64(s) & (1<<PositionBits - 1) }
+
+// Loads in percent. Between them a key costs 9.4 to 16 bytes.
+const (
+	maxLoad     = 85
+	resizedLoad = 65
+	minLoad     = 52
+)
+
+// A table is a sorted array with gaps: each slot lies at or behind the home
+// that its tag scales to, with no gap between. Order makes a miss as short as
+// a hit and a resize one sequential pass. Runs spill past the last home
+// instead of wrapping around.
+type table struct {
+	slots []slot
+	homes int
+	count int
+}
+
+func (t *table) home(tag uint64) int { return int(tag * uint64(t.homes) >> tagBits) }
+
+// seek returns where s is, or where it belongs.
+func (t *table) seek(s slot) int {
+	i := t.home(s.tag())
+	for i < len(t.slots) && t.slots[i] != 0 && t.slots[i] < s {
+		i++
+	}
+	return i
+}
+
+func (t *table) contains(s slot) bool {
+	i := t.seek(s)
+	return i < len(t.slots) && t.slots[i] == s
+}
+
+// run returns the slots that carry tag. It aliases the table.
+func (t *table) run(tag uint64) []slot {
+	from := t.seek(slot(tag << PositionBits))
+	to := from
+	for to < len(t.slots) && t.slots[to] != 0 && t.slots[to].tag() == tag {
+		to++
+	}
+	return t.slots[from:to]
+}
+
+func (t *table) insert(s slot) {
+	if (t.count+1)*100 > t.homes*maxLoad {
+		t.resize(t.count + 1)
+	}
+	t.count++
+	for i := t.seek(s); s != 0; i++ {
+		t.reach(i)
+		t.slots[i], s = s, t.slots[i]
+	}
+}
+
+// replace swaps a slot that is in the table for one with the same tag.
+func (t *table) replace(old, s slot) {
+	run := t.run(s.tag())
+	run[slices.Index(run, old)] = s
+	if len(run) > 1 {
+		slices.Sort(run)
+	}
+}
+
+// remove takes out a slot that is in the table.
+func (t *table) remove(s slot) {
+	i := t.seek(s)
+	for ; i+1 < len(t.slots) && t.slots[i+1] != 0 && t.home(t.slots[i+1].tag()) <= i; i++ {
+		t.slots[i] = t.slots[i+1]
+	}
+	t.slots[i] = 0
+	t.count--
+	if t.count*100 < t.homes*minLoad && t.homes > smallTable {
+		t.resize(t.count)
+	}
+}
+
+// smallTable is the size below which a table does not shrink, so that keys that
+// come and go in an almost empty stripe allocate nothing.
+const smallTable = 8
+
+// resize makes room for count slots at resizedLoad.
+func (t *table) resize(count int) {
+	old := t.slots
+	t.homes = max(count*100/resizedLoad+1, smallTable)
+	t.slots = make([]slot, t.homes, t.homes+min(t.homes/8, 64))
+	next := 0
+	for _, s := range old {
+		if s != 0 {
+			next = max(next, t.home(s.tag()))
+			t.reach(next)
+			t.slots[next] = s
+			next++
+		}
+	}
+}
+
+// reach makes i, which is at most one past the end, a valid index. It does not
+// leave growth to append, which would add a quarter to the table for one slot.
+func (t *table) reach(i int) {
+	if i < len(t.slots) {
+		return
+	}
+	if i == cap(t.slots) {
+		t.slots = append(make([]slot, 0, i+i/64+4), t.slots...)
+	}
+	t.slots = append(t.slots, 0)
+}

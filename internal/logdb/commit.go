@@ -1,0 +1,183 @@
+package logdb
+
+import (
+	"runtime"
+	"slices"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/idemkv/idemkv/internal/crypt"
+)
+
+// commitLoop is the only writer of frames. Callers fill the next batch while it
+// syncs the present one, so batches grow with the load and no timer is needed.
+//
+// What must stay true:
+//   - Batches reach Pebble in the order of their frames, so a crash leaves a
+//     prefix of the log, and a later sync covers every earlier batch.
+//   - A batch succeeds only if the disk guard is clean after its sync. Pebble's
+//     own answer says nothing, since the guard hides errors from it.
+//   - A stretch's summary is written before any frame of the next one.
+func (l *Log) commitLoop() {
+	defer close(l.stopped)
+	var spent []queued
+	for {
+		b, closing := l.takeBatch(spent)
+		spent = nil
+		if b == nil {
+			if closing {
+				return
+			}
+			<-l.wake
+			continue
+		}
+		took := l.commit(b)
+		l.usageMu.Lock() // before anyone learns of the batch, so that readers of the summary find it there
+		close(b.done)
+		if b.err == nil {
+			l.cfg.Disk.Fail(l.accountLocked(b))
+		}
+		l.usageMu.Unlock()
+		if b.seals && l.cfg.Disk.Err() == nil {
+			l.cfg.Disk.Fail(l.seal(b))
+		}
+		l.linger(len(b.entries), took)
+		clear(b.entries)
+		spent = b.entries[:0]
+	}
+}
+
+func (l *Log) takeBatch(spent []queued) (b *batch, closing bool) {
+	l.queueMu.Lock()
+	defer l.queueMu.Unlock()
+	if spent != nil {
+		l.spare = spent
+	}
+	if len(l.queue) > 0 {
+		b = l.queue[0]
+		l.queue = slices.Delete(l.queue, 0, 1)
+	}
+	return b, l.closing
+}
+
+func (l *Log) commit(b *batch) time.Duration {
+	if b.err = l.cfg.Disk.Err(); b.err != nil {
+		return 0
+	}
+	b.began = time.Now()
+	l.committing.Store(b)
+	defer l.committing.Store(nil)
+
+	w, entries := &l.writer, b.entries
+	for id := b.first; id <= b.last; id++ {
+		w.begin(id, frame{kind: kindEntries, time: b.time, floor: b.floor})
+		for len(entries) > 0 && entries[0].pos>>slotBits == id.position(0)>>slotBits {
+			w.buf = appendEntry(w.buf, entries[0].pos, entries[0].replaces.Position, entries[0].entry)
+			entries = entries[1:]
+		}
+		w.end()
+	}
+	l.cfg.Disk.Fail(w.commit(pebble.Sync))
+	l.cfg.Disk.Fail(writeHead(l.head, l.cfg.ID, b.last))
+	b.err = l.cfg.Disk.Err()
+	took := time.Since(b.began)
+	l.cfg.Committed(len(b.entries), b.bytes, took)
+	return took
+}
+
+// linger lets the callers that a commit has just woken run before the next one
+// starts. Many come straight back, and would otherwise just miss it and wait for
+// two syncs. It only yields the processor, and not for long.
+func (l *Log) linger(woken int, lastCommit time.Duration) {
+	if woken < 2 {
+		return
+	}
+	start, before := time.Now(), -1
+	for time.Since(start) < lastCommit/2 {
+		waiting := 0
+		l.queueMu.Lock()
+		full := len(l.queue) > 1
+		if len(l.queue) == 1 {
+			waiting = len(l.queue[0].entries)
+		}
+		l.queueMu.Unlock()
+		if full || waiting == before {
+			return
+		}
+		before = waiting
+		runtime.Gosched()
+	}
+}
+
+// seal writes the summary of the stretch that ends with b. It needs no sync of
+// its own: without it, the stretch is still the active one after a restart.
+func (l *Log) seal(b *batch) error {
+	w, stretch := &l.writer, b.last.stretch()
+	header := frame{kind: kindEnd, time: l.active.usage.Time, floor: b.floor}
+	w.begin(b.last+1, header)
+	w.end()
+	header.kind = kindLabels
+	w.begin(frameOf(stretch, labelsFrame), header)
+	w.buf = l.active.appendLabels(w.buf)
+	w.end()
+	header.kind = kindSummary
+	w.begin(frameOf(stretch, summaryFrame), header)
+	w.buf = l.active.appendSummary(w.buf)
+	w.end()
+	if err := w.commit(pebble.NoSync); err != nil {
+		return err
+	}
+
+	l.usageMu.Lock()
+	defer l.usageMu.Unlock()
+	l.sealed = append(l.sealed, l.active.usage)
+	l.active.reset(stretch + 1)
+	return nil
+}
+
+// Stalled returns for how long the commit that is under way has been running.
+func (l *Log) Stalled() time.Duration {
+	if b := l.committing.Load(); b != nil {
+		return time.Since(b.began)
+	}
+	return 0
+}
+
+// A frameWriter gathers frames, encrypted if there are keys, in a Pebble batch.
+type frameWriter struct {
+	batch *pebble.Batch
+	keys  *crypt.Keyring
+	id    frameID
+	buf   []byte // the frame between begin and end
+
+	sealer        *crypt.Sealer
+	sealerStretch uint64
+}
+
+func newFrameWriter(db *pebble.DB, keys *crypt.Keyring) frameWriter {
+	return frameWriter{batch: db.NewBatch(pebble.WithMaxRetainedSizeBytes(2 * maxBatchBytes)), keys: keys}
+}
+
+func (w *frameWriter) begin(id frameID, header frame) {
+	w.id, w.buf = id, header.appendHeader(w.buf[:0], id)
+}
+
+func (w *frameWriter) end() {
+	if w.keys == nil {
+		_ = w.batch.Set(w.id.key(), w.buf, nil) // fails only in an indexed batch
+		return
+	}
+	if w.sealerStretch != w.id.stretch() {
+		w.sealer, w.sealerStretch = w.keys.NewSealer(), w.id.stretch()
+	}
+	op := w.batch.SetDeferred(keySize, len(w.buf)+crypt.Overhead)
+	copy(op.Key, w.id.key())
+	w.sealer.Seal(op.Value[:0], uint64(w.id), w.buf)
+	_ = op.Finish() // likewise
+}
+
+func (w *frameWriter) commit(opts *pebble.WriteOptions) error {
+	defer w.batch.Reset()
+	return w.batch.Commit(opts)
+}

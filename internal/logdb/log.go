@@ -1,0 +1,135 @@
+// Package logdb is an append-only log of opaque entries on Pebble.
+//
+// Entries are packed into frames, each the value of one Pebble key, and the keys
+// ascend. So tables never overlap and Pebble rewrites nothing. Frames form
+// stretches. A sealed stretch ends in a summary of its entries, from which the
+// caller rebuilds its index, and stretches leave the log oldest first.
+package logdb
+
+import (
+	"errors"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/idemkv/idemkv/internal/crypt"
+	"github.com/idemkv/idemkv/internal/disk"
+)
+
+// Errors of a log. Any other one comes from the file system.
+var (
+	ErrClosed   = errors.New("log is closed")
+	ErrDamaged  = errors.New("stored data is damaged or missing")
+	ErrDropped  = errors.New("position has left the log")
+	ErrReadOnly = errors.New("opened read-only")
+	ErrFull     = errors.New("log holds as many stretches as it can address")
+)
+
+// DefaultStretchBytes bounds what a restart scans and what a drop can leave behind.
+const DefaultStretchBytes = 32 << 20
+
+// Config describes a log.
+type Config struct {
+	Dir  string
+	Disk *disk.Guard
+	// ID ties the directory to its owner, so that it cannot stand in for another.
+	ID           uint64
+	ReadOnly     bool
+	StretchBytes int64
+	Caches       *Caches
+	Keys         *crypt.Keyring // nil for no encryption
+	Logger       *slog.Logger
+	// Describe fills in meta for a non-empty entry. It may reuse meta.Labels.
+	Describe func(entry []byte, meta *Meta) error
+	// Committed is told of each group commit.
+	Committed func(entries, bytes int, took time.Duration)
+}
+
+// Meta is what a summary keeps of an entry.
+type Meta struct {
+	Hash     uint64 // 40 bits
+	Deadline int64  // when the entry dies by itself; zero for never
+	Pinned   bool   // the owner keeps it in memory, and expects to replace it
+	Labels   []uint32
+}
+
+// A Log is safe for concurrent use.
+//
+// Lock order: using, then any one of queueMu, usageMu and snapshotsMu.
+type Log struct {
+	cfg   Config
+	floor atomic.Uint64 // the oldest stretch
+
+	// using is held for reading around each use of db outside the committer.
+	using sync.RWMutex
+	db    *pebble.DB // nil once closed
+
+	queueMu     sync.Mutex
+	queue       []*batch
+	spare       []queued // of the last batch, for the next
+	nextFrame   frameID
+	nextFloor   uint64
+	activeBytes int64 // in the stretch of nextFrame, queued entries included
+	closing     bool
+	wake        chan struct{}
+
+	// Of the committer.
+	head       vfs.File
+	writer     frameWriter
+	stopped    chan struct{}
+	committing atomic.Pointer[batch]
+
+	usageMu sync.Mutex
+	sealed  []Usage
+	active  builder
+
+	snapshotsMu sync.Mutex
+	snapshots   map[*Snapshot]struct{}
+}
+
+// use runs do while the database is open. Once a write has failed, Pebble
+// believes in files that do not exist, so nothing that it says is passed on.
+func (l *Log) use(do func() error) error {
+	l.using.RLock()
+	defer l.using.RUnlock()
+	if l.db == nil {
+		return ErrClosed
+	}
+	if err := l.cfg.Disk.Err(); err != nil {
+		return err
+	}
+	err := do()
+	if failure := l.cfg.Disk.Err(); failure != nil {
+		return failure
+	}
+	return classify(err)
+}
+
+// Close commits what is queued and releases the directory.
+func (l *Log) Close() error {
+	l.queueMu.Lock()
+	closed := l.closing
+	l.closing = true
+	l.queueMu.Unlock()
+	if closed {
+		return nil
+	}
+	if !l.cfg.ReadOnly {
+		l.wakeCommitter()
+		<-l.stopped
+		l.cfg.Disk.Fail(errors.Join(l.head.Sync(), l.head.Close()))
+	}
+
+	l.using.Lock()
+	defer l.using.Unlock()
+	for s := range l.snapshots {
+		s.closeIterator()
+	}
+	err := l.db.Close()
+	l.db = nil
+	return err
+}

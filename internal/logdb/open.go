@@ -1,0 +1,143 @@
+package logdb
+
+import (
+	"errors"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+)
+
+// Open opens an existing log and passes load each entry that no later one has
+// replaced or outlived.
+//
+// It checks the log through a read-only database first. Opening for writing
+// deletes the files that a damaged manifest or WAL no longer accounts for.
+func Open(cfg Config, load func(Item)) (*Log, error) {
+	head, err := cfg.readHead()
+	if err != nil {
+		return nil, err
+	}
+	l := &Log{cfg: cfg, wake: make(chan struct{}, 1), stopped: make(chan struct{}), snapshots: map[*Snapshot]struct{}{}}
+	if l.db, err = cfg.openPebble(accessRead); err != nil {
+		return nil, err
+	}
+	last, err := l.lastFrame()
+	if err == nil && last < head {
+		err = damaged(head, "was synced, but the log ends before it")
+	}
+	if err == nil {
+		err = l.recover(last, load)
+	}
+	if err == nil && cfg.ReadOnly {
+		return l, nil
+	}
+	if err = errors.Join(err, l.db.Close()); err != nil {
+		return nil, err
+	}
+
+	// This flushes the WAL, so what was recovered is durable even if it was never synced.
+	if l.db, err = cfg.openPebble(accessWrite); err != nil {
+		return nil, err
+	}
+	l.writer = newFrameWriter(l.db, cfg.Keys)
+	l.head, _ = cfg.Disk.OpenReadWrite(cfg.headPath(), vfs.WriteCategoryUnspecified) // the guard latches errors
+	err = l.resume(last)
+	go l.commitLoop()
+	if err != nil {
+		return nil, errors.Join(err, l.Close())
+	}
+	return l, nil
+}
+
+func (l *Log) lastFrame() (last frameID, err error) {
+	err = l.use(func() error {
+		it, err := l.db.NewIter(nil)
+		if err != nil {
+			return err
+		}
+		if it.Last() {
+			last = frameOfKey(it.Key())
+		}
+		return it.Close()
+	})
+	return last, err
+}
+
+// recover reads the summaries from the newest to the oldest, so that it knows of
+// each entry whether a later one replaced it.
+func (l *Log) recover(last frameID, load func(Item)) error {
+	err := l.readFrame(last, func(f frame) error {
+		l.floor.Store(f.floor)
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	floor := l.floor.Load()
+	l.nextFloor, l.nextFrame = floor, last+1
+	if last.index() == summaryFrame {
+		l.active.reset(l.nextFrame.stretch())
+	} else if err := l.rebuild(&l.active, last); err != nil {
+		return err
+	}
+	l.activeBytes = l.active.usage.Bytes
+
+	var (
+		s     summary
+		later int64 // the latest time in any later stretch
+		ended = map[uint64]map[Position]bool{}
+	)
+	active := l.active.usage.Stretch
+	l.sealed = make([]Usage, active-floor)
+	for stretch := active; stretch >= floor; stretch-- {
+		if stretch == active {
+			err = s.parse(stretch, l.active.summaryFrame())
+		} else {
+			err = l.readSummary(stretch, &s)
+		}
+		if err != nil {
+			return err
+		}
+		usage, replaced := s.emptyUsage(stretch), ended[stretch]
+		for _, item := range s.items {
+			// An entry that expired before a later stretch may have left the index, and
+			// its key may have a new entry that does not name it. It must stay out.
+			if !item.replaced && !item.Expired(later) && (replaced == nil || !replaced[item.Position]) {
+				usage.keep(item)
+				load(item)
+			}
+		}
+		if stretch != active {
+			l.sealed[stretch-floor] = usage
+		}
+		delete(ended, stretch)
+		later = max(later, s.time)
+		for _, pos := range s.ends {
+			if target := locate(pos, floor).stretch(); target < stretch {
+				if ended[target] == nil {
+					ended[target] = map[Position]bool{}
+				}
+				ended[target][pos] = true
+			}
+		}
+	}
+	return nil
+}
+
+// resume finishes a seal or a drop that a crash interrupted.
+func (l *Log) resume(last frameID) error {
+	if found, err := l.lastFrame(); err != nil {
+		return err
+	} else if found != last {
+		return damaged(last, "is no longer the last one")
+	}
+	l.cfg.Disk.Fail(writeHead(l.head, l.cfg.ID, last))
+	if last.index() == lastDataFrame {
+		l.nextFrame = frameOf(last.stretch()+1, 0)
+		l.activeBytes = 0
+		l.cfg.Disk.Fail(l.seal(&batch{last: last, floor: l.floor.Load()}))
+	}
+	if l.floor.Load() > firstStretch {
+		return l.excise()
+	}
+	return l.cfg.Disk.Err()
+}

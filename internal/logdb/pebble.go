@@ -1,0 +1,135 @@
+package logdb
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"math"
+	"runtime"
+
+	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/idemkv/idemkv/internal/disk"
+)
+
+// Small memtables make Pebble reuse its WAL files early, and only a reused file
+// syncs without a metadata write.
+const (
+	memTableBytes = 8 << 20
+	memTables     = 4
+	openTables    = 1000
+)
+
+// Caches are shared by the logs of one store.
+type Caches struct {
+	blocks *pebble.Cache
+	files  *pebble.FileCache
+}
+
+// NewCaches returns caches with blockBytes for blocks, on top of the memtables
+// of that many logs, which Pebble charges to the same budget.
+func NewCaches(blockBytes int64, logs int) *Caches {
+	return &Caches{
+		blocks: pebble.NewCache(blockBytes + int64(logs)*2*memTableBytes),
+		files:  pebble.NewFileCache(min(runtime.GOMAXPROCS(0), 16), openTables),
+	}
+}
+
+// Close frees the caches once their logs are closed.
+func (c *Caches) Close() {
+	c.files.Unref()
+	c.blocks.Unref()
+}
+
+type access uint8
+
+const (
+	accessCreate access = iota
+	accessRead
+	accessWrite
+)
+
+func (c *Config) openPebble(mode access) (*pebble.DB, error) {
+	opts := &pebble.Options{
+		FS:                 c.Disk,
+		Cache:              c.Caches.blocks,
+		FileCache:          c.Caches.files,
+		ErrorIfExists:      mode == accessCreate,
+		ErrorIfNotExists:   mode != accessCreate,
+		ReadOnly:           mode == accessRead,
+		FormatMajorVersion: pebble.FormatValueSeparation, // the first with WAL damage detection and footer checksums
+		Logger:             pebbleLogger{c.Logger, c.Disk},
+		EventListener: &pebble.EventListener{
+			// The read that met it returns the error. The default is to exit.
+			DataCorruption: func(info pebble.DataCorruptionInfo) {
+				c.Logger.Error("idemkv: damaged file", "path", info.Path)
+			},
+			// Pebble would retry for ever while writers stall.
+			BackgroundError: c.Disk.Fail,
+		},
+		MemTableSize:                memTableBytes,
+		MemTableStopWritesThreshold: memTables,
+		DisableTableStats:           true,
+		// Each table moves once, from level 0 to the last level.
+		L0CompactionThreshold: 1,
+		LBaseMaxBytes:         math.MaxInt64 / 16,
+		MaxManifestFileSize:   1 << 20,
+	}
+	opts.Experimental.ReadSamplingMultiplier = -1
+	opts.Experimental.SpanPolicyFunc = splitTables
+	opts.TargetFileSizes[0] = 4 * memTableBytes
+	opts.FlushSplitBytes = math.MaxInt64 / 16
+	opts.Levels[0].IndexBlockSize = 1 << 20 // one level of index, so a cold read loads one block
+	opts.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionNone })
+
+	db, err := pebble.Open(c.Dir, opts)
+	if failure := c.Disk.Err(); failure != nil {
+		if err == nil {
+			_ = db.Close()
+		}
+		return nil, failure
+	}
+	return db, classify(err)
+}
+
+// splitTables ends a table where a stretch's entries end, and again after its
+// summary. A drop then removes whole files, a restart opens only small ones,
+// and damage to a summary spares the frames that it is rebuilt from.
+func splitTables(startKey []byte) (pebble.SpanPolicy, []byte, error) {
+	id := frameOfKey(startKey)
+	end := frameOf(id.stretch(), labelsFrame)
+	if id >= end {
+		end = frameOf(id.stretch()+1, 0)
+	}
+	return pebble.SpanPolicy{}, end.key(), nil
+}
+
+// classify marks the errors that mean damage rather than a failing device.
+func classify(err error) error {
+	if err == nil || errors.Is(err, ErrDamaged) {
+		return err
+	}
+	if pebble.IsCorruptionError(err) || errors.Is(err, fs.ErrNotExist) || errors.Is(err, pebble.ErrDBDoesNotExist) {
+		return fmt.Errorf("%w: %w", ErrDamaged, err)
+	}
+	return err
+}
+
+// pebbleLogger turns Pebble's wish to exit the process into a latched error.
+type pebbleLogger struct {
+	logger *slog.Logger
+	disk   *disk.Guard
+}
+
+func (p pebbleLogger) Infof(format string, args ...any) {
+	p.logger.Debug("idemkv: pebble", "message", fmt.Sprintf(format, args...))
+}
+
+func (p pebbleLogger) Errorf(format string, args ...any) {
+	p.logger.Error("idemkv: pebble", "message", fmt.Sprintf(format, args...))
+}
+
+func (p pebbleLogger) Fatalf(format string, args ...any) {
+	p.disk.Fail(fmt.Errorf("pebble gave up: "+format, args...))
+}
