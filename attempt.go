@@ -1,0 +1,124 @@
+package idemkv
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+)
+
+// An Attempt is one run of the function given to Do. It is safe for concurrent use.
+type Attempt struct {
+	store  Store
+	claim  Claim
+	values context.Context // the caller's, without its cancellation
+	cancel context.CancelCauseFunc
+
+	// mu is held across each update, so that no renewal follows the last one.
+	mu      sync.Mutex
+	over    bool
+	renewal *time.Timer
+	lapse   *time.Timer // runs while renewals hang or fail
+}
+
+// minLapse keeps one slow sync from cancelling an attempt with a very short lease.
+const minLapse = time.Second
+
+func startAttempt(ctx context.Context, s Store, claim *Claim) (context.Context, *Attempt) {
+	a := &Attempt{store: s, claim: *claim, values: context.WithoutCancel(ctx)}
+	ctx, a.cancel = context.WithCancelCause(ctx)
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.renewal = time.AfterFunc(a.lease()/3, a.renew)
+	return ctx, a
+}
+
+func (a *Attempt) lease() time.Duration {
+	return max(a.claim.Record.LeaseUntil.Sub(a.claim.Record.UpdatedAt), time.Millisecond)
+}
+
+// Record returns the record as it was claimed. After a take-over its Attempt is
+// above 1, and it has the last checkpoint of the earlier attempts.
+func (a *Attempt) Record() Record { return a.claim.Record }
+
+// Token returns the attempt's token, for settling it in a database transaction.
+func (a *Attempt) Token() Token { return a.claim.Token }
+
+// Checkpoint durably stores what a reconciler would need, such as the ID under
+// which a payment is about to be sent. From then on Release no longer frees the
+// key. After an error, do not start the step that the checkpoint announces.
+func (a *Attempt) Checkpoint(ctx context.Context, checkpoint []byte) error {
+	if len(checkpoint) == 0 {
+		return fmt.Errorf("%w: Checkpoint is empty", ErrInvalid)
+	}
+	return a.note(ctx, Update{Kind: Renew, Checkpoint: checkpoint})
+}
+
+// SetReference durably stores a business reference that was not known at the claim.
+func (a *Attempt) SetReference(ctx context.Context, reference string) error {
+	if reference == "" {
+		return fmt.Errorf("%w: Reference is empty", ErrInvalid)
+	}
+	return a.note(ctx, Update{Kind: Renew, Reference: reference})
+}
+
+func (a *Attempt) note(ctx context.Context, u Update) error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.over {
+		return fmt.Errorf("%w: its function has returned", ErrStale)
+	}
+	return a.updateLocked(ctx, u)
+}
+
+func (a *Attempt) updateLocked(ctx context.Context, u Update) error {
+	u.RequestID = lastOf(a.claim.Record.RequestIDs)
+	_, err := a.store.Update(ctx, a.claim.Token, u)
+	if errors.Is(err, ErrStale) && !errors.Is(err, ErrSettled) {
+		a.cancel(err)
+	}
+	return err
+}
+
+var errLeaseLapsed = fmt.Errorf("%w: its lease could not be renewed", ErrStale)
+
+// renew runs when a third of the lease has passed. If no renewal succeeds in the
+// other two thirds, someone may take over, so the function is cancelled.
+func (a *Attempt) renew() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.over {
+		return
+	}
+	if a.lapse == nil {
+		a.lapse = time.AfterFunc(max(a.lease()*2/3, minLapse), func() { a.cancel(errLeaseLapsed) })
+	}
+	switch err := a.updateLocked(a.values, Update{Kind: Renew}); {
+	case err == nil:
+		a.stopLapseLocked()
+		a.renewal.Reset(a.lease() / 3)
+	case errors.Is(err, ErrStale):
+		a.stopLapseLocked()
+	default:
+		a.renewal.Reset(a.lease() / 10)
+	}
+}
+
+func (a *Attempt) stopLapseLocked() {
+	if a.lapse != nil {
+		a.lapse.Stop()
+		a.lapse = nil
+	}
+}
+
+// settle ends the renewals and the function's context, and stores the outcome.
+func (a *Attempt) settle(u Update) error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.over = true
+	a.renewal.Stop()
+	a.stopLapseLocked()
+	a.cancel(nil)
+	return a.updateLocked(a.values, u)
+}

@@ -1,0 +1,127 @@
+package idemkv
+
+import (
+	"context"
+	"errors"
+	"fmt"
+)
+
+// Do runs fn at most once for req's key, however often and however concurrently
+// it is called, and gives retries the first result with replayed set.
+//
+// It renews the lease while fn runs, and cancels fn's context if ownership is
+// lost. What fn returns decides what becomes of the key:
+//
+//	nil                  completed: retries get the result
+//	attempt.Fail(err)    failed: retries get the result and ErrFailed
+//	attempt.Release(err) free: this attempt did nothing, and a retry runs fn
+//	attempt.Void(err)    free: no attempt did anything
+//	any other error      indeterminate, as after a panic: an error does not
+//	                     prove that nothing happened
+//
+// Do returns fn's error, or a refusal of Store.Claim other than ErrCompleted. If
+// the outcome cannot be stored, it returns fn's result with ErrNotStored.
+func Do(ctx context.Context, s Store, req Request, fn func(context.Context, *Attempt) (Result, error)) (res Result, replayed bool, err error) {
+	claim, err := s.Claim(ctx, req)
+	switch {
+	case err == nil:
+		res, err = Run(ctx, s, claim, fn)
+		return res, false, err
+	case errors.Is(err, ErrCompleted):
+		if claim.Record.NoResult {
+			return Result{}, true, err
+		}
+		return claim.Record.Result, true, nil
+	}
+	return claim.Record.Result, errors.Is(err, ErrFailed), err
+}
+
+// Run is the second half of Do, for a claim that has been acquired. It serves
+// those who need the Record of a refusal, or who claim in batches.
+func Run(ctx context.Context, s Store, claim Claim, fn func(context.Context, *Attempt) (Result, error)) (Result, error) {
+	if claim.Token.IsZero() {
+		return Result{}, fmt.Errorf("%w: Run needs a claim that was acquired", ErrInvalid)
+	}
+	running, a := startAttempt(ctx, s, &claim)
+	returned := false
+	defer func() {
+		if !returned { // a panic or runtime.Goexit, which goes on from here
+			_ = a.settle(Update{Kind: Abandon}) // failing that, the lease runs out
+		}
+	}()
+	res, err := fn(running, a)
+	returned = true
+
+	u := a.conclude(res, err)
+	storeErr := a.settle(u)
+	if errors.Is(storeErr, ErrTooLarge) {
+		// The outcome is known, so the key must not be left indeterminate.
+		u.Result, u.NoResult = Result{}, true
+		storeErr = errors.Join(storeErr, a.settle(u))
+	}
+	// ErrSettled after a plain error: fn settled by its token, say in its own transaction.
+	if storeErr == nil || u.Kind == Abandon && errors.Is(storeErr, ErrSettled) {
+		return res, err
+	}
+	return res, errors.Join(err, fmt.Errorf("%w: %w", ErrNotStored, storeErr))
+}
+
+// A verdict is an error that tells one attempt's Run how to settle. Because it
+// is returned and not set, it cannot outlive the situation that it describes.
+type verdict struct {
+	attempt  *Attempt
+	kind     UpdateKind
+	noResult bool
+	cause    error
+}
+
+func (v *verdict) Error() string {
+	if v.cause == nil {
+		return "idemkv: attempt ended with " + v.kind.String()
+	}
+	return v.cause.Error()
+}
+
+func (v *verdict) Unwrap() error { return v.cause }
+
+// Fail returns the error with which fn refuses the operation for good. The
+// Result beside it is stored and replayed. Do's error matches ErrFailed and cause.
+func (a *Attempt) Fail(cause error) error {
+	if cause == nil {
+		return &verdict{attempt: a, kind: Fail, cause: ErrFailed}
+	}
+	return &verdict{attempt: a, kind: Fail, cause: fmt.Errorf("%w: %w", ErrFailed, cause)}
+}
+
+// Release returns the error with which fn says that this attempt did nothing.
+// Do's error matches cause, and is not nil even if that is.
+func (a *Attempt) Release(cause error) error {
+	return &verdict{attempt: a, kind: Release, cause: cause}
+}
+
+// Void returns the error with which fn says that it has checked, and that no
+// attempt had any effect. Do's error matches cause, and is not nil even if that is.
+func (a *Attempt) Void(cause error) error {
+	return &verdict{attempt: a, kind: Void, cause: cause}
+}
+
+// conclude turns what fn returned into an update.
+func (a *Attempt) conclude(res Result, err error) Update {
+	if err == nil {
+		return Update{Kind: Complete, Result: res}
+	}
+	// Only a plain chain counts. A verdict joined with another error, perhaps that
+	// of a second try, no longer speaks for all that happened.
+	for link := err; link != nil; link = errors.Unwrap(link) {
+		v, ok := link.(*verdict) //nolint:errorlint // errors.As would look into joined errors
+		if !ok || v.attempt != a {
+			continue
+		}
+		u := Update{Kind: v.kind, NoResult: v.noResult}
+		if v.kind == Fail && !v.noResult {
+			u.Result = res
+		}
+		return u
+	}
+	return Update{Kind: Abandon}
+}

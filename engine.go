@@ -1,0 +1,235 @@
+package idemkv
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/idemkv/idemkv/internal/index"
+	"github.com/idemkv/idemkv/internal/logdb"
+)
+
+// An Engine is an embedded store. It is safe for concurrent use, and protects
+// one process: replicas do not share it.
+type Engine struct {
+	opts   Options
+	rules  Rules
+	clock  clock
+	meter  *Meter
+	dir    *directory
+	desc   descriptor
+	caches *logdb.Caches
+	shards []shard
+	opened time.Time
+
+	phase      atomic.Uint32
+	life       context.Context // ends when Close begins
+	endLife    context.CancelFunc
+	background sync.WaitGroup
+	spawning   sync.RWMutex // orders additions to background before its Wait
+	closeOnce  sync.Once
+	closeErr   error
+	compacting chan struct{} // a lock that a context can give up on
+
+	_       [64]byte     // keeps the counters below off the cache line of the read-only fields
+	records atomic.Int64 // in the index, or reserved for it
+	waiters atomic.Int64
+	stripes [index.Stripes]index.Stripe
+}
+
+var (
+	_ Batcher  = (*Engine)(nil)
+	_ Operable = (*Engine)(nil)
+)
+
+// Open opens the store in dir, and creates it if dir is empty or missing.
+func Open(dir string, opts Options) (*Engine, error) {
+	e, found, err := newEngine(dir, opts)
+	if err != nil {
+		return nil, openError(dir, err)
+	}
+	if err := e.open(found); err != nil {
+		_ = e.release() // err is the cause of any error here
+		return nil, openError(dir, err)
+	}
+	if !opts.ReadOnly {
+		e.spawn(e.maintain)
+	}
+	return e, nil
+}
+
+// Claim implements Store.
+func (e *Engine) Claim(ctx context.Context, req Request) (claim Claim, err error) {
+	if err = e.rules.CheckRequest(&req); err == nil {
+		err = e.claim(ctx, &req, &claim)
+	}
+	e.meter.Claimed(&req, &claim.Record, err)
+	return claim, err
+}
+
+func (e *Engine) claim(ctx context.Context, req *Request, claim *Claim) error {
+	var waiting waiter
+	defer waiting.stop(e)
+	for {
+		var op operation
+		busy, err := e.beginClaim(ctx, &op, req, claim)
+		switch {
+		case busy != nil:
+			err = await(ctx, busy)
+		case err == nil:
+			return e.finishClaim(ctx, &op, claim)
+		case req.Wait > 0 && errors.Is(err, ErrInFlight):
+			if err = waiting.wait(ctx, e, &op, req.Wait, claim.Record.LeaseUntil); !errors.Is(err, ErrInFlight) {
+				*claim = Claim{}
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// beginClaim refuses a claim, or queues its write, or returns a channel to wait
+// on before trying again.
+func (e *Engine) beginClaim(ctx context.Context, op *operation, req *Request, claim *Claim) (busy <-chan struct{}, err error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	var stored Stored
+	op.route = e.routeOf(e.hashOf(req.Scope, req.Key))
+	// Refusals take no reservation, so that retries of one key do not queue up.
+	now := e.clock.now()
+	cur, busy, err := e.load(op, req.Scope, req.Key, index.ReserveIfAbsent, &stored)
+	if !op.reserved && busy == nil && err == nil {
+		if err := cur.Refuse(req, now, &claim.Record); err != nil {
+			return nil, err
+		}
+		cur, busy, err = e.load(op, req.Scope, req.Key, index.Reserve, &stored)
+	}
+	if busy != nil || err != nil {
+		return busy, err
+	}
+
+	now = e.clock.now()
+	next, err := e.rules.Claim(cur, req, NewFence(), now)
+	if err != nil {
+		claim.Record = next.Record
+		return nil, op.abort(err)
+	}
+	if err := e.admit(op, cur.Live(now)); err != nil {
+		return nil, op.abort(err)
+	}
+	if err := e.write(op, encodeEntry(&next), now.UnixNano()); err != nil {
+		return nil, err
+	}
+	claim.Token, claim.Record = next.Token(), next.Record
+	return nil, nil
+}
+
+// finishClaim waits for a queued claim. If ctx ends first, nobody will run the
+// effect, so the claim is undone before anyone else can see it.
+func (e *Engine) finishClaim(ctx context.Context, op *operation, claim *Claim) error {
+	err := await(ctx, op.ticket.Done())
+	if err == nil {
+		err = e.commit(op)
+	} else if cancelled := *op; !e.spawn(func() { e.undo(&cancelled) }) {
+		e.undo(op)
+	}
+	if err != nil {
+		*claim = Claim{}
+	}
+	return err
+}
+
+// Update implements Store.
+func (e *Engine) Update(_ context.Context, tok Token, u Update) (rec Record, err error) {
+	var op operation
+	if err = e.rules.CheckUpdate(tok, &u); err == nil {
+		err = e.change(&op, &rec, func() (<-chan struct{}, error) { return e.beginUpdate(&op, tok, &u, &rec) })
+	}
+	e.meter.Updated(tok, &u, &rec, op.queued, err)
+	return rec, err
+}
+
+func (e *Engine) beginUpdate(op *operation, tok Token, u *Update, rec *Record) (busy <-chan struct{}, err error) {
+	var stored Stored
+	op.route = e.routeOf(e.hashOf(tok.scope, tok.key))
+	cur, busy, err := e.load(op, tok.scope, tok.key, index.Reserve, &stored)
+	if busy != nil || err != nil {
+		return busy, err
+	}
+	now := e.clock.now()
+	next, changed, err := e.rules.Update(cur, tok, u, now)
+	return nil, e.save(op, &next, changed, err, now, rec)
+}
+
+// Complete is Update with the kind Complete.
+func (e *Engine) Complete(ctx context.Context, tok Token, res Result) error {
+	_, err := e.Update(ctx, tok, Update{Kind: Complete, Result: res})
+	return err
+}
+
+// Fail is Update with the kind Fail.
+func (e *Engine) Fail(ctx context.Context, tok Token, res Result) error {
+	_, err := e.Update(ctx, tok, Update{Kind: Fail, Result: res})
+	return err
+}
+
+// Release is Update with the kind Release.
+func (e *Engine) Release(ctx context.Context, tok Token) error {
+	_, err := e.Update(ctx, tok, Update{Kind: Release})
+	return err
+}
+
+// Abandon is Update with the kind Abandon.
+func (e *Engine) Abandon(ctx context.Context, tok Token) error {
+	_, err := e.Update(ctx, tok, Update{Kind: Abandon})
+	return err
+}
+
+// Get implements Store.
+func (e *Engine) Get(ctx context.Context, scope, key string) (Record, error) {
+	if err := CheckIdentity(scope, key); err != nil {
+		return Record{}, err
+	}
+	var stored Stored
+	now := e.clock.now()
+	cur, err := e.read(ctx, scope, key, &stored)
+	if err != nil {
+		return Record{}, err
+	}
+	if cur.Live(now) {
+		return cur.View(now), nil
+	}
+	return Record{}, ErrNotFound
+}
+
+// Erase implements Operable. The old bytes leave the disk when compaction reaches
+// them; Compact does that now.
+func (e *Engine) Erase(ctx context.Context, scope, key, reason string) (rec Record, err error) {
+	if err := errors.Join(CheckIdentity(scope, key), ctx.Err()); err != nil {
+		return rec, err
+	}
+	op := operation{route: e.routeOf(e.hashOf(scope, key))}
+	err = e.change(&op, &rec, func() (<-chan struct{}, error) {
+		var stored Stored
+		cur, busy, err := e.load(&op, scope, key, index.Reserve, &stored)
+		if busy != nil || err != nil {
+			return busy, err
+		}
+		now := e.clock.now()
+		next, changed, err := e.rules.Erase(cur, now)
+		return nil, e.save(&op, &next, changed, err, now, &rec)
+	})
+	if err == nil {
+		e.meter.Erased(&rec, reason)
+	}
+	return rec, err
+}
+
+// Horizon implements Operable.
+func (e *Engine) Horizon(context.Context) (Horizon, error) {
+	return e.desc.horizon(e.clock.now()), e.usable()
+}

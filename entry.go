@@ -1,0 +1,144 @@
+package idemkv
+
+import (
+	"encoding/binary"
+	"fmt"
+	"math"
+	"time"
+	"unsafe"
+
+	"github.com/idemkv/idemkv/internal/wire"
+)
+
+// An entry is a Stored as it stands in the log; docs/format.md has the layout.
+// A freed key's entry is empty.
+
+// Flags above the state, in an entry's first byte.
+const (
+	entryStateMask = 0x0f
+	entryNoResult  = 0x10
+	entryKeyOnly   = 0x20 // the fingerprint is left out
+)
+
+var errMalformedEntry = fmt.Errorf("%w: malformed entry", ErrDamaged)
+
+func encodeEntry(s *Stored) []byte {
+	if s.State == StateFree {
+		return nil
+	}
+	flags := byte(s.State)
+	if s.NoResult {
+		flags |= entryNoResult
+	}
+	if s.Fingerprint == KeyOnly {
+		flags |= entryKeyOnly
+	}
+	var space [384]byte // on the stack, and enough for most
+	b := append(space[:0], flags)
+	b = wire.AppendField(wire.AppendField(wire.AppendField(b, s.Scope), s.Key), s.Operation)
+	if flags&entryKeyOnly == 0 {
+		b = append(b, s.Fingerprint[:]...)
+	}
+	b = binary.AppendUvarint(append(b, s.Fence[:]...), uint64(s.Attempt))
+	updated := s.UpdatedAt.UnixNano()
+	b = binary.AppendVarint(binary.LittleEndian.AppendUint64(b, uint64(updated)), updated-s.CreatedAt.UnixNano())
+	for _, d := range [...]time.Duration{after(updated, s.LeaseUntil), after(updated, s.ExpiresAt), s.Lease, s.Retention} {
+		b = appendDuration(b, d)
+	}
+	b = binary.AppendUvarint(b, uint64(len(s.RequestIDs)))
+	for _, id := range s.RequestIDs {
+		b = wire.AppendField(b, id)
+	}
+	b = wire.AppendField(wire.AppendField(wire.AppendField(b, s.Reference), s.Result.Type), s.Checkpoint)
+	return concat(b, s.Result.Body)
+}
+
+// concat is slices.Concat for two, which lets head stay on the stack.
+func concat(head, body []byte) []byte {
+	return append(append(make([]byte, 0, len(head)+len(body)), head...), body...)
+}
+
+func after(start int64, t time.Time) time.Duration {
+	if t.IsZero() {
+		return 0
+	}
+	return time.Duration(t.UnixNano() - start)
+}
+
+// appendDuration spends one to three bytes on the usual whole seconds.
+func appendDuration(b []byte, d time.Duration) []byte {
+	if d%time.Second == 0 {
+		return binary.AppendUvarint(b, uint64(d/time.Second)<<1)
+	}
+	return binary.AppendUvarint(b, uint64(d)<<1|1)
+}
+
+func readDuration(r *wire.Reader) time.Duration {
+	v := r.Uvarint()
+	if v&1 == 0 {
+		return time.Duration(min(v>>1, math.MaxInt64/uint64(time.Second))) * time.Second
+	}
+	return time.Duration(v >> 1)
+}
+
+// decodeEntry fills s without copying. The strings alias parts of data that
+// nothing may write to, and the checkpoint and body alias other parts, so a
+// record for a caller is decoded from a copy of its own. It appends request IDs
+// to s.RequestIDs[:0].
+func decodeEntry(data []byte, s *Stored) error {
+	r := wire.NewReader(data)
+	flags := r.Byte()
+	s.State, s.NoResult = State(flags&entryStateMask), flags&entryNoResult != 0
+	s.Scope, s.Key, s.Operation = readString(&r), readString(&r), readString(&r)
+	if flags&entryKeyOnly != 0 {
+		s.Fingerprint = KeyOnly
+	} else {
+		copy(s.Fingerprint[:], r.Bytes(uint64(len(s.Fingerprint))))
+	}
+	copy(s.Fence[:], r.Bytes(uint64(len(s.Fence))))
+	s.Attempt = int(r.Uvarint())
+	updated := int64(r.Uint64())
+	s.UpdatedAt, s.CreatedAt = timeOf(updated), timeOf(updated-r.Varint())
+	s.LeaseUntil, s.ExpiresAt = time.Time{}, time.Time{}
+	if lease := readDuration(&r); !s.State.Settled() {
+		s.LeaseUntil = timeOf(updated + int64(lease))
+	}
+	if life := readDuration(&r); life != 0 {
+		s.ExpiresAt = timeOf(updated + int64(life))
+	}
+	s.Lease, s.Retention = readDuration(&r), readDuration(&r)
+	s.RequestIDs = s.RequestIDs[:0]
+	for range r.Count() {
+		s.RequestIDs = append(s.RequestIDs, readString(&r))
+	}
+	s.Reference, s.Result.Type = readString(&r), readString(&r)
+	s.Checkpoint, s.Result.Body = nilIfEmpty(r.Field()), nilIfEmpty(r.Rest())
+	if r.Bad() || s.State == StateFree || s.State > StateIndeterminate || flags&^(entryStateMask|entryNoResult|entryKeyOnly) != 0 {
+		return errMalformedEntry
+	}
+	return nil
+}
+
+func readString(r *wire.Reader) string {
+	b := r.Field()
+	return unsafe.String(unsafe.SliceData(b), len(b))
+}
+
+func nilIfEmpty(b []byte) []byte {
+	if len(b) == 0 {
+		return nil
+	}
+	return b
+}
+
+func stateOfEntry(entry []byte) State {
+	if len(entry) == 0 {
+		return StateFree
+	}
+	return State(entry[0] & entryStateMask)
+}
+
+func hasIdentity(entry []byte, scope, key string) bool {
+	r := wire.NewReader(entry[1:])
+	return string(r.Field()) == scope && string(r.Field()) == key
+}

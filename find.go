@@ -1,0 +1,179 @@
+package idemkv
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"iter"
+	"slices"
+	"strings"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/idemkv/idemkv/internal/index"
+	"github.com/idemkv/idemkv/internal/logdb"
+)
+
+// Indeterminate implements Finder. It reads only the open records, which are in memory.
+func (e *Engine) Indeterminate(ctx context.Context) iter.Seq2[Record, error] {
+	return e.Find(ctx, Query{State: StateIndeterminate, WithResults: true})
+}
+
+// Find implements Finder. A lookup reads seven bytes for each reference and
+// request ID in the store. To yield no record twice, Find keeps about 40 bytes
+// for each one that it has yielded.
+func (e *Engine) Find(ctx context.Context, q Query) iter.Seq2[Record, error] {
+	return func(yield func(Record, error) bool) {
+		s := search{Engine: e, ctx: ctx, query: q, yield: yield, seen: make(map[[2]uint64]struct{})}
+		if err := s.run(); err != nil && !errors.Is(err, errSearchDone) {
+			yield(Record{}, err)
+		}
+	}
+}
+
+var errSearchDone = errors.New("search has all that it wants")
+
+// A search reads the open records first and the log second. A record only moves
+// that way, and within the log only towards its end, so none slips past.
+type search struct {
+	*Engine
+	ctx   context.Context
+	query Query
+	yield func(Record, error) bool
+	seen  map[[2]uint64]struct{}
+}
+
+func (s *search) run() error {
+	if err := cmp.Or(s.query.Check(), s.ctx.Err(), s.usable()); err != nil {
+		return err
+	}
+	var open []index.Candidate
+	for i := range s.stripes {
+		open = s.stripes[i].AppendPinned(open[:0])
+		for _, c := range open {
+			if err := s.offer(c.Pinned, nil); err != nil {
+				return err
+			}
+		}
+	}
+	if state := s.query.State; state == StateInFlight || state == StateIndeterminate {
+		return s.usable()
+	}
+	for i := range s.shards {
+		if err := s.searchLog(s.shards[i].log); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *search) searchLog(log *logdb.Log) error {
+	stretches := log.Stretches()
+	for len(stretches) > 0 {
+		u := stretches[0]
+		stretches = stretches[1:]
+		// A stretch that was last written before Since has no record created after it.
+		if len(stretches) > 0 && !s.query.Since.IsZero() && timeOf(u.Time).Before(s.query.Since) {
+			continue
+		}
+		err := s.searchStretch(log, u.Stretch)
+		if errors.Is(err, logdb.ErrDropped) { // its survivors are now at the end
+			stretches = log.Stretches()
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *search) searchStretch(log *logdb.Log, stretch uint64) error {
+	if err := s.ctx.Err(); err != nil {
+		return err
+	}
+	positions, err := s.candidates(log, stretch)
+	if err != nil {
+		return unavailable(err)
+	}
+	reader := log.NewReader()
+	for _, pos := range positions {
+		entry, err := reader.Read(pos)
+		if err != nil {
+			return unavailable(err)
+		}
+		if err := s.offer(entry, &pos); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// candidates returns the settled entries of a stretch that may match.
+func (s *search) candidates(log *logdb.Log, stretch uint64) (positions []logdb.Position, err error) {
+	if label := cmp.Or(s.query.RequestID, s.query.Reference); label != "" {
+		return log.Labelled(stretch, s.labelOf(label))
+	}
+	var stored Stored
+	now := s.clock.now()
+	err = log.Scan(stretch, func(pos logdb.Position, entry []byte) error {
+		if !stateOfEntry(entry).Settled() {
+			return nil
+		}
+		if err := decodeEntry(entry, &stored); err != nil {
+			return err
+		}
+		if _, ok := s.query.Select(&stored, now); ok {
+			positions = append(positions, pos)
+		}
+		return nil
+	})
+	return positions, err
+}
+
+// offer yields the record of entry if it matches. An entry from the log, at pos,
+// may have been replaced, and then stands for whatever its key has now.
+func (s *search) offer(entry []byte, pos *logdb.Position) error {
+	var stored Stored
+	if err := decodeEntry(entry, &stored); err != nil {
+		return unavailable(err)
+	}
+	rec, ok := s.query.Select(&stored, s.clock.now())
+	if !ok {
+		return nil
+	}
+	if err := cmp.Or(s.ctx.Err(), s.usable()); err != nil {
+		return err
+	}
+	if hash := s.hashOf(rec.Scope, rec.Key); pos != nil && s.stripeOf(hash).Probe(hash, *pos, false) != index.Present {
+		cur, err := s.read(s.ctx, rec.Scope, rec.Key, new(Stored))
+		if err != nil {
+			return err
+		}
+		if rec, ok = s.query.Select(cur, s.clock.now()); !ok {
+			return nil
+		}
+	}
+
+	sum := xxh3.HashString128Seed(rec.Key, xxh3.HashStringSeed(rec.Scope, ^s.desc.Seed))
+	id := [2]uint64{sum.Hi, sum.Lo}
+	if _, seen := s.seen[id]; seen {
+		return nil
+	}
+	s.seen[id] = struct{}{}
+	detach(&rec)
+	if !s.yield(rec, nil) || len(s.seen) == s.query.Limit {
+		return errSearchDone
+	}
+	return nil
+}
+
+// detach gives a record bytes of its own. Otherwise it would share a pinned
+// entry's checkpoint, and keep alive a result that was not asked for.
+func detach(rec *Record) {
+	for _, s := range []*string{&rec.Scope, &rec.Key, &rec.Operation, &rec.Reference, &rec.Result.Type} {
+		*s = strings.Clone(*s)
+	}
+	for i, id := range rec.RequestIDs {
+		rec.RequestIDs[i] = strings.Clone(id)
+	}
+	rec.Checkpoint = slices.Clone(rec.Checkpoint)
+}

@@ -1,0 +1,147 @@
+package idemkv
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+)
+
+const (
+	phaseOpen = iota
+	phaseDraining
+	phaseClosed
+)
+
+// stallLimit is how long a sync may take before Health reports it.
+const stallLimit = 10 * time.Second
+
+// usable returns nil if what the index says can be trusted.
+func (e *Engine) usable() error {
+	if e.phase.Load() == phaseClosed {
+		return ErrClosed
+	}
+	if err := e.dir.disk.Err(); err != nil {
+		return fmt.Errorf("%w: a write failed, and the store must be reopened: %w", ErrUnavailable, err)
+	}
+	return nil
+}
+
+// Health returns nil if the store takes new keys, and otherwise why not. It is
+// for a readiness probe, and does no I/O.
+//
+// ErrFull and a stalled disk pass by themselves, and a full store still replays
+// and settles. After any other ErrUnavailable every call fails: Close the store,
+// remove the cause, and Open it again.
+func (e *Engine) Health() error {
+	if err := e.usable(); err != nil {
+		return err
+	}
+	switch {
+	case e.phase.Load() == phaseDraining:
+		return errShuttingDown
+	case e.opts.ReadOnly:
+		return fmt.Errorf("%w: opened read-only", ErrUnavailable)
+	case e.atRecordLimit():
+		return e.errTooManyRecords()
+	}
+	for i := range e.shards {
+		sh := &e.shards[i]
+		if low := sh.lowSpace.Load(); low != nil {
+			return *low
+		}
+		if stalled := sh.log.Stalled(); stalled > stallLimit {
+			return fmt.Errorf("%w: a write to %s has been running for %v", ErrUnavailable, sh.path, stalled.Round(time.Second))
+		}
+	}
+	return nil
+}
+
+var errShuttingDown = fmt.Errorf("%w: it is shutting down", ErrClosed)
+
+// Shutdown refuses new claims with ErrClosed, waits until the attempts claimed
+// since Open are settled or past their lease, and closes the store. Replays go on
+// until then. If ctx ends first, Shutdown closes the store and returns ctx's error.
+func (e *Engine) Shutdown(ctx context.Context) error {
+	e.phase.CompareAndSwap(phaseOpen, phaseDraining)
+	// Polling keeps a count of owners off the path of every claim.
+	poll := time.NewTicker(2 * time.Millisecond)
+	defer poll.Stop()
+	for next := 0; next < len(e.stripes) && e.usable() == nil; {
+		if !e.hasOwners(next) {
+			next++ // a stripe that is clear stays so, because admit now refuses
+			continue
+		}
+		select {
+		case <-poll.C:
+		case <-ctx.Done():
+			return errors.Join(ctx.Err(), e.Close())
+		}
+	}
+	return e.Close()
+}
+
+// hasOwners looks at reservations first, since those turn into pinned entries.
+func (e *Engine) hasOwners(stripe int) bool {
+	if e.stripes[stripe].Reserved() > 0 {
+		return true
+	}
+	now := e.clock.now()
+	var s Stored
+	for _, c := range e.stripes[stripe].AppendPinned(nil) {
+		if decodeEntry(c.Pinned, &s) == nil && s.stateAt(now) == StateInFlight && !s.UpdatedAt.Before(e.opened) {
+			return true
+		}
+	}
+	return false
+}
+
+// Close closes the store at once. Writes that are already queued finish; other
+// calls get ErrClosed. Attempts in flight keep their tokens for the next Open,
+// and become indeterminate when their leases run out. Close can be repeated and
+// can race with any call. It returns ErrUnavailable if a write had failed.
+func (e *Engine) Close() error {
+	e.closeOnce.Do(func() {
+		e.spawning.Lock()
+		e.phase.Store(phaseClosed)
+		e.spawning.Unlock()
+		e.endLife()
+		e.background.Wait()
+		if !e.opts.ReadOnly {
+			// So that the next Open's clock does not start behind this one.
+			_ = e.shards[0].log.Mark(e.clock.nanos()) // release reports a failure
+		}
+		e.closeErr = unavailable(e.release())
+	})
+	return e.closeErr
+}
+
+// release frees whatever a whole or partial Open acquired.
+func (e *Engine) release() error {
+	e.endLife()
+	return errors.Join(e.closeShards(), e.dir.lock.Close())
+}
+
+func (e *Engine) closeShards() (err error) {
+	for i := range e.shards {
+		if log := e.shards[i].log; log != nil {
+			err = errors.Join(err, log.Close())
+		}
+	}
+	if e.caches != nil {
+		e.caches.Close()
+		e.caches = nil
+	}
+	return errors.Join(e.dir.disk.Err(), err)
+}
+
+// spawn runs work on a goroutine that Close waits for, unless Close has begun.
+func (e *Engine) spawn(work func()) bool {
+	e.spawning.RLock()
+	defer e.spawning.RUnlock()
+	if e.phase.Load() == phaseClosed {
+		return false
+	}
+	e.background.Go(work)
+	return true
+}

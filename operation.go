@@ -1,0 +1,242 @@
+package idemkv
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/idemkv/idemkv/internal/index"
+	"github.com/idemkv/idemkv/internal/logdb"
+)
+
+// An operation is one call's way through the index and the log:
+//
+//	load    reserves the key's hash and finds its entry
+//	write   queues the next entry in the log
+//	commit  waits for the sync, points the index at the entry, and lets go
+//
+// Between load and commit, everyone else who wants the key waits. So of
+// simultaneous claims one wins, and nobody sees an entry that a crash could take back.
+//
+// A writer reads the clock while it holds the key. A reader reads it before
+// load, or it could judge an entry by a time at which that was long replaced.
+//
+// A reservation lasts for one sync, and its holder never waits for another one,
+// so there is no deadlock.
+type operation struct {
+	route
+	reserved bool
+	old      logdb.Ref // the key's entry, if it has one
+	oldEntry []byte
+	oldOpen  bool // the record was live and indeterminate when it was claimed
+
+	queued bool
+	entry  []byte
+	ticket logdb.Ticket
+}
+
+// load returns the key's record in into, with slices of its own, or nil if there
+// is none. It may be expired. If someone else holds the key, load returns a
+// channel to wait on instead.
+func (e *Engine) load(op *operation, scope, key string, intent index.Intent, into *Stored) (cur *Stored, busy <-chan struct{}, err error) {
+	if intent != index.Reserve {
+		if entry := op.stripe.Recent(op.hash); entry != nil && hasIdentity(entry, scope, key) {
+			if err := e.usable(); err != nil {
+				return nil, nil, err
+			}
+			return into, nil, unavailable(decodeEntry(slices.Clone(entry), into))
+		}
+	}
+	for {
+		var space [4]index.Candidate
+		var candidates []index.Candidate
+		if candidates, op.reserved, busy = op.stripe.Lookup(op.hash, intent, space[:0]); busy != nil {
+			return nil, busy, nil
+		}
+		cur, err = e.confirm(op, candidates, scope, key, into)
+		if errors.Is(err, logdb.ErrDropped) && !op.reserved {
+			continue // compaction has moved it since the lookup
+		}
+		// Checked last: a write that failed meanwhile may have reached the disk, though not the index.
+		if err == nil {
+			err = e.usable()
+		}
+		if err != nil {
+			return nil, nil, op.abort(unavailable(err))
+		}
+		return cur, nil, nil
+	}
+}
+
+// confirm picks the key's own entry from those that share its hash.
+func (e *Engine) confirm(op *operation, candidates []index.Candidate, scope, key string, into *Stored) (*Stored, error) {
+	op.old, op.oldEntry = logdb.Ref{}, nil
+	for _, c := range candidates {
+		entry := c.Pinned
+		if entry == nil {
+			var err error
+			if entry, err = op.shard.log.Read(c.Position); err != nil {
+				return nil, err
+			}
+		}
+		if !hasIdentity(entry, scope, key) {
+			continue
+		}
+		op.old, op.oldEntry = logdb.Ref{Position: c.Position, Size: len(entry)}, c.Pinned
+		if c.Pinned == nil && !op.reserved {
+			op.stripe.Remember(op.hash, c.Position, entry)
+		}
+		if err := decodeEntry(entry, into); err != nil {
+			return nil, err
+		}
+		if c.Pinned != nil { // the only part of a shared entry that a caller could write to
+			into.Checkpoint = slices.Clone(into.Checkpoint)
+		}
+		return into, nil
+	}
+	return nil, nil
+}
+
+// read is load for a caller that will not write.
+func (e *Engine) read(ctx context.Context, scope, key string, into *Stored) (*Stored, error) {
+	op := operation{route: e.routeOf(e.hashOf(scope, key))}
+	for err := ctx.Err(); ; {
+		if err != nil {
+			return nil, err
+		}
+		cur, busy, loadErr := e.load(&op, scope, key, index.Read, into)
+		if busy == nil {
+			return cur, loadErr
+		}
+		err = await(ctx, busy)
+	}
+}
+
+// abort lets go of the key without a change, and returns err.
+func (op *operation) abort(err error) error {
+	if op.reserved {
+		op.reserved = false
+		op.stripe.Release(op.hash)
+	}
+	return err
+}
+
+// save acts on the answers of Rules.Update or Rules.Erase.
+func (e *Engine) save(op *operation, next *Stored, changed bool, refusal error, now time.Time, rec *Record) error {
+	if !changed {
+		*rec = next.Record
+		return op.abort(refusal)
+	}
+	if err := e.write(op, encodeEntry(next), now.UnixNano()); err != nil {
+		return err
+	}
+	*rec = next.Record
+	return nil
+}
+
+// write queues entry in the place of the key's present one.
+func (e *Engine) write(op *operation, entry []byte, now int64) (err error) {
+	if op.ticket, err = op.shard.log.Append(entry, op.old, now); err != nil {
+		return e.giveUp(op, err)
+	}
+	op.queued, op.entry = true, entry
+	return nil
+}
+
+// giveUp is abort for an operation whose write failed.
+func (e *Engine) giveUp(op *operation, err error) error {
+	if op.old.Position == 0 {
+		e.records.Add(-1)
+	}
+	return op.abort(unavailable(err))
+}
+
+// commit finishes a write.
+func (e *Engine) commit(op *operation) error {
+	change := index.Change{From: op.old.Position, To: op.ticket.Position, Entry: op.entry, Residence: index.Pinned}
+	switch state := stateOfEntry(op.entry); {
+	case state == StateFree:
+		change.To, change.Residence = 0, index.OnDisk
+	case state.Settled():
+		change.Residence = index.Cached
+	}
+	return e.commitChange(op, change)
+}
+
+func (e *Engine) commitChange(op *operation, change index.Change) error {
+	if err := op.ticket.Wait(); err != nil {
+		return e.giveUp(op, err)
+	}
+	if change.To == 0 {
+		e.records.Add(-1)
+	}
+	op.reserved = false
+	op.stripe.Commit(op.hash, change)
+	return nil
+}
+
+// change runs begin until it gets the key, and commits what it queued. It takes
+// no context, because a report on an effect must not be lost to a cancellation.
+func (e *Engine) change(op *operation, rec *Record, begin func() (busy <-chan struct{}, err error)) error {
+	for {
+		busy, err := begin()
+		switch {
+		case busy != nil:
+			<-busy
+		case op.queued:
+			return e.finishChange(op, rec)
+		default:
+			return err
+		}
+	}
+}
+
+func (e *Engine) finishChange(op *operation, rec *Record) error {
+	err := e.commit(op)
+	if err != nil {
+		*rec = Record{}
+	}
+	return err
+}
+
+// undo follows a queued claim with the entry that it replaced, under the same
+// reservation. If that fails the claim stands, and its lease runs out.
+func (e *Engine) undo(op *operation) {
+	var former []byte
+	if op.oldOpen {
+		former = op.oldEntry
+	}
+	claimed := logdb.Ref{Position: op.ticket.Position, Size: len(op.entry)}
+	if ticket, err := op.shard.log.Append(former, claimed, e.clock.nanos()); err == nil {
+		op.entry, op.ticket = former, ticket
+	}
+	_ = e.commit(op) // the caller has its error already, and Health has this one
+}
+
+// await waits for done. It returns ctx's error if that has ended, even if done is closed too.
+func await(ctx context.Context, done <-chan struct{}) error {
+	cancelled := ctx.Done()
+	if cancelled == nil {
+		<-done
+		return nil
+	}
+	select {
+	case <-done:
+	case <-cancelled:
+	}
+	return ctx.Err()
+}
+
+// unavailable gives a storage error its public kind.
+func unavailable(err error) error {
+	switch {
+	case err == nil, errors.Is(err, ErrUnavailable), errors.Is(err, ErrClosed),
+		errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
+		return err
+	case errors.Is(err, logdb.ErrClosed):
+		return ErrClosed
+	}
+	return fmt.Errorf("%w: %w", ErrUnavailable, err)
+}

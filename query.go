@@ -1,0 +1,54 @@
+package idemkv
+
+import (
+	"fmt"
+	"slices"
+	"time"
+)
+
+// A Query selects the records that match all of its non-zero fields. With a
+// Reference or a RequestID it is a lookup. Without, it is a listing, which reads
+// every record that was written since Since.
+type Query struct {
+	Scope     string
+	Reference string
+	// RequestID matches any attempt of a record.
+	RequestID string
+	State     State
+	// Since and Until select Since <= CreatedAt < Until.
+	Since, Until time.Time
+	// Limit ends the search after that many records.
+	Limit int
+	// WithResults includes results and checkpoints.
+	WithResults bool
+}
+
+// Check returns ErrInvalid for a query that cannot be meant.
+func (q *Query) Check() error {
+	switch {
+	case q.Limit < 0:
+		return fmt.Errorf("%w: Limit is negative", ErrInvalid)
+	case q.State > StateIndeterminate:
+		return fmt.Errorf("%w: State %d does not exist", ErrInvalid, q.State)
+	case !q.Until.IsZero() && q.Until.Before(q.Since):
+		return fmt.Errorf("%w: Until is before Since", ErrInvalid)
+	}
+	return nil
+}
+
+// Select returns what Find yields for s, and whether it matches at all.
+func (q *Query) Select(s *Stored, now time.Time) (Record, bool) {
+	if !s.Live(now) {
+		return Record{}, false
+	}
+	rec := s.View(now)
+	if !q.WithResults {
+		rec.Result.Body, rec.Checkpoint = nil, nil
+	}
+	return rec, (q.Scope == "" || q.Scope == rec.Scope) &&
+		(q.Reference == "" || q.Reference == rec.Reference) &&
+		(q.RequestID == "" || slices.Contains(rec.RequestIDs, q.RequestID)) &&
+		(q.State == StateFree || q.State == rec.State) &&
+		!rec.CreatedAt.Before(q.Since) &&
+		(q.Until.IsZero() || rec.CreatedAt.Before(q.Until))
+}

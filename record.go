@@ -1,0 +1,254 @@
+package idemkv
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// State is where a record stands.
+type State uint8
+
+// The states.
+const (
+	// StateFree is that of a key without a record, as after Release or Void.
+	StateFree State = iota
+	StateInFlight
+	StateCompleted
+	StateFailed
+	StateIndeterminate
+)
+
+var stateNames = []string{"free", "in-flight", "completed", "failed", "indeterminate"}
+
+// Settled reports whether s is completed or failed.
+func (s State) Settled() bool { return s == StateCompleted || s == StateFailed }
+
+// String returns the state's name in lower case.
+func (s State) String() string { return nameOf(int(s), stateNames...) }
+
+// MarshalText implements encoding.TextMarshaler.
+func (s State) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
+
+// UnmarshalText implements encoding.TextUnmarshaler. Case and word separators do not count.
+func (s *State) UnmarshalText(text []byte) error {
+	bare := strings.NewReplacer("-", "", "_", "", " ", "").Replace
+	i := slices.IndexFunc(stateNames, func(name string) bool { return strings.EqualFold(bare(name), bare(string(text))) })
+	if i < 0 {
+		return fmt.Errorf("%w: state must be one of %s", ErrInvalid, strings.Join(stateNames[1:], ", "))
+	}
+	*s = State(i)
+	return nil
+}
+
+// A Record is what a store knows of one key. Its slices are the caller's to keep or change.
+type Record struct {
+	Scope, Key  string
+	Operation   string
+	Fingerprint Fingerprint
+	State       State
+	// NoResult is set if the record is settled but its result was erased or never stored.
+	NoResult bool
+	Result   Result
+	// RequestIDs are those of the attempts that had one, oldest first. Past
+	// MaxRequestIDs, the first and the latest are kept.
+	RequestIDs []string
+	Reference  string
+	// Attempt counts from 1, and grows with each take-over.
+	Attempt    int
+	Checkpoint []byte
+
+	// CreatedAt is the time of the first claim, and UpdatedAt that of the last claim or update.
+	CreatedAt, UpdatedAt time.Time
+	// LeaseUntil is when the record becomes or became indeterminate; zero once it is settled.
+	LeaseUntil time.Time
+	// ExpiresAt is when the key becomes free again; zero for never.
+	ExpiresAt time.Time
+}
+
+// AttemptID names the record's latest attempt, for Request.IfAttempt. Unlike the
+// attempt's number, it does not recur when a key is freed and used again.
+func (r Record) AttemptID() string {
+	return strconv.Itoa(r.Attempt) + "-" + strconv.FormatInt(r.CreatedAt.UnixMicro(), 36)
+}
+
+func lastOf(ids []string) string {
+	if len(ids) == 0 {
+		return ""
+	}
+	return ids[len(ids)-1]
+}
+
+// The rest of this file is for implementers of Store: the transition rules, as
+// pure functions. A store locks a key, loads its Stored, calls a rule, and
+// saves what that returns. A nil *Stored is a key without a record.
+
+// Stored is a Record as a store keeps it. Its State does not show a lapsed lease; View does.
+type Stored struct {
+	Record
+	Fence            Fence
+	Lease, Retention time.Duration
+}
+
+// Live reports whether the record exists and has not expired.
+func (s *Stored) Live(now time.Time) bool {
+	return s != nil && s.State != StateFree && (s.ExpiresAt.IsZero() || now.Before(s.ExpiresAt))
+}
+
+func (s *Stored) stateAt(now time.Time) State {
+	if s.State == StateInFlight && !now.Before(s.LeaseUntil) {
+		return StateIndeterminate
+	}
+	return s.State
+}
+
+// View returns the record as callers see it at now. It shares s's slices.
+func (s *Stored) View(now time.Time) Record {
+	rec := s.Record
+	rec.State = s.stateAt(now)
+	return rec
+}
+
+// Token returns the token of the record's latest attempt.
+func (s *Stored) Token() Token { return Token{s.Scope, s.Key, s.Fence} }
+
+// Refuse returns the error that a claim gets from s and fills in rec for it, or
+// returns nil if the claim would acquire the key. It needs no lock.
+func (s *Stored) Refuse(req *Request, now time.Time, rec *Record) error {
+	if !s.Live(now) {
+		if req.IfAttempt != "" {
+			return fmt.Errorf("%w: the record is gone", ErrStale)
+		}
+		return nil
+	}
+	state := s.stateAt(now)
+	var err error
+	switch {
+	case req.IfAttempt != "" && (state != StateIndeterminate || req.IfAttempt != s.AttemptID()):
+		err = fmt.Errorf("%w: attempt %s is the latest, and is %s", ErrStale, s.AttemptID(), state)
+	case req.Fingerprint != KeyOnly && (req.Fingerprint != s.Fingerprint || req.Operation != s.Operation):
+		err = ErrConflict
+	case state == StateIndeterminate && req.TakeOver:
+		return nil
+	default:
+		*rec = s.Record
+		rec.State = state
+		return refusalOf(state, s.NoResult)
+	}
+	*rec = s.View(now)
+	rec.Result, rec.Checkpoint = Result{}, nil
+	return err
+}
+
+func refusalOf(state State, noResult bool) error {
+	switch {
+	case state == StateInFlight:
+		return ErrInFlight
+	case state == StateIndeterminate:
+		return ErrIndeterminate
+	case state == StateCompleted && noResult:
+		return errCompletedNoResult
+	case state == StateCompleted:
+		return ErrCompleted
+	case noResult:
+		return errFailedNoResult
+	}
+	return ErrFailed
+}
+
+// Claim applies a request that passed CheckRequest. With a nil error, the store
+// saves next and answers with next.Token() and next.Record. Otherwise it saves
+// nothing and answers with next.Record and the error.
+func (r *Rules) Claim(cur *Stored, req *Request, fence Fence, now time.Time) (next Stored, err error) {
+	if err := cur.Refuse(req, now, &next.Record); err != nil {
+		return next, err
+	}
+	if cur.Live(now) {
+		next = *cur
+	} else {
+		next.Scope, next.Key, next.Operation, next.Fingerprint = req.Scope, req.Key, req.Operation, req.Fingerprint
+		next.CreatedAt, next.Retention = now, r.Retention
+	}
+	next.Attempt++
+	next.Fence = fence
+	next.Lease = cmp.Or(req.Lease, r.Lease)
+	next.Retention = cmp.Or(req.Retention, next.Retention)
+	next.Reference = cmp.Or(req.Reference, next.Reference)
+	next.RequestIDs = withRequestID(next.RequestIDs, req.RequestID)
+	r.leaveOpen(&next, StateInFlight, now, next.Lease)
+	return next, nil
+}
+
+func withRequestID(ids []string, id string) []string {
+	switch {
+	case id == "" || id == lastOf(ids):
+		return ids
+	case len(ids) == 0:
+		return []string{id}
+	case len(ids) >= MaxRequestIDs:
+		return slices.Concat(ids[:1], ids[2:], []string{id})
+	}
+	return append(slices.Clip(ids), id)
+}
+
+func (r *Rules) leaveOpen(s *Stored, state State, now time.Time, lease time.Duration) {
+	s.State, s.UpdatedAt, s.LeaseUntil, s.ExpiresAt = state, now, now.Add(lease), time.Time{}
+	if r.IndeterminateRetention > 0 {
+		s.ExpiresAt = s.LeaseUntil.Add(r.IndeterminateRetention)
+	}
+}
+
+// Update applies an update that passed CheckUpdate. If it reports a change, the
+// store saves next, or deletes the record if next.State is StateFree. In every
+// case it answers with next.Record and the error.
+func (r *Rules) Update(cur *Stored, tok Token, u *Update, now time.Time) (next Stored, changed bool, err error) {
+	if !cur.Live(now) || cur.Fence != tok.fence {
+		return next, false, ErrStale
+	}
+	next = *cur
+	if cur.State.Settled() {
+		if u.Kind == Complete && cur.State == StateCompleted || u.Kind == Fail && cur.State == StateFailed {
+			return next, false, nil
+		}
+		return next, false, ErrSettled
+	}
+	next.Reference = cmp.Or(u.Reference, next.Reference)
+	if len(u.Checkpoint) > 0 {
+		next.Checkpoint = u.Checkpoint
+	}
+	// Release speaks for this attempt alone, and only as far as it has not checkpointed.
+	othersMayHaveActed := next.Attempt > 1 || len(next.Checkpoint) > 0
+	switch {
+	case u.Kind == Renew:
+		r.leaveOpen(&next, StateInFlight, now, next.Lease)
+	case u.Kind == Abandon, u.Kind == Release && othersMayHaveActed:
+		r.leaveOpen(&next, StateIndeterminate, now, 0)
+	case u.Kind == Release, u.Kind == Void:
+		next.State, next.UpdatedAt, next.LeaseUntil, next.ExpiresAt = StateFree, now, time.Time{}, time.Time{}
+	default:
+		next.State, next.UpdatedAt, next.LeaseUntil, next.ExpiresAt = StateCompleted, now, time.Time{}, now.Add(next.Retention)
+		if u.Kind == Fail {
+			next.State = StateFailed
+		}
+		next.Result, next.NoResult = u.Result, u.NoResult
+	}
+	return next, true, nil
+}
+
+// Erase removes the result and checkpoint of a settled record. Its answers are
+// used like those of Update. A record that is still open gets ErrInFlight or
+// ErrIndeterminate, because its owner or its reconciler needs the checkpoint.
+func (r *Rules) Erase(cur *Stored, now time.Time) (next Stored, changed bool, err error) {
+	if !cur.Live(now) {
+		return next, false, ErrNotFound
+	}
+	next = *cur
+	next.State, next.NoResult, next.Result, next.Checkpoint = cur.stateAt(now), cur.State.Settled(), Result{}, nil
+	if !cur.State.Settled() {
+		return next, false, refusalOf(next.State, false)
+	}
+	return next, !cur.NoResult || len(cur.Checkpoint) > 0, nil
+}

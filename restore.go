@@ -1,0 +1,156 @@
+package idemkv
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/idemkv/idemkv/internal/crypt"
+	"github.com/idemkv/idemkv/internal/logdb"
+)
+
+// Restored tells what a restore brought back, and what it could not.
+type Restored struct {
+	// Forgotten is the time from the backup to the restore. Keys first used in it
+	// are unknown to the store, and a retry with one would run again.
+	Forgotten Gap `json:"forgotten"`
+	// Records is the number of records restored.
+	Records int64 `json:"records"`
+	// Indeterminate is how many of them need reconciling, including all that were in flight.
+	Indeterminate int64 `json:"indeterminate"`
+}
+
+// Restore makes a store in dir, which must be empty or missing, from a backup.
+// Records that were in flight become indeterminate, since their attempts have
+// ended in ways that the backup does not know. Until Restore has succeeded, Open
+// refuses the directory.
+//
+// An encrypted backup needs the key of its time in opts, as EncryptionKey or as
+// an old one. A plain backup that is restored with a key gives an encrypted store.
+func Restore(ctx context.Context, backup io.Reader, dir string, opts Options) (Restored, error) {
+	r := restoration{ctx: ctx}
+	opts.MustExist, opts.ReadOnly, opts.Observer = false, false, nil
+	if err := r.run(backup, dir, opts); err != nil {
+		return Restored{}, openError(dir, err)
+	}
+	return r.report, nil
+}
+
+type restoration struct {
+	*Engine
+	ctx    context.Context
+	backup *backupReader
+	report Restored
+}
+
+func (r *restoration) run(backup io.Reader, dir string, opts Options) (err error) {
+	// What can be refused from the backup's start is refused before dir is created.
+	if r.backup, err = newBackupReader(backup); err != nil {
+		return err
+	}
+	header, text, err := r.backup.next()
+	if err != nil {
+		return err
+	}
+	desc, err := decodeDescriptor(text)
+	if err != nil {
+		return err
+	}
+	if _, err := opts.resolve(); err != nil {
+		return err
+	}
+	if opts.Shards != 0 && opts.Shards != desc.Shards {
+		return fmt.Errorf("%w: Shards is %d, but the backup has %d", ErrInvalid, opts.Shards, desc.Shards)
+	}
+	source, _, err := desc.unlock(&opts)
+	if err != nil {
+		return err
+	}
+
+	var found contents
+	if r.Engine, found, err = newEngine(dir, opts); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, r.dir.lock.Close()) }()
+	defer r.endLife()
+	if found == holdsStore {
+		return fmt.Errorf("%w: %s already holds a store; restore into an empty directory", ErrInvalid, dir)
+	}
+	r.desc, r.desc.ID, r.desc.Keys = desc, randomUint64(), nil
+	r.report.Forgotten.From = timeOf(int64(header.number)).UTC()
+	if err := r.dir.begin(restoringName); err != nil {
+		return err
+	}
+	if err := errors.Join(r.fill(source), r.closeShards()); err != nil {
+		return errors.Join(err, r.dir.clearShards())
+	}
+	r.desc.Gaps = append(r.desc.Gaps, r.report.Forgotten)
+	if err := r.dir.writeDescriptor(&r.desc); err != nil {
+		return err
+	}
+	return r.dir.finish()
+}
+
+func (r *restoration) fill(source *crypt.Keyring) error {
+	var keys *crypt.Keyring
+	if r.opts.EncryptionKey != nil { // a fresh data key, so that an old master key opens nothing here
+		keys = new(crypt.Keyring)
+		r.desc.rekey(keys, r.opts.EncryptionKey)
+	}
+	if err := r.importLogs(source, keys); err != nil {
+		return err
+	}
+	if err := r.openShards(keys); err != nil {
+		return err
+	}
+	r.clock.catchUp(r.report.Forgotten.From.UnixNano())
+	r.report.Forgotten.To = r.clock.now().UTC()
+	if err := r.abandonAll(); err != nil {
+		return err
+	}
+	stats, err := r.Stats(r.ctx)
+	r.report.Records, r.report.Indeterminate = stats.Records, stats.Indeterminate
+	return err
+}
+
+func (r *restoration) importLogs(source, keys *crypt.Keyring) error {
+	header, frame, err := r.backup.next()
+	for shard := 0; err == nil && shard < r.desc.Shards; shard++ {
+		var importer *logdb.Importer
+		if importer, err = logdb.NewImporter(r.logConfig(shard, keys), source); err != nil {
+			return err
+		}
+		for err == nil && header.number != 0 && int(header.shard) == shard {
+			if err = errors.Join(r.ctx.Err(), importer.Add(header.number, frame)); err == nil {
+				header, frame, err = r.backup.next()
+			}
+		}
+		err = errors.Join(err, importer.Close())
+	}
+	if err != nil {
+		return err
+	}
+	return r.backup.checkSum()
+}
+
+func (r *restoration) abandonAll() error {
+	var updates []TokenUpdate
+	for i := range r.stripes {
+		for _, c := range r.stripes[i].AppendPinned(nil) {
+			var s Stored
+			if err := decodeEntry(c.Pinned, &s); err != nil {
+				return err
+			}
+			if s.stateAt(r.clock.now()) == StateInFlight {
+				updates = append(updates, TokenUpdate{s.Token(), Update{Kind: Abandon}})
+			}
+		}
+	}
+	for _, answer := range r.UpdateBatch(r.ctx, updates) {
+		if answer.Err != nil {
+			return answer.Err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,79 @@
+package idemkv
+
+import (
+	"sync"
+	"sync/atomic"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/idemkv/idemkv/internal/index"
+	"github.com/idemkv/idemkv/internal/logdb"
+)
+
+// A key's hash picks one of the index's lock stripes, and the stripe picks the
+// shard. The hash is stored in summaries, so its definition is part of the
+// format. It only ever finds candidates: identity is the scope and key in the entry.
+
+// A shard is one log, with the stripes whose number it divides to its own.
+type shard struct {
+	log  *logdb.Log
+	path string
+
+	lowSpace  atomic.Pointer[error] // set while its disk is below the floor
+	unchecked int                   // bytes committed since the last look at the disk
+}
+
+// A route is where a key lives.
+type route struct {
+	hash   uint64
+	stripe *index.Stripe
+	shard  *shard
+}
+
+func (e *Engine) hashOf(scope, key string) uint64 {
+	hash := xxh3.HashStringSeed(key, xxh3.HashStringSeed(scope, e.desc.Seed))
+	return hash >> (64 - index.HashBits) &^ e.opts.tuning.hashMask
+}
+
+func (e *Engine) stripeOf(hash uint64) *index.Stripe { return &e.stripes[index.StripeOf(hash)] }
+
+func (e *Engine) shardOf(stripe int) *shard { return &e.shards[uint32(stripe)%uint32(len(e.shards))] }
+
+func (e *Engine) routeOf(hash uint64) route {
+	return route{hash, e.stripeOf(hash), e.shardOf(index.StripeOf(hash))}
+}
+
+// labelOf hashes a reference or a request ID, for Find.
+func (e *Engine) labelOf(text string) uint32 {
+	return uint32(xxh3.HashStringSeed(text, e.desc.Seed) &^ e.opts.tuning.hashMask)
+}
+
+var scratchRecords = sync.Pool{New: func() any { return new(Stored) }}
+
+// describe tells the log what its summaries keep of an entry. Open records need
+// no labels, because Find searches them in memory.
+func (e *Engine) describe(entry []byte, meta *logdb.Meta) error {
+	s := scratchRecords.Get().(*Stored)
+	defer func() { // its strings point into memory that Pebble frees
+		clear(s.RequestIDs)
+		*s = Stored{Record: Record{RequestIDs: s.RequestIDs}}
+		scratchRecords.Put(s)
+	}()
+	if err := decodeEntry(entry, s); err != nil {
+		return err
+	}
+	*meta = logdb.Meta{Hash: e.hashOf(s.Scope, s.Key), Pinned: !s.State.Settled(), Labels: meta.Labels[:0]}
+	if !s.ExpiresAt.IsZero() {
+		meta.Deadline = s.ExpiresAt.UnixNano()
+	}
+	if meta.Pinned {
+		return nil
+	}
+	for _, id := range s.RequestIDs {
+		meta.Labels = append(meta.Labels, e.labelOf(id))
+	}
+	if s.Reference != "" {
+		meta.Labels = append(meta.Labels, e.labelOf(s.Reference))
+	}
+	return nil
+}

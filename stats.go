@@ -1,0 +1,133 @@
+package idemkv
+
+import (
+	"context"
+	"time"
+
+	"github.com/idemkv/idemkv/internal/index"
+)
+
+// Stats is a store's state at one moment. Counters count this process's calls
+// since it opened the store. Gauges cover the whole store.
+type Stats struct {
+	// Counters of the answers to claims.
+	Claims                uint64 `json:"claims"`    // acquired, take-overs included
+	TakeOvers             uint64 `json:"takeOvers"` // acquired from an indeterminate record
+	Replays               uint64 `json:"replays"`
+	Conflicts             uint64 `json:"conflicts"`
+	InFlightRefusals      uint64 `json:"inFlightRefusals"`
+	IndeterminateRefusals uint64 `json:"indeterminateRefusals"`
+
+	// Counters of the updates that changed a record.
+	Renewals    uint64 `json:"renewals"`
+	Completions uint64 `json:"completions"`
+	Failures    uint64 `json:"failures"`
+	Releases    uint64 `json:"releases"`
+	Abandons    uint64 `json:"abandons"`
+	Voids       uint64 `json:"voids"`
+	// StaleCompletions counts Complete and Fail refused with ErrStale. Each may be
+	// an effect that happened after someone else had taken its record over.
+	StaleCompletions uint64 `json:"staleCompletions"`
+
+	// Unavailable counts the claims and updates that got ErrUnavailable.
+	Unavailable uint64 `json:"unavailable"`
+	// Expired counts the records that compaction has removed.
+	Expired uint64 `json:"expired"`
+	// Writes counts the entries that syncs have made durable, compaction's copies included.
+	Writes uint64 `json:"writes"`
+
+	// TimeInFlight runs from a record's first claim to its Complete or Fail.
+	TimeInFlight Histogram `json:"timeInFlight"`
+	// SyncLatency has one observation for each group commit.
+	SyncLatency Histogram `json:"syncLatency"`
+
+	// Gauges.
+	Records       int64 `json:"records"` // expired ones included, until compaction reaches them
+	InFlight      int64 `json:"inFlight"`
+	Indeterminate int64 `json:"indeterminate"`
+	// OldestIndeterminate is the time since the first claim of the oldest such record.
+	OldestIndeterminate time.Duration `json:"oldestIndeterminateNanos"`
+	Waiters             int64         `json:"waiters"`
+	DiskBytes           int64         `json:"diskBytes"`
+	IndexBytes          int64         `json:"indexBytes"`
+
+	// LiveBytes is the size of the current entries in an Engine's log.
+	LiveBytes int64 `json:"liveBytes"`
+	// RewrittenBytes counts what Pebble's own compactions wrote. It should stay at zero.
+	RewrittenBytes int64 `json:"rewrittenBytes"`
+}
+
+// Stats implements Operable. Its cost follows the number of open records. After a
+// write has failed, it still returns the counters beside the error.
+func (e *Engine) Stats(context.Context) (Stats, error) {
+	stats := e.meter.Stats()
+	if err := e.usable(); err != nil {
+		return stats, err
+	}
+	stats.Records, stats.Waiters = e.records.Load(), e.waiters.Load()
+
+	now := e.clock.now()
+	var s Stored
+	var open []index.Candidate
+	for i := range e.stripes {
+		stats.IndexBytes += int64(e.stripes[i].TableBytes())
+		open = e.stripes[i].AppendPinned(open[:0])
+		for _, c := range open {
+			if err := decodeEntry(c.Pinned, &s); err != nil {
+				return stats, unavailable(err)
+			}
+			if s.stateAt(now) == StateInFlight {
+				stats.InFlight++
+			} else if s.Live(now) {
+				stats.Indeterminate++
+				stats.OldestIndeterminate = max(stats.OldestIndeterminate, now.Sub(s.CreatedAt))
+			}
+		}
+	}
+
+	for i := range e.shards {
+		log := e.shards[i].log
+		footprint, err := log.Footprint()
+		if err != nil {
+			return stats, unavailable(err)
+		}
+		stats.DiskBytes += footprint.DiskBytes
+		stats.RewrittenBytes += footprint.RewrittenBytes
+		for _, u := range log.Stretches() {
+			stats.LiveBytes += u.Live
+		}
+	}
+	return stats, nil
+}
+
+// A Histogram counts durations in buckets that double in width.
+type Histogram struct {
+	// Counts[i] is the number of observations above Bound(i-1), up to Bound(i).
+	// The last bucket has no upper bound.
+	Counts [32]uint64    `json:"counts"`
+	Sum    time.Duration `json:"sumNanos"`
+}
+
+// Bound returns the upper bound of bucket i: 2 to the power of i microseconds.
+func (Histogram) Bound(i int) time.Duration { return time.Microsecond << i }
+
+// Count returns the number of observations.
+func (h Histogram) Count() (n uint64) {
+	for _, count := range h.Counts {
+		n += count
+	}
+	return n
+}
+
+// Quantile returns the upper bound of the bucket that holds quantile q, or zero
+// without observations.
+func (h Histogram) Quantile(q float64) time.Duration {
+	var seen uint64
+	rank := q * float64(h.Count())
+	for i, count := range h.Counts {
+		if seen += count; count > 0 && float64(seen) >= rank {
+			return h.Bound(i)
+		}
+	}
+	return 0
+}

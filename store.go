@@ -1,0 +1,181 @@
+package idemkv
+
+import (
+	"context"
+	"iter"
+	"time"
+)
+
+// Store is what frontends are written against. *Engine and pgstore's Store
+// implement it, and package storetest checks any other.
+type Store interface {
+	// Claim asks for the right to run an operation. A nil error means that the
+	// caller owns the attempt and that this is durable; nothing else does. A claim
+	// whose context ends while it is being written undoes itself.
+	Claim(ctx context.Context, req Request) (Claim, error)
+	// Update changes the record that tok owns, durably, and returns it. It goes
+	// through on a cancelled context, because the effect may have happened.
+	Update(ctx context.Context, tok Token, u Update) (Record, error)
+	// Get returns a record with its result, or ErrNotFound. It never claims.
+	Get(ctx context.Context, scope, key string) (Record, error)
+}
+
+// A Request asks for a claim.
+type Request struct {
+	// Scope and Key are the record's identity: required, opaque, matched exactly.
+	// The scope is a stable, authenticated principal such as a merchant, never a
+	// token that rotates.
+	Scope, Key string
+	// Operation names what is being done. A retry must name the same.
+	Operation string
+	// Fingerprint is FingerprintOf the payload, or KeyOnly. It is required.
+	Fingerprint Fingerprint
+
+	// RequestID names this attempt in your logs. Find can search for it.
+	RequestID string
+	// Reference is a business identifier, such as an order number. Find can search for it.
+	Reference string
+	// Retention and Lease replace the store's for this record and this attempt.
+	Retention, Lease time.Duration
+	// Wait is how long a duplicate waits for the attempt in flight before it gets ErrInFlight.
+	Wait time.Duration
+
+	// TakeOver acquires an indeterminate record and fences out its last owner. The
+	// caller must find out what that owner did before it does anything itself.
+	TakeOver bool
+	// IfAttempt, with TakeOver, takes over only the attempt with this
+	// Record.AttemptID. If the record has moved on or is gone, the claim gets ErrStale.
+	IfAttempt string
+}
+
+// A Claim is the answer to a Request.
+type Claim struct {
+	// Token is set if the error is nil.
+	Token Token
+	// Record is set with a nil error and with each refusal. Only ErrCompleted and
+	// ErrFailed come with its Result.
+	Record Record
+}
+
+// A Result is what a retry gets in place of a second run.
+type Result struct {
+	// Type lets a frontend tell its own envelope from bytes that someone else wrote.
+	Type string
+	Body []byte
+}
+
+// UpdateKind says what the owner of an attempt reports.
+type UpdateKind uint8
+
+// The kinds of update.
+const (
+	// Renew means "still working", and extends the lease.
+	Renew UpdateKind = iota + 1
+	// Complete means that the effect happened.
+	Complete
+	// Fail means that the operation is refused for good, like a declined card.
+	Fail
+	// Release means that this attempt did nothing. It frees the key, but after a
+	// take-over or a checkpoint the record becomes indeterminate.
+	Release
+	// Abandon means that the effect may or may not have happened.
+	Abandon
+	// Void means that someone checked, and no attempt had any effect. It frees the key.
+	Void
+)
+
+// String returns the kind's name in lower case.
+func (k UpdateKind) String() string {
+	return nameOf(int(k), "", "renew", "complete", "fail", "release", "abandon", "void")
+}
+
+// An Update is the owner's report on its attempt.
+type Update struct {
+	Kind UpdateKind
+	// Result is stored by Complete and Fail. With another kind it is ErrInvalid.
+	Result Result
+	// NoResult completes or fails with nothing to replay: retries get ErrNoResult.
+	NoResult bool
+	// Checkpoint and Reference replace the record's, unless they are empty.
+	Checkpoint []byte
+	Reference  string
+	// RequestID and Reason go to the observer, and are not stored.
+	RequestID, Reason string
+}
+
+// A Batcher is a Store that shares its syncs among the items of one call.
+//
+// A batch is not a transaction. It has one answer for each item, in order, and
+// they are those that single calls in that order would get. So of two claims for
+// one key the first can acquire it, and the second then gets ErrInFlight, without
+// waiting, or ErrConflict.
+type Batcher interface {
+	Store
+	ClaimBatch(ctx context.Context, reqs []Request) []ClaimAnswer
+	UpdateBatch(ctx context.Context, updates []TokenUpdate) []UpdateAnswer
+}
+
+// A ClaimAnswer is what Claim would have returned.
+type ClaimAnswer struct {
+	Claim
+	Err error
+}
+
+// A TokenUpdate is what Update would have been given.
+type TokenUpdate struct {
+	Token  Token
+	Update Update
+}
+
+// An UpdateAnswer is what Update would have returned.
+type UpdateAnswer struct {
+	Record Record
+	Err    error
+}
+
+// A Finder is a Store that can be searched. Its iterators yield each record at
+// most once, in no particular order, and end after an error. They see every
+// record that matches from their start to their end, and may see others that
+// match for a part of that time. The loop's body may call the store.
+type Finder interface {
+	Store
+	// Find yields the records that match q.
+	Find(ctx context.Context, q Query) iter.Seq2[Record, error]
+	// Indeterminate yields the records whose outcome is unknown, lapsed leases
+	// included, at a cost that does not depend on the number of settled ones.
+	Indeterminate(ctx context.Context) iter.Seq2[Record, error]
+}
+
+// An Operable store has what support staff and monitoring need.
+type Operable interface {
+	Finder
+	// Erase removes the result and checkpoint of a completed or failed record,
+	// whose key goes on deduplicating. The reason goes to the observer.
+	Erase(ctx context.Context, scope, key, reason string) (Record, error)
+	// Horizon tells how far back a missing record proves anything.
+	Horizon(ctx context.Context) (Horizon, error)
+	// Stats returns the store's counters and gauges.
+	Stats(ctx context.Context) (Stats, error)
+}
+
+// A Horizon bounds what a store remembers. A key that it does not know was not
+// used since Since, unless that was in a gap, or the attempt was released or
+// voided, or the request or IndeterminateRetention set a shorter retention.
+type Horizon struct {
+	Since time.Time `json:"since"`
+	Gaps  []Gap     `json:"gaps,omitempty"`
+}
+
+// A Gap is the time between a backup and its restore. Keys first used in it are
+// forgotten, and would run again.
+type Gap struct {
+	From time.Time `json:"from"`
+	To   time.Time `json:"to"`
+}
+
+func nameOf(i int, names ...string) string {
+	if i < len(names) && names[i] != "" {
+		return names[i]
+	}
+	return "invalid"
+}

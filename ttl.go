@@ -1,0 +1,263 @@
+package idemkv
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/idemkv/idemkv/internal/index"
+	"github.com/idemkv/idemkv/internal/logdb"
+)
+
+// TTL compaction has two halves. A sweep reads a stretch's summary and takes
+// expired entries out of the index. A drop copies the survivors of the oldest
+// stretches to the end of the log, and removes those stretches from the disk.
+//
+// What must stay true:
+//   - Stretches go strictly oldest first. An entry therefore leaves the log
+//     before the one that replaced it, and cannot come back to life.
+//   - A survivor is copied under its key's reservation, only if it is still
+//     current, and the index points at the synced copy before the stretch goes.
+//   - The time of a sweep is in the log before the sweep evicts anything, so that
+//     a restart leaves out the same entries whatever its clock says.
+
+const (
+	// stretchOverhead is what a sealed stretch counts as dead on top of its
+	// entries. It keeps short stretches from piling up behind a long-lived one.
+	stretchOverhead = 64 << 10
+	// smallLog is the size below which dead bytes are no reason to act, and below
+	// which Pebble's spare WAL files would outweigh the log.
+	smallLog = 1 << 20
+	// copyChunk is how many survivors share a sync.
+	copyChunk = 512
+)
+
+// Compact removes every record that has expired, and every result that was
+// erased, from memory and from the store's files, and waits for that. It copies
+// the live records that are older than the last of those, so it can be slow on a
+// large store. A store compacts itself in the background, more lazily.
+func (e *Engine) Compact(ctx context.Context) error {
+	return e.compact(ctx, true)
+}
+
+// maintain is the background work of an open store.
+func (e *Engine) maintain() {
+	tick := time.NewTicker(min(max(e.rules.Retention/32, 20*time.Millisecond), time.Second))
+	defer tick.Stop()
+	var reported string
+	for {
+		select {
+		case <-tick.C:
+		case <-e.life.Done():
+			return
+		case <-e.dir.disk.Failed():
+			e.opts.Logger.Error("idemkv: a write failed, and the store must be reopened", "error", e.dir.disk.Err())
+			e.endLife() // releases the waiters
+			return
+		}
+		for i := range e.shards {
+			e.checkFreeSpace(&e.shards[i])
+		}
+		if e.opts.tuning.manualCompaction {
+			continue
+		}
+		if err := e.compact(e.life, false); err != nil && e.usable() == nil && err.Error() != reported {
+			reported = err.Error()
+			e.opts.Logger.Warn("idemkv: compaction failed, and will be retried", "error", err)
+		}
+	}
+}
+
+func (e *Engine) compact(ctx context.Context, thorough bool) (err error) {
+	select {
+	case e.compacting <- struct{}{}:
+		defer func() { <-e.compacting }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	if err := e.usable(); err != nil {
+		return err
+	}
+	for i := range e.shards {
+		sh := &e.shards[i]
+		c := compaction{Engine: e, ctx: ctx, shard: sh, thorough: thorough, now: e.clock.nanos(), lowSpace: sh.lowSpace.Load() != nil}
+		err = errors.Join(err, c.run())
+		e.checkFreeSpace(sh)
+	}
+	return unavailable(err)
+}
+
+// A compaction is one pass over one shard.
+type compaction struct {
+	*Engine
+	ctx      context.Context
+	shard    *shard
+	thorough bool
+	lowSpace bool
+	now      int64
+	marked   bool
+}
+
+func (c *compaction) run() error {
+	log := c.shard.log
+	if c.shouldSeal() {
+		if err := log.Seal(c.now); err != nil {
+			return err
+		}
+	}
+	c.step("sealed")
+
+	// A stretch that cannot be swept must not keep the others in memory.
+	var sweepErr error
+	stretches := log.Stretches()
+	dirty, pressed := 0, c.lowSpace || c.atRecordLimit()
+	for i, u := range stretches[:len(stretches)-1] {
+		if c.thorough || u.Due <= c.now || pressed && u.FirstDeadline <= c.now {
+			_, holdsRemoved, err := c.sweep(u.Stretch)
+			if sweepErr = errors.Join(sweepErr, err); holdsRemoved && c.thorough {
+				dirty = i + 1
+			}
+		}
+		if err := c.interrupted(); err != nil {
+			return err
+		}
+	}
+	c.step("swept")
+
+	sealed := len(stretches) - 1 // any sealed since then lie behind the mark
+	stretches = log.Stretches()
+	count := min(max(dirty, worthDropping(stretches, c.lowSpace)), sealed)
+	if err := c.drop(stretches[:count]); err != nil {
+		return errors.Join(sweepErr, err)
+	}
+	if c.thorough || count > 0 && (c.lowSpace || logBytes(log.Stretches()) < smallLog) {
+		sweepErr = errors.Join(sweepErr, log.Scrub(c.ctx))
+		c.step("scrubbed")
+	}
+	return sweepErr
+}
+
+func (c *compaction) step(name string) {
+	if hook := c.opts.tuning.compactionStep; hook != nil {
+		hook(name)
+	}
+}
+
+func (c *compaction) interrupted() error {
+	if err := c.usable(); err != nil {
+		return err
+	}
+	return c.ctx.Err()
+}
+
+// shouldSeal reports whether the active stretch should end early, as it must in a
+// store too quiet to fill it.
+func (c *compaction) shouldSeal() bool {
+	stretches := c.shard.log.Stretches()
+	active := stretches[len(stretches)-1]
+	expired := active.FirstDeadline <= c.now
+	switch {
+	case c.thorough:
+		return active.Bytes > 0
+	case !expired && active.Bytes < smallLog:
+		return false
+	}
+	live := c.shard.log.ActiveLive(c.now)
+	if expired && live < active.Live && (c.lowSpace || c.atRecordLimit()) {
+		return true
+	}
+	// Replaced entries alone are a reason only if sealing lets them be dropped.
+	return 2*live <= active.Bytes && (expired && live < active.Live || len(stretches) == 1 && 8*live <= active.Bytes)
+}
+
+// sweep evicts a sealed stretch's expired entries. It returns those that may still
+// be current, and whether the stretch holds a settled entry that no longer is.
+func (c *compaction) sweep(stretch uint64) (survivors []logdb.Item, holdsRemoved bool, err error) {
+	if !c.marked {
+		if err := c.shard.log.Mark(c.now); err != nil {
+			return nil, false, err
+		}
+		c.marked = true
+	}
+	evicted := 0
+	survivors, err = c.shard.log.Survey(stretch, func(item logdb.Item) bool {
+		presence := c.stripeOf(item.Hash).Probe(item.Hash, item.Position, item.Expired(c.now))
+		if presence == index.Evicted {
+			evicted++
+		}
+		// An entry that is reserved just now may be one that was erased before.
+		holdsRemoved = holdsRemoved || !item.Pinned && presence != index.Present
+		return presence == index.Present || presence == index.Unsure
+	})
+	c.records.Add(-int64(evicted))
+	c.meter.Expired(evicted)
+	return survivors, holdsRemoved, err
+}
+
+func logBytes(stretches []logdb.Usage) (bytes int64) {
+	for _, u := range stretches {
+		bytes += u.Bytes
+	}
+	return bytes
+}
+
+// worthDropping returns how many of the oldest stretches to drop: those that are
+// next to dead together, and as many more as keep the log under half dead. Both
+// rules free at least as much as they copy, in the long run. Short of disk, an
+// eighth dead is enough.
+func worthDropping(stretches []logdb.Usage, lowSpace bool) (count int) {
+	sealed := stretches[:len(stretches)-1]
+	var bytes, live int64
+	for i, u := range sealed {
+		bytes, live = bytes+u.Bytes, live+u.Live
+		if 8*live <= bytes && 8*u.Live <= u.Bytes {
+			count = i + 1
+		}
+	}
+
+	active := stretches[len(sealed)]
+	live += active.Live
+	// Of the active stretch only the live bytes count, since no drop frees the rest.
+	dead := bytes + active.Live - live + int64(len(sealed))*stretchOverhead
+	tolerated := live + stretchOverhead
+	if lowSpace {
+		tolerated = live/7 + stretchOverhead
+	}
+	for i, u := range sealed {
+		if dead <= tolerated && len(sealed)-i < logdb.MaxStretches/2 {
+			return max(count, i)
+		}
+		dead -= u.Bytes - u.Live + stretchOverhead
+	}
+	return len(sealed)
+}
+
+// drop removes stretches from the front of the log. It goes in steps, so that it
+// needs free space for the survivors of about one stretch.
+func (c *compaction) drop(stretches []logdb.Usage) error {
+	var copied int64
+	for i, u := range stretches {
+		if err := c.interrupted(); err != nil {
+			return err
+		}
+		survivors, _, err := c.sweep(u.Stretch)
+		if err == nil {
+			err = c.rescue(survivors, &copied)
+		}
+		if err != nil {
+			if i > 0 { // those before it are clear, and dropping them may cure err
+				err = errors.Join(err, c.shard.log.Drop(u.Stretch, c.now))
+			}
+			return err
+		}
+		c.step("copied")
+		if i == len(stretches)-1 || copied >= c.opts.tuning.stretchBytes/2 {
+			if err := c.shard.log.Drop(u.Stretch+1, c.now); err != nil {
+				return err
+			}
+			copied = 0
+			c.step("dropped")
+		}
+	}
+	return nil
+}
