@@ -1,0 +1,149 @@
+package workload
+
+import (
+	"context"
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+)
+
+// An Op performs request number i. Its context is the caller's own, and can be
+// cancelled like that of a real request.
+type Op func(ctx context.Context, i int) error
+
+// A Sample is the measurement of some requests.
+type Sample struct {
+	Requests  int
+	Elapsed   time.Duration
+	Latencies []time.Duration // of a random subset
+	allocs    uint64
+	allocated uint64
+}
+
+// maxLatencies bounds what measuring costs a fast operation.
+const maxLatencies = 200_000
+
+// Run performs requests first to first+n-1. Each caller starts its next request
+// as soon as its last one has returned.
+func Run(callers, first, n int, op Op) (Sample, error) {
+	s := Sample{Requests: n}
+	var (
+		next          atomic.Int64
+		mu            sync.Mutex
+		before, after runtime.MemStats
+	)
+	stride := uint64(max(n/maxLatencies, 1))
+	step := min(max(n/callers/1000, 1), 64) // so that callers do not contend on next
+	group, shared := errgroup.WithContext(context.Background())
+	runtime.ReadMemStats(&before)
+	start := time.Now()
+	for range callers {
+		group.Go(func() error {
+			ctx, cancel := context.WithCancel(shared)
+			defer cancel()
+			var latencies []time.Duration
+			for from := int(next.Add(int64(step))) - step; from < n; from = int(next.Add(int64(step))) - step {
+				for i := first + from; i < first+min(from+step, n); i++ {
+					timed, began := Mix(^uint64(i))%stride == 0, time.Duration(0)
+					if timed {
+						began = time.Since(start)
+					}
+					if err := op(ctx, i); err != nil {
+						return err
+					}
+					if timed {
+						latencies = append(latencies, time.Since(start)-began)
+					}
+				}
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			s.Latencies = append(s.Latencies, latencies...)
+			return nil
+		})
+	}
+	err := group.Wait()
+	s.Elapsed = time.Since(start)
+	runtime.ReadMemStats(&after)
+	s.allocs, s.allocated = after.Mallocs-before.Mallocs, after.TotalAlloc-before.TotalAlloc
+	return s, err
+}
+
+// Add merges another sample into s.
+func (s *Sample) Add(other Sample) {
+	s.Requests += other.Requests
+	s.Elapsed += other.Elapsed
+	s.Latencies = append(s.Latencies, other.Latencies...)
+	s.allocs += other.allocs
+	s.allocated += other.allocated
+}
+
+// Rate returns requests per second.
+func (s *Sample) Rate() float64 { return float64(s.Requests) / s.Elapsed.Seconds() }
+
+// Quantile returns a quantile of the latencies.
+func (s *Sample) Quantile(q float64) time.Duration {
+	if len(s.Latencies) == 0 {
+		return 0
+	}
+	slices.Sort(s.Latencies)
+	return s.Latencies[int(q*float64(len(s.Latencies)-1))]
+}
+
+// Report makes the benchmark's figures, those of -benchmem included, per request.
+func (s *Sample) Report(b *testing.B) {
+	n := float64(s.Requests)
+	b.ReportMetric(float64(s.Elapsed)/n, "ns/op")
+	b.ReportMetric(float64(s.allocated)/n, "B/op")
+	b.ReportMetric(float64(s.allocs)/n, "allocs/op")
+	b.ReportMetric(s.Rate(), "req/s")
+	b.ReportMetric(float64(s.Quantile(0.50))/1e3, "p50-µs")
+	b.ReportMetric(float64(s.Quantile(0.99))/1e3, "p99-µs")
+}
+
+// Bench is Run as a benchmark, with n requests to an iteration, numbered from first.
+func Bench(b *testing.B, callers, first, n int, op Op) Sample {
+	b.Helper()
+	var total Sample
+	for b.Loop() {
+		s, err := Run(callers, first+total.Requests, n, op)
+		if err != nil {
+			b.Fatal(err)
+		}
+		total.Add(s)
+	}
+	total.Report(b)
+	return total
+}
+
+// Alternate gives each op n requests, in turns, so that a machine whose speed
+// drifts treats them alike. The requests of all ops have distinct numbers.
+func Alternate(callers, n, turns int, ops ...Op) ([]Sample, error) {
+	samples := make([]Sample, len(ops))
+	each, next := max(n/turns, 1), 0
+	for turn := range turns {
+		for k := range ops {
+			k = (k + turn) % len(ops)
+			s, err := Run(callers, next, each, ops[k])
+			if err != nil {
+				return nil, err
+			}
+			samples[k].Add(s)
+			next += each
+		}
+	}
+	return samples, nil
+}
+
+// Scale returns full, or a hundredth of it under -short.
+func Scale(full int) int {
+	if testing.Short() {
+		return max(full/100, 1)
+	}
+	return full
+}
