@@ -1,0 +1,57 @@
+package main
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"time"
+
+	"github.com/idemkv/idemkv"
+)
+
+// pay stores the transfer's ID before it sends it, so that reconcile can ask about it.
+func pay(ctx context.Context, store idemkv.Store, p *provider, order string) (t transfer, replayed bool, err error) {
+	return idemkv.DoValue(ctx, store, idemkv.Request{
+		Scope: "merchant-42", Key: order + "/payout", Operation: "payout",
+		Fingerprint: idemkv.FingerprintOf([]byte(order)), Reference: order,
+	}, func(ctx context.Context, attempt *idemkv.Attempt) (transfer, error) {
+		id := rand.Text()
+		if err := attempt.Checkpoint(ctx, []byte(id)); err != nil {
+			return transfer{}, err
+		}
+		t, err := p.send(id, order)
+		if t.Declined {
+			err = attempt.Fail(nil)
+		}
+		return t, err
+	})
+}
+
+// quietPeriod must be longer than a request to the provider can be under way.
+// Until it is over, "no such transfer" may only mean "not yet".
+const quietPeriod = 10 * time.Minute
+
+// reconcile is one round of the job. A service runs it every minute or so.
+func reconcile(ctx context.Context, store idemkv.Finder, p *provider, now time.Time) (idemkv.Reconciliation, error) {
+	due := func(rec idemkv.Record) bool {
+		return rec.Operation == "payout" && now.Sub(rec.LeaseUntil) >= quietPeriod
+	}
+	return idemkv.Reconcile(ctx, store, due, func(_ context.Context, rec idemkv.Record) (idemkv.Update, error) {
+		if len(rec.Checkpoint) == 0 { // and its owner, now fenced out, can no longer store one
+			return idemkv.Update{Kind: idemkv.Void, Reason: "never sent"}, nil
+		}
+		t, err := p.lookUp(string(rec.Checkpoint))
+		if errors.Is(err, errNoSuchTransfer) {
+			return idemkv.Update{Kind: idemkv.Void, Reason: "unknown to the provider"}, nil
+		} else if err != nil {
+			return idemkv.Update{}, err // stays indeterminate for a later round
+		}
+		kind := idemkv.Complete
+		if t.Declined {
+			kind = idemkv.Fail
+		}
+		body, err := json.Marshal(t) // what DoValue would have stored
+		return idemkv.Update{Kind: kind, Result: idemkv.Result{Type: idemkv.JSONType, Body: body}, Reason: "found at the provider"}, err
+	})
+}
