@@ -11,7 +11,7 @@ const spaceCheckBytes = 1 << 20
 // admit decides whether a claim that the rules allow may be written, and counts
 // its record. A take-over adds none, and is how a full store gets reconciled.
 func (e *Engine) admit(op *operation, takeOver bool) error {
-	op.oldOpen = takeOver
+	op.takeOver = takeOver
 	if e.phase.Load() != phaseOpen {
 		return errShuttingDown
 	}

@@ -7,6 +7,7 @@ import (
 	"time"
 	"unsafe"
 
+	"github.com/idemkv/idemkv/internal/logdb"
 	"github.com/idemkv/idemkv/internal/wire"
 )
 
@@ -22,9 +23,10 @@ const (
 
 var errMalformedEntry = fmt.Errorf("%w: malformed entry", ErrDamaged)
 
-func encodeEntry(s *Stored) []byte {
+// encodeEntry leaves the result's body where it is, as the entry's second part.
+func encodeEntry(s *Stored) logdb.Entry {
 	if s.State == StateFree {
-		return nil
+		return logdb.Entry{}
 	}
 	flags := byte(s.State)
 	if s.NoResult {
@@ -50,12 +52,7 @@ func encodeEntry(s *Stored) []byte {
 		b = wire.AppendField(b, id)
 	}
 	b = wire.AppendField(wire.AppendField(wire.AppendField(b, s.Reference), s.Result.Type), s.Checkpoint)
-	return concat(b, s.Result.Body)
-}
-
-// concat is slices.Concat for two, which lets head stay on the stack.
-func concat(head, body []byte) []byte {
-	return append(append(make([]byte, 0, len(head)+len(body)), head...), body...)
+	return logdb.Entry{Head: append(make([]byte, 0, len(b)), b...), Body: s.Result.Body}
 }
 
 func after(start int64, t time.Time) time.Duration {

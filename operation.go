@@ -30,10 +30,10 @@ type operation struct {
 	reserved bool
 	old      logdb.Ref // the key's entry, if it has one
 	oldEntry []byte
-	oldOpen  bool // the record was live and indeterminate when it was claimed
+	takeOver bool
 
 	queued bool
-	entry  []byte
+	entry  logdb.Entry
 	ticket logdb.Ticket
 }
 
@@ -137,7 +137,7 @@ func (e *Engine) save(op *operation, next *Stored, changed bool, refusal error, 
 }
 
 // write queues entry in the place of the key's present one.
-func (e *Engine) write(op *operation, entry []byte, now int64) (err error) {
+func (e *Engine) write(op *operation, entry logdb.Entry, now int64) (err error) {
 	if op.ticket, err = op.shard.log.Append(entry, op.old, now); err != nil {
 		return e.giveUp(op, err)
 	}
@@ -155,22 +155,16 @@ func (e *Engine) giveUp(op *operation, err error) error {
 
 // commit finishes a write.
 func (e *Engine) commit(op *operation) error {
-	change := index.Change{From: op.old.Position, To: op.ticket.Position, Entry: op.entry, Residence: index.Pinned}
-	switch state := stateOfEntry(op.entry); {
-	case state == StateFree:
-		change.To, change.Residence = 0, index.OnDisk
-	case state.Settled():
-		change.Residence = index.Cached
-	}
-	return e.commitChange(op, change)
-}
-
-func (e *Engine) commitChange(op *operation, change index.Change) error {
 	if err := op.ticket.Wait(); err != nil {
 		return e.giveUp(op, err)
 	}
-	if change.To == 0 {
+	change := index.Change{From: op.old.Position, To: op.ticket.Position}
+	switch state := stateOfEntry(op.entry.Head); {
+	case state == StateFree:
+		change.To = 0
 		e.records.Add(-1)
+	case !state.Settled():
+		change.Pinned = op.entry.Head // an open record has no body
 	}
 	op.reserved = false
 	op.stripe.Commit(op.hash, change)
@@ -204,11 +198,11 @@ func (e *Engine) finishChange(op *operation, rec *Record) error {
 // undo follows a queued claim with the entry that it replaced, under the same
 // reservation. If that fails the claim stands, and its lease runs out.
 func (e *Engine) undo(op *operation) {
-	var former []byte
-	if op.oldOpen {
-		former = op.oldEntry
+	var former logdb.Entry
+	if op.takeOver {
+		former.Head = op.oldEntry
 	}
-	claimed := logdb.Ref{Position: op.ticket.Position, Size: len(op.entry)}
+	claimed := logdb.Ref{Position: op.ticket.Position, Size: op.entry.Size()}
 	if ticket, err := op.shard.log.Append(former, claimed, e.clock.nanos()); err == nil {
 		op.entry, op.ticket = former, ticket
 	}

@@ -34,12 +34,12 @@ func (c *compaction) rescue(survivors []logdb.Item, copied *int64) error {
 				survivors = survivors[1:]
 			}
 			if op.queued {
-				ops, bytes = append(ops, op), bytes+len(op.entry)
+				ops, bytes = append(ops, op), bytes+op.entry.Size()
 			}
 		}
 		c.step("copying")
 		for i := range ops {
-			err = cmp.Or(err, c.commitCopy(&ops[i]))
+			err = cmp.Or(err, c.commit(&ops[i]))
 		}
 		ops = ops[:0]
 		if err == nil && busy != nil {
@@ -71,13 +71,5 @@ func (c *compaction) beginCopy(op *operation, item logdb.Item, reader *logdb.Rea
 		}
 	}
 	op.old = logdb.Ref{Position: item.Position, Size: len(entry)}
-	return nil, c.write(op, entry, c.now)
-}
-
-// commitCopy keeps old records from pushing recent ones out of the cache.
-func (c *compaction) commitCopy(op *operation) error {
-	if !stateOfEntry(op.entry).Settled() {
-		return c.commit(op)
-	}
-	return c.commitChange(op, index.Change{From: op.old.Position, To: op.ticket.Position})
+	return nil, c.write(op, logdb.Entry{Head: entry}, c.now)
 }

@@ -126,7 +126,7 @@ func (c *compaction) run() error {
 
 	sealed := len(stretches) - 1 // any sealed since then lie behind the mark
 	stretches = log.Stretches()
-	count := min(max(dirty, worthDropping(stretches, c.lowSpace)), sealed)
+	count := min(max(dirty, worthDropping(stretches, c.now, c.lowSpace)), sealed)
 	if err := c.drop(stretches[:count]); err != nil {
 		return errors.Join(sweepErr, err)
 	}
@@ -205,12 +205,14 @@ func logBytes(stretches []logdb.Usage) (bytes int64) {
 // next to dead together, and as many more as keep the log under half dead. Both
 // rules free at least as much as they copy, in the long run. Short of disk, an
 // eighth dead is enough.
-func worthDropping(stretches []logdb.Usage, lowSpace bool) (count int) {
+func worthDropping(stretches []logdb.Usage, now int64, lowSpace bool) (count int) {
 	sealed := stretches[:len(stretches)-1]
 	var bytes, live int64
 	for i, u := range sealed {
 		bytes, live = bytes+u.Bytes, live+u.Live
-		if 8*live <= bytes && 8*u.Live <= u.Bytes {
+		// Survivors that are about to expire anyway are not worth a copy.
+		staying := u.Due-now > (now-u.Time)/8
+		if 8*live <= bytes && (u.Live == 0 || 8*u.Live <= u.Bytes && staying) {
 			count = i + 1
 		}
 	}

@@ -1,10 +1,12 @@
 package bench
 
 import (
+	"context"
 	"flag"
 	"os"
 	"testing"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/stretchr/testify/require"
 
 	"github.com/idemkv/idemkv"
@@ -15,8 +17,53 @@ var results = workload.JSON()
 
 // TestMain runs each workload once, at its stated size, unless -benchtime says otherwise.
 func TestMain(m *testing.M) {
-	_ = flag.Set("test.benchtime", "1x") // exists once testing.Init has run, which it has
+	if dir := os.Getenv(reopenEnv); dir != "" {
+		os.Exit(reopenAsChild(dir))
+	}
+	_ = flag.Set("test.benchtime", "1x") // a default: the flags are parsed later
 	os.Exit(m.Run())
+}
+
+func openPlain(b *testing.B, fs vfs.FS) *workload.Plain {
+	b.Helper()
+	plain, err := workload.OpenPlain(b.TempDir(), fs)
+	require.NoError(b, err)
+	b.Cleanup(func() { require.NoError(b, plain.Close()) })
+	return plain
+}
+
+func run(b *testing.B, callers, first, n int, op workload.Op) workload.Sample {
+	b.Helper()
+	s, err := workload.Run(callers, first, n, op)
+	require.NoError(b, err)
+	return s
+}
+
+// alternate is workload.Alternate as the body of a benchmark, which reports the first op.
+func alternate(b *testing.B, callers, first, n int, ops ...workload.Op) []workload.Sample {
+	b.Helper()
+	totals := make([]workload.Sample, len(ops))
+	for b.Loop() {
+		shifted := make([]workload.Op, len(ops))
+		for k, op := range ops {
+			shifted[k] = func(ctx context.Context, i int) error { return op(ctx, first+i) }
+		}
+		samples, err := workload.Alternate(callers, n, 20, shifted...)
+		require.NoError(b, err)
+		for k := range samples {
+			totals[k].Add(samples[k])
+		}
+		first += max(n, 20) * len(ops)
+	}
+	totals[0].Report(b)
+	return totals
+}
+
+func stats(b *testing.B, eng workload.Engine) idemkv.Stats {
+	b.Helper()
+	s, err := eng.Stats(b.Context())
+	require.NoError(b, err)
+	return s
 }
 
 func openEngine(b *testing.B, opts idemkv.Options) workload.Engine {

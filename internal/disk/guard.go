@@ -80,7 +80,19 @@ func (g *Guard) Unwrap() vfs.FS { return g.FS }
 
 // Create implements vfs.FS.
 func (g *Guard) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
-	return g.open(name, func() (vfs.File, error) { return g.FS.Create(name, category) })
+	f, err := g.open(name, func() (vfs.File, error) { return g.FS.Create(name, category) })
+	return shaped(name, f), err
+}
+
+// shaped arranges a file's writes to suit the kernel.
+func shaped(name string, f vfs.File) vfs.File {
+	switch {
+	case IsWAL(name):
+		return newWALFile(f)
+	case strings.HasSuffix(name, ".sst"):
+		return newBufferedFile(f)
+	}
+	return f
 }
 
 // OpenReadWrite implements vfs.FS.
@@ -101,7 +113,8 @@ func (g *Guard) ReuseForWrite(oldname, newname string, category vfs.DiskWriteCat
 	}
 	g.naming.Lock()
 	defer g.naming.Unlock()
-	return g.open(newname, func() (vfs.File, error) { return g.FS.ReuseForWrite(oldname, newname, category) })
+	f, err := g.open(newname, func() (vfs.File, error) { return g.FS.ReuseForWrite(oldname, newname, category) })
+	return shaped(newname, f), err
 }
 
 // SuspendReuse makes ReuseForWrite start from an empty file until resume is called.
@@ -109,9 +122,6 @@ func (g *Guard) SuspendReuse() (resume func()) {
 	g.noReuse.Add(1)
 	return func() { g.noReuse.Add(-1) }
 }
-
-// IsWAL reports whether name is that of one of Pebble's write-ahead logs.
-func IsWAL(name string) bool { return strings.HasSuffix(name, ".log") }
 
 // Blank replaces a WAL with an empty one, if it still exists.
 func (g *Guard) Blank(name string) {
@@ -206,7 +216,7 @@ func (f *guardedFile) SyncTo(length int64) (fullSync bool, err error) {
 }
 
 // Preallocate does nothing, so that a small store takes little disk. It would
-// not spare a sync the metadata write either; only a reused file does that.
+// not spare a sync the metadata write either; walFile does that.
 func (f *guardedFile) Preallocate(_, _ int64) error { return nil }
 
 func (f *guardedFile) Close() error {

@@ -9,7 +9,8 @@ const (
 	maxCachedEntry = 16 << 10
 )
 
-// A cache holds the latest entries of a stripe, first in, first out. Writers
+// A cache holds the entries of a stripe that were last read from the log,
+// first in, first out. Writers
 // hold the stripe's mutex; readers hold nothing, so that replays of one key do
 // not contend. A reader may pair a tag with the entry that displaced its own,
 // which is no worse than a hash collision.
@@ -43,9 +44,6 @@ func (c *cache) get(hash uint64) []byte {
 }
 
 func (c *cache) put(hash uint64, entry []byte) {
-	if len(entry) > maxCachedEntry {
-		return
-	}
 	i := c.next
 	c.next = (i + 1) % cacheWays
 	c.bytes += len(entry) - int(c.sizes[i])

@@ -109,22 +109,11 @@ func (s *Stripe) releaseLocked(hash uint64) {
 	s.reserved = slices.Delete(s.reserved, i, i+1)
 }
 
-// Residence says whether a stripe keeps an entry's bytes.
-type Residence uint8
-
-// The residences.
-const (
-	OnDisk Residence = iota
-	Cached           // until newer entries push it out
-	Pinned           // until it is replaced
-)
-
 // A Change puts the entry at To in the place of the one at From. Either
 // position can be zero, for none.
 type Change struct {
-	From, To  uint64
-	Entry     []byte // must not change afterwards
-	Residence Residence
+	From, To uint64
+	Pinned   []byte // the new entry, to keep it in memory until it is replaced
 }
 
 // Commit applies a durable change and ends the reservation.
@@ -150,12 +139,8 @@ func (s *Stripe) applyLocked(hash uint64, c Change) {
 		old.replaced.fire()
 		delete(s.pinned, c.From)
 	}
-	switch c.Residence {
-	case Cached:
-		s.recent.put(hash, c.Entry)
-	case Pinned:
-		s.pinLocked(c.To, c.Entry)
-	case OnDisk:
+	if c.Pinned != nil {
+		s.pinLocked(c.To, c.Pinned)
 	}
 }
 

@@ -15,8 +15,16 @@ type Ref struct {
 	Size     int
 }
 
+// An Entry comes in two parts, so that a large body is not copied on its way to
+// the committer. The log stores them as one. Head must never change, and must be
+// enough for Config.Describe. Body must not change until the write is done.
+type Entry struct{ Head, Body []byte }
+
+// Size returns the length of both parts.
+func (e Entry) Size() int { return len(e.Head) + len(e.Body) }
+
 type queued struct {
-	entry    []byte
+	entry    Entry
 	pos      Position
 	replaces Ref
 }
@@ -52,23 +60,23 @@ func (t Ticket) Wait() error {
 	return t.batch.err
 }
 
-// Append queues an entry, which must not change afterwards, in the place of an
-// earlier one or of none. An empty entry only ends the earlier one's life.
-func (l *Log) Append(entry []byte, replaces Ref, now int64) (Ticket, error) {
+// Append queues an entry in the place of an earlier one, or of none. An empty
+// entry only ends the earlier one's life.
+func (l *Log) Append(entry Entry, replaces Ref, now int64) (Ticket, error) {
 	l.queueMu.Lock()
 	defer l.queueMu.Unlock()
 	b, err := l.openBatchLocked(now)
 	if err != nil {
 		return Ticket{}, err
 	}
-	if b.slot == lastSlot || b.slot > 0 && b.frameBytes+len(entry) > frameTarget {
+	if b.slot == lastSlot || b.slot > 0 && b.frameBytes+entry.Size() > frameTarget {
 		b.last, b.slot, b.frameBytes = l.nextFrame, 0, 0
 		l.nextFrame++
 	}
 	b.slot++
-	b.frameBytes += len(entry)
-	b.bytes += len(entry)
-	l.activeBytes += int64(len(entry))
+	b.frameBytes += entry.Size()
+	b.bytes += entry.Size()
+	l.activeBytes += int64(entry.Size())
 	pos := b.last.position(b.slot)
 	b.entries = append(b.entries, queued{entry, pos, replaces})
 	l.sealIfLocked(b, l.activeBytes >= l.cfg.StretchBytes)
@@ -125,7 +133,7 @@ func (l *Log) openBatchLocked(now int64) (*batch, error) {
 	l.spare = nil
 	l.nextFrame++
 	l.queue = append(l.queue, b)
-	l.wakeCommitter()
+	nudge(l.wake)
 	return b, nil
 }
 
@@ -134,13 +142,6 @@ func (l *Log) sealIfLocked(b *batch, due bool) {
 	if due || b.last.index() >= lastDataFrame {
 		b.seals = true
 		l.nextFrame, l.activeBytes = frameOf(b.last.stretch()+1, 0), 0
-	}
-}
-
-func (l *Log) wakeCommitter() {
-	select {
-	case l.wake <- struct{}{}:
-	default:
 	}
 }
 

@@ -37,7 +37,7 @@ func NewImporter(cfg Config, source *crypt.Keyring) (*Importer, error) {
 	if err := disk.MkdirAll(cfg.Disk, cfg.Dir); err != nil {
 		return nil, err
 	}
-	db, err := cfg.openPebble(accessCreate)
+	db, err := cfg.openPebble(accessCreate, nil)
 	if err != nil {
 		return nil, err
 	}

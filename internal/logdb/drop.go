@@ -34,8 +34,7 @@ func (l *Log) excise() error {
 }
 
 // Scrub clears the copies of old frames out of the WAL files that Pebble keeps
-// for reuse, and waits until dropped tables are deleted. Syncs are slower
-// afterwards, until the WAL files have grown again.
+// for reuse, and waits until dropped tables are deleted.
 func (l *Log) Scrub(ctx context.Context) error {
 	defer l.cfg.Disk.SuspendReuse()()
 	return l.use(func() error {

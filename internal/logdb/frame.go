@@ -54,12 +54,13 @@ func parseFrame(id frameID, data []byte) (frame, error) {
 }
 
 // appendEntry appends an entry to a frame's payload.
-func appendEntry(dst []byte, pos, replaces Position, entry []byte) []byte {
+func appendEntry(dst []byte, pos, replaces Position, entry Entry) []byte {
 	distance := uint64(0)
 	if replaces != 0 {
 		distance = (pos - replaces) & positionMask
 	}
-	return wire.AppendField(binary.AppendUvarint(dst, distance), entry)
+	dst = binary.AppendUvarint(binary.AppendUvarint(dst, distance), uint64(entry.Size()))
+	return append(append(dst, entry.Head...), entry.Body...)
 }
 
 // eachEntry calls visit for the entries in a frame's payload.

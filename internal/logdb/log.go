@@ -67,6 +67,7 @@ type Log struct {
 	// using is held for reading around each use of db outside the committer.
 	using sync.RWMutex
 	db    *pebble.DB // nil once closed
+	mover *mover
 
 	queueMu     sync.Mutex
 	queue       []*batch
@@ -119,8 +120,9 @@ func (l *Log) Close() error {
 		return nil
 	}
 	if !l.cfg.ReadOnly {
-		l.wakeCommitter()
+		nudge(l.wake)
 		<-l.stopped
+		l.mover.close()
 		l.cfg.Disk.Fail(errors.Join(l.head.Sync(), l.head.Close()))
 	}
 

@@ -17,7 +17,7 @@ func Open(cfg Config, load func(Item)) (*Log, error) {
 		return nil, err
 	}
 	l := &Log{cfg: cfg, wake: make(chan struct{}, 1), stopped: make(chan struct{}), snapshots: map[*Snapshot]struct{}{}}
-	if l.db, err = cfg.openPebble(accessRead); err != nil {
+	if l.db, err = cfg.openPebble(accessRead, nil); err != nil {
 		return nil, err
 	}
 	last, err := l.lastFrame()
@@ -35,9 +35,11 @@ func Open(cfg Config, load func(Item)) (*Log, error) {
 	}
 
 	// This flushes the WAL, so what was recovered is durable even if it was never synced.
-	if l.db, err = cfg.openPebble(accessWrite); err != nil {
+	l.mover = newMover()
+	if l.db, err = cfg.openPebble(accessWrite, l.mover.flushed); err != nil {
 		return nil, err
 	}
+	l.mover.start(l.db)
 	l.writer = newFrameWriter(l.db, cfg.Keys)
 	l.head, _ = cfg.Disk.OpenReadWrite(cfg.headPath(), vfs.WriteCategoryUnspecified) // the guard latches errors
 	err = l.resume(last)

@@ -13,8 +13,7 @@ import (
 	"github.com/idemkv/idemkv/internal/disk"
 )
 
-// Small memtables make Pebble reuse its WAL files early, and only a reused file
-// syncs without a metadata write.
+// Small memtables keep the WAL files small, and have Pebble reuse them early.
 const (
 	memTableBytes = 8 << 20
 	memTables     = 4
@@ -50,7 +49,7 @@ const (
 	accessWrite
 )
 
-func (c *Config) openPebble(mode access) (*pebble.DB, error) {
+func (c *Config) openPebble(mode access, flushed func(pebble.FlushInfo)) (*pebble.DB, error) {
 	opts := &pebble.Options{
 		FS:                 c.Disk,
 		Cache:              c.Caches.blocks,
@@ -67,14 +66,14 @@ func (c *Config) openPebble(mode access) (*pebble.DB, error) {
 			},
 			// Pebble would retry for ever while writers stall.
 			BackgroundError: c.Disk.Fail,
+			FlushEnd:        flushed,
 		},
 		MemTableSize:                memTableBytes,
 		MemTableStopWritesThreshold: memTables,
 		DisableTableStats:           true,
-		// Each table moves once, from level 0 to the last level.
-		L0CompactionThreshold: 1,
-		LBaseMaxBytes:         math.MaxInt64 / 16,
-		MaxManifestFileSize:   1 << 20,
+		DisableAutomaticCompactions: true,               // see mover
+		LBaseMaxBytes:               math.MaxInt64 / 16, // no levels between the first and the last
+		MaxManifestFileSize:         1 << 20,
 	}
 	opts.Experimental.ReadSamplingMultiplier = -1
 	opts.Experimental.SpanPolicyFunc = splitTables

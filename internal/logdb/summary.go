@@ -53,7 +53,7 @@ func (b *builder) reach(id frameID, time int64) {
 
 // add takes the next entry, whose frame has been reached. It reports whether the
 // entry replaces one of an earlier stretch.
-func (b *builder) add(pos, replaces Position, entry []byte, describe func([]byte, *Meta) error) (earlier bool, err error) {
+func (b *builder) add(pos, replaces Position, entry Entry, describe func([]byte, *Meta) error) (earlier bool, err error) {
 	if earlier = replaces != 0 && replaces-offsetOf(replaces) != pos-offsetOf(pos); earlier {
 		b.ends = append(b.ends, replaces)
 	} else if replaces != 0 {
@@ -65,14 +65,14 @@ func (b *builder) add(pos, replaces Position, entry []byte, describe func([]byte
 		b.usage.Live -= int64(old.Size)
 	}
 
-	item := Item{Position: pos, Size: int32(len(entry))}
-	if len(entry) > 0 {
-		if err := describe(entry, &b.meta); err != nil {
+	item := Item{Position: pos, Size: int32(entry.Size())}
+	if entry.Size() > 0 {
+		if err := describe(entry.Head, &b.meta); err != nil {
 			return false, err
 		}
 		item.Hash, item.Deadline, item.Pinned = b.meta.Hash, b.meta.Deadline, b.meta.Pinned
 		b.labels.add(b.meta.Labels, pos)
-		b.usage.Bytes += int64(len(entry))
+		b.usage.Bytes += int64(entry.Size())
 		b.usage.keep(item)
 	}
 	b.items = append(b.items, item)
@@ -174,7 +174,7 @@ func (l *Log) rebuild(b *builder, last frameID) error {
 	return l.scan(last, func(id frameID, f frame) error {
 		b.reach(id, f.time)
 		return eachEntry(id, f.payload, func(pos, replaces Position, entry []byte) error {
-			_, err := b.add(pos, replaces, entry, l.cfg.Describe)
+			_, err := b.add(pos, replaces, Entry{Head: entry}, l.cfg.Describe)
 			return err
 		})
 	})

@@ -32,16 +32,30 @@ const maxLatencies = 200_000
 // as soon as its last one has returned.
 func Run(callers, first, n int, op Op) (Sample, error) {
 	s := Sample{Requests: n}
+	err := s.measure(func(start time.Time) error { return s.drive(start, callers, first, op) })
+	return s, err
+}
+
+func (s *Sample) measure(work func(start time.Time) error) error {
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	start := time.Now()
+	err := work(start)
+	s.Elapsed = time.Since(start)
+	runtime.ReadMemStats(&after)
+	s.allocs, s.allocated = after.Mallocs-before.Mallocs, after.TotalAlloc-before.TotalAlloc
+	return err
+}
+
+func (s *Sample) drive(start time.Time, callers, first int, op Op) error {
 	var (
-		next          atomic.Int64
-		mu            sync.Mutex
-		before, after runtime.MemStats
+		n    = s.Requests
+		next atomic.Int64
+		mu   sync.Mutex
 	)
 	stride := uint64(max(n/maxLatencies, 1))
 	step := min(max(n/callers/1000, 1), 64) // so that callers do not contend on next
 	group, shared := errgroup.WithContext(context.Background())
-	runtime.ReadMemStats(&before)
-	start := time.Now()
 	for range callers {
 		group.Go(func() error {
 			ctx, cancel := context.WithCancel(shared)
@@ -67,11 +81,7 @@ func Run(callers, first, n int, op Op) (Sample, error) {
 			return nil
 		})
 	}
-	err := group.Wait()
-	s.Elapsed = time.Since(start)
-	runtime.ReadMemStats(&after)
-	s.allocs, s.allocated = after.Mallocs-before.Mallocs, after.TotalAlloc-before.TotalAlloc
-	return s, err
+	return group.Wait()
 }
 
 // Add merges another sample into s.

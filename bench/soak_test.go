@@ -1,0 +1,122 @@
+package bench
+
+import (
+	"context"
+	"io/fs"
+	"path/filepath"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/internal/workload"
+)
+
+// allowance is the disk that does not depend on the data: the stretch that is
+// waiting to be dropped, and Pebble's WAL files.
+const allowance = 96 << 20
+
+// A soak writes at full speed while keys expire. Its results do not compress.
+type soak struct {
+	retention time.Duration
+	longer    int // every tenth key lives this many times longer
+	periods   int // of the retention; the first half of them is not measured
+}
+
+func BenchmarkSoak(b *testing.B) {
+	b.Run("one-retention", soak{3 * time.Second, 1, 14}.run)
+	b.Run("mixed", soak{500 * time.Millisecond, 30, 100}.run)
+}
+
+func (s soak) run(b *testing.B) {
+	if testing.Short() {
+		s.retention /= 25
+	}
+	half := time.Duration(s.periods/2) * s.retention
+	for b.Loop() {
+		dir := b.TempDir()
+		eng := openEngineAt(b, dir, idemkv.Options{Retention: s.retention})
+		op, done := s.op(eng, s.retention)
+		_, next := drive(b, 0, half, op)
+		stop := make(chan struct{})
+		peaks := make(chan [2]float64)
+		go func() { peaks <- s.watch(dir, done, stop) }()
+		before := stats(b, eng)
+		with, _ := drive(b, next, half, op)
+		close(stop)
+		peak, after := <-peaks, stats(b, eng)
+		require.NoError(b, eng.Close())
+
+		control := openEngine(b, idemkv.Options{})
+		op, _ = s.op(control, idemkv.DefaultRetention)
+		without, _ := drive(b, 0, half/2, op)
+
+		with.Report(b)
+		b.ReportMetric(with.Rate()/without.Rate(), "x-no-compaction")
+		b.ReportMetric(float64(with.Quantile(0.99))/float64(without.Quantile(0.99)), "p99/no-compaction")
+		b.ReportMetric(peak[0], "peak-disk/live")
+		b.ReportMetric(peak[1], "peak-less-allowance/live")
+		b.ReportMetric(float64(after.Writes-before.Writes)/float64(with.Requests)-2, "copies/req")
+		b.ReportMetric(float64(after.RewrittenBytes), "rewritten-B")
+	}
+}
+
+// completions counts completed requests by the 10 ms in which they expire, so that
+// the live data is known without asking the store.
+type completions struct {
+	start    time.Time
+	expiring [1 << 14]atomic.Int64
+}
+
+func (c *completions) bucket(in time.Duration) int {
+	return int(min((time.Since(c.start)+in)/(10*time.Millisecond), time.Duration(len(c.expiring)-1)))
+}
+
+func (s soak) op(eng workload.Engine, retention time.Duration) (workload.Op, *completions) {
+	noise, done := workload.Noise(), &completions{start: time.Now()}
+	return func(ctx context.Context, i int) error {
+		req := workload.Request(i)
+		if req.Retention = retention; i%10 == 0 {
+			req.Retention *= time.Duration(s.longer)
+		}
+		_, _, err := eng.Serve(ctx, req, noise.Result(i, workload.ResultSize))
+		done.expiring[done.bucket(req.Retention)].Add(1)
+		return err
+	}, done
+}
+
+// liveRecordBytes is what one record holds: scope, key, operation, fingerprint,
+// request ID, the token's 16 bytes, four times and the result.
+const liveRecordBytes = 11 + 32 + 14 + 32 + 32 + 16 + 4*8 + workload.ResultSize
+
+// watch returns the highest ratios of disk to live data, without and with the allowance.
+func (s soak) watch(dir string, done *completions, stop <-chan struct{}) (peak [2]float64) {
+	for {
+		select {
+		case <-stop:
+			return peak
+		case <-time.After(s.retention / 10):
+		}
+		var disk, live float64
+		_ = filepath.WalkDir(dir, func(_ string, entry fs.DirEntry, _ error) error {
+			if info, err := entry.Info(); err == nil { // files come and go
+				disk += float64(info.Size())
+			}
+			return nil
+		})
+		for i := done.bucket(0); i < len(done.expiring); i++ {
+			live += float64(done.expiring[i].Load()) * liveRecordBytes
+		}
+		peak[0], peak[1] = max(peak[0], disk/live), max(peak[1], (disk-allowance)/live)
+	}
+}
+
+// drive runs op from request first on for about d, and returns the next unused number.
+func drive(b *testing.B, first int, d time.Duration, op workload.Op) (total workload.Sample, next int) {
+	for total.Elapsed < d {
+		total.Add(run(b, 256, first+total.Requests, workload.Scale(500_000), op))
+	}
+	return total, first + total.Requests
+}
