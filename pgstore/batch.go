@@ -1,0 +1,86 @@
+package pgstore
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/idemkv/idemkv"
+)
+
+// ClaimBatch implements idemkv.Batcher. Items with a Wait do their waiting after
+// all others are claimed, counted from the start of the call.
+func (s *Store) ClaimBatch(ctx context.Context, reqs []idemkv.Request) []idemkv.ClaimAnswer {
+	start := time.Now()
+	answers := make([]idemkv.ClaimAnswer, len(reqs))
+	claim := func(i int, wait time.Duration) {
+		req := reqs[i]
+		req.Wait = min(req.Wait, wait) // a negative one is still refused
+		answers[i].Claim, answers[i].Err = s.claim(ctx, &req)
+	}
+	keys := itemsByKey(len(reqs), func(i int) identity { return identity{reqs[i].Scope, reqs[i].Key} })
+	s.inParallel(keys, func(items []int) {
+		for _, i := range items {
+			claim(i, 0)
+		}
+	})
+	s.inParallel(keys, func(items []int) {
+		for _, i := range items {
+			if reqs[i].Wait > 0 && errors.Is(answers[i].Err, idemkv.ErrInFlight) {
+				claim(i, max(reqs[i].Wait-time.Since(start), 0))
+			}
+			if answers[i].Err == nil {
+				return // later items would wait for this very call
+			}
+		}
+	})
+	for i := range reqs {
+		s.meter.Claimed(&reqs[i], &answers[i].Record, answers[i].Err)
+	}
+	return answers
+}
+
+// UpdateBatch implements idemkv.Batcher.
+func (s *Store) UpdateBatch(_ context.Context, updates []idemkv.TokenUpdate) []idemkv.UpdateAnswer {
+	answers, changed := make([]idemkv.UpdateAnswer, len(updates)), make([]bool, len(updates))
+	keys := itemsByKey(len(updates), func(i int) identity { return identity{updates[i].Token.Scope(), updates[i].Token.Key()} })
+	s.inParallel(keys, func(items []int) {
+		for _, i := range items {
+			answers[i].Record, changed[i], answers[i].Err = s.update(updates[i].Token, &updates[i].Update)
+		}
+	})
+	for i, u := range updates {
+		s.meter.Updated(u.Token, &u.Update, &answers[i].Record, changed[i], answers[i].Err)
+	}
+	return answers
+}
+
+// itemsByKey returns, for each key of a batch, the indexes of its items in order.
+func itemsByKey(n int, identityOf func(i int) identity) (keys [][]int) {
+	places := make(map[identity]int, n)
+	for i := range n {
+		place, ok := places[identityOf(i)]
+		if !ok {
+			place, keys = len(keys), append(keys, nil)
+			places[identityOf(i)] = place
+		}
+		keys[place] = append(keys[place], i)
+	}
+	return keys
+}
+
+// inParallel works on enough keys at once to fill every lane's statements.
+func (s *Store) inParallel(keys [][]int, work func(items []int)) {
+	var next atomic.Int64
+	var workers sync.WaitGroup
+	for range min(len(keys), s.opts.Connections*maxGroup) {
+		workers.Go(func() {
+			for i := int(next.Add(1)); i <= len(keys); i = int(next.Add(1)) {
+				work(keys[i-1])
+			}
+		})
+	}
+	workers.Wait()
+}

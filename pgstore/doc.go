@@ -1,0 +1,13 @@
+// Package pgstore is the idemkv.Store on PostgreSQL, for services whose replicas
+// can receive each other's retries. docs/deployment.md tells which server
+// settings keep the promise through a failover.
+//
+// The store reads a row, calls the rules of package idemkv on it, and writes the
+// answer only if the row's revision is still the one that it read. A new key and
+// an attempt that this process owns need no read. Concurrent calls share a
+// statement and a commit. All times in a record are the database's.
+//
+// A claim whose connection is lost during the commit gets idemkv.ErrUnavailable,
+// so its effect does not run, and is undone once the database is back. An update
+// is repeated until it is confirmed or Options.Timeout has passed.
+package pgstore

@@ -1,0 +1,78 @@
+package pgstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/idemkv/idemkv"
+)
+
+// ErrNotDurable is the error of Open for a database that can lose what it has committed.
+var ErrNotDurable = errors.New("pgstore: commits are not durable")
+
+var (
+	errTimeout       = fmt.Errorf("%w: PostgreSQL did not answer within Options.Timeout", idemkv.ErrUnavailable)
+	errHeld          = fmt.Errorf("%w: a transaction held the record for longer than Options.Timeout", idemkv.ErrUnavailable)
+	errNotReplicated = errors.New("the commit's wait for the synchronous standby was cancelled")
+)
+
+// The SQLSTATE codes that the store tells apart.
+const (
+	serializationFailure = "40001"
+	deadlockDetected     = "40P01"
+	lockNotAvailable     = "55P03"
+	readOnlyTransaction  = "25006"
+	duplicateStatement   = "42P05"
+	unknownStatement     = "26000"
+)
+
+func hasCode(err error, prefixes ...string) bool {
+	pgErr, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(pgErr.Code, prefix) })
+}
+
+// isContention reports whether a transaction was rolled back for another one's sake.
+func isContention(err error) bool {
+	return hasCode(err, serializationFailure, deadlockDetected, lockNotAvailable)
+}
+
+// isRejection reports whether the server answered with an error, so that nothing
+// was committed. PgBouncer reports a lost server as class 08, which proves nothing.
+func isRejection(err error) bool {
+	pgErr, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && pgErr.SeverityUnlocalized == "ERROR" && !hasCode(err, "08")
+}
+
+// isTransient reports whether err may pass with a restart or a failover.
+func isTransient(err error) bool {
+	if !errors.Is(err, idemkv.ErrUnavailable) || errors.Is(err, idemkv.ErrDamaged) {
+		return false
+	}
+	return !isRejection(err) || hasCode(err, "53", "57", readOnlyTransaction)
+}
+
+// unavailable gives a driver's error its public kind. If the caller's ctx has
+// ended, that is the error.
+func unavailable(ctx context.Context, err error) error {
+	switch {
+	case err == nil, errors.Is(err, idemkv.ErrUnavailable):
+		return err
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case errors.Is(err, context.DeadlineExceeded):
+		return errTimeout
+	}
+	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok {
+		// These can quote a row, and loggers print them.
+		pgErr.Detail, pgErr.Where, pgErr.InternalQuery = "", "", ""
+	}
+	if hasCode(err, duplicateStatement, unknownStatement) {
+		err = fmt.Errorf("%w; behind PgBouncer, connect with default_query_exec_mode=cache_describe", err)
+	}
+	return fmt.Errorf("%w: %w", idemkv.ErrUnavailable, err)
+}

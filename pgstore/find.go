@@ -1,0 +1,127 @@
+package pgstore
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"iter"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/idemkv/idemkv"
+)
+
+// Indeterminate implements idemkv.Finder. It reads an index of the open records.
+func (s *Store) Indeterminate(ctx context.Context) iter.Seq2[idemkv.Record, error] {
+	return s.Find(ctx, idemkv.Query{State: idemkv.StateIndeterminate, WithResults: true})
+}
+
+// Find implements idemkv.Finder, on the pool given to Open. It holds no connection
+// while the loop's body runs. A lookup uses indexes; a listing of settled records
+// reads the table. To yield no record twice, Find keeps the keys that it has seen.
+func (s *Store) Find(ctx context.Context, q idemkv.Query) iter.Seq2[idemkv.Record, error] {
+	return func(yield func(idemkv.Record, error) bool) {
+		if err := s.search(ctx, &q, yield); err != nil {
+			yield(idemkv.Record{}, err)
+		}
+	}
+}
+
+const (
+	firstCandidates = 1024
+	candidateGrowth = 16
+	barePage        = 512
+	// resultsPage is small because each result can have megabytes.
+	resultsPage = 32
+)
+
+// search asks for the keys that match in one snapshot, and reads their records
+// page by page. It asks for more keys only if the caller wants more. The last
+// answer is not cut short, so it has every record that matched throughout.
+func (s *Store) search(ctx context.Context, q *idemkv.Query, yield func(idemkv.Record, error) bool) error {
+	if err := q.Check(); err != nil {
+		return err
+	}
+	sql, pageSize := s.loadWhole, resultsPage
+	if !q.WithResults {
+		sql, pageSize = s.names.Replace(loadSQL("NULL::bytea", "NULL::bytea")), barePage
+	}
+	seen, yielded := make(map[identity]bool), 0
+	for limit := min(cmp.Or(q.Limit, firstCandidates), firstCandidates); ; limit *= candidateGrowth {
+		ids, err := s.candidates(ctx, q, limit)
+		if err != nil {
+			return err
+		}
+		isAll := len(ids) < limit
+		for page := range slices.Chunk(slices.DeleteFunc(ids, func(id identity) bool { return seen[id] }), pageSize) {
+			rows, err := s.loadRows(ctx, s.callers, sql, page...)
+			if err != nil {
+				return unavailable(ctx, err)
+			}
+			for i := range rows {
+				if err := cmp.Or(s.usable(ctx), rows[i].check()); err != nil {
+					return err
+				}
+				seen[page[i]] = true
+				if rec, ok := q.Select(&rows[i].Stored, rows[i].seenAt); ok {
+					if yielded++; !yield(rec, nil) || yielded == q.Limit {
+						return nil
+					}
+				}
+			}
+		}
+		if isAll {
+			return nil
+		}
+	}
+}
+
+// These conditions on a row serve searches and Stats.
+const (
+	isLive          = "coalesce(expires_at > {now}, true)"
+	isInFlight      = "lease_until > {now}"
+	isIndeterminate = "lease_until <= {now}"
+)
+
+// candidates narrows a search. Query.Select has the last word on each record.
+func (s *Store) candidates(ctx context.Context, q *idemkv.Query, limit int) ([]identity, error) {
+	if err := s.usable(ctx); err != nil {
+		return nil, err
+	}
+	conditions, args := []string{isLive}, []any{pgx.QueryExecModeExec, s.clock(), limit}
+	add := func(wanted bool, condition string, value any) {
+		if wanted {
+			args = append(args, value)
+			conditions = append(conditions, strings.ReplaceAll(condition, "?", fmt.Sprintf("$%d", len(args)-1)))
+		}
+	}
+	// Each arm of an OR has its index.
+	add(q.Reference != "", "(lease_until IS NULL AND reference = ?::bytea OR "+isOpen+" AND reference = ?::bytea)", []byte(q.Reference))
+	add(q.RequestID != "", "(lease_until IS NULL AND request_id = ?::bytea OR "+isOpen+" AND request_id = ?::bytea"+
+		" OR later_request_ids @> ARRAY[?::bytea])", []byte(q.RequestID))
+	add(q.Scope != "", "scope = ?::bytea", []byte(q.Scope))
+	// The database cuts nanoseconds off, so both bounds are inclusive here.
+	add(!q.Since.IsZero(), "created_at >= ?::timestamptz", q.Since)
+	add(!q.Until.IsZero(), "created_at <= ?::timestamptz", q.Until)
+	add(q.State.Settled(), "state = ?::smallint", int16(q.State))
+	switch q.State {
+	case idemkv.StateInFlight:
+		conditions = append(conditions, isInFlight)
+	case idemkv.StateIndeterminate:
+		conditions = append(conditions, isIndeterminate)
+	}
+
+	sql := s.names.Replace("SELECT scope, key FROM {records} WHERE " + strings.Join(conditions, " AND ") + " LIMIT $2::bigint")
+	rows, _ := s.callers.Query(ctx, sql, args...) // rows has the error
+	ids, err := pgx.CollectRows(rows, func(r pgx.CollectableRow) (identity, error) {
+		var scope, key []byte
+		err := r.Scan(&scope, &key)
+		return identity{string(scope), string(key)}, err
+	})
+	return ids, unavailable(ctx, err)
+}
+
+// isOpen is a range, because the planner would fold IS NOT NULL and IS NULL into no condition.
+const isOpen = "lease_until > '-infinity'"

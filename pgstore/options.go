@@ -1,0 +1,78 @@
+package pgstore
+
+import (
+	"cmp"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/idemkv/idemkv"
+)
+
+// DefaultSchema is the schema that holds the store's tables unless Options names another.
+const DefaultSchema = "idemkv"
+
+// Options configures Open. The zero value is safe.
+type Options struct {
+	// Retention, Lease, IndeterminateRetention, MaxResultBytes and MaxWaiters have
+	// the meanings and the defaults that they have in idemkv.Options.
+	Retention, Lease, IndeterminateRetention time.Duration
+	MaxResultBytes, MaxWaiters               int
+
+	// Schema holds the store's tables. Two schemas are two stores. The name is taken
+	// exactly, as if quoted, and the default is DefaultSchema.
+	Schema string
+	// MustExist keeps Open from creating or migrating the tables. If they are
+	// missing or out of date, it returns idemkv.ErrNotStore.
+	MustExist bool
+
+	// Connections limits the connections that the store opens for itself, with the
+	// pool's configuration. They are apart from the pool, so that a lease is renewed
+	// while your transactions hold all of yours. The default is 4, and the least 2.
+	Connections int
+	// Timeout limits each statement, and how long an update goes on trying while the
+	// database is away or a transaction holds its key. The default is 10 seconds.
+	Timeout time.Duration
+	// SweepEvery is the pause between two calls of Sweep in the background. The
+	// default is 10 seconds.
+	SweepEvery time.Duration
+
+	// Observer is told of each transition, replay and refusal of this process, on the
+	// goroutine of the call. It must be quick, and safe for concurrent use.
+	Observer func(idemkv.Event)
+	// Logger receives warnings about background work. By default nothing is printed.
+	Logger *slog.Logger
+	// Now replaces the database's clock, for tests. It must be safe for concurrent use.
+	Now func() time.Time
+}
+
+// isTool reports whether the opener says nothing about the service's retention.
+func (o *Options) isTool() bool { return o.MustExist && o.Retention == 0 }
+
+// resolve checks the options and fills in defaults.
+func (o *Options) resolve() (idemkv.Rules, error) {
+	rules := idemkv.Rules{
+		Retention: o.Retention, Lease: o.Lease, IndeterminateRetention: o.IndeterminateRetention, MaxResultBytes: o.MaxResultBytes,
+	}
+	o.MaxWaiters = cmp.Or(o.MaxWaiters, idemkv.DefaultMaxWaiters)
+	o.Connections = cmp.Or(o.Connections, 4)
+	o.Timeout = cmp.Or(o.Timeout, 10*time.Second)
+	o.SweepEvery = cmp.Or(o.SweepEvery, 10*time.Second)
+	if o.Logger == nil {
+		o.Logger = slog.New(slog.DiscardHandler)
+	}
+	for field, value := range map[string]int64{
+		"MaxWaiters": int64(o.MaxWaiters), "Timeout": int64(o.Timeout), "SweepEvery": int64(o.SweepEvery),
+	} {
+		if value < 0 {
+			return rules, fmt.Errorf("%w: %s is negative", idemkv.ErrInvalid, field)
+		}
+	}
+	if o.Connections < 2 || o.Connections > maxConnections {
+		return rules, fmt.Errorf("%w: Connections is %d, and must be 0 (the default) or 2 to %d", idemkv.ErrInvalid, o.Connections, maxConnections)
+	}
+	err := rules.Resolve()
+	return rules, err
+}
+
+const maxConnections = 256

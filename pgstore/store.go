@@ -1,0 +1,170 @@
+package pgstore
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"sync"
+
+	"github.com/jackc/pgx/v5/pgtype"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/zeebo/xxh3"
+
+	"github.com/idemkv/idemkv"
+)
+
+// A Store keeps records in PostgreSQL. It is safe for concurrent use, and any
+// number of processes can open the same one.
+type Store struct {
+	opts  Options
+	rules idemkv.Rules
+	meter *idemkv.Meter
+	// callers serves DoTx and what may scan the table. own serves the rest: a
+	// connection for each lane, and one for the work in the background.
+	callers, own *pgxpool.Pool
+
+	names      *strings.Replacer
+	statements [actions]statement
+	loadWhole  string
+	lockSeed   uint64
+
+	queue   chan *job
+	owned   ownedRows
+	watches watches
+	undoing sync.Map // identity to a channel that is closed when a cancelled claim is undone
+
+	life       context.Context // ends when Close begins
+	endLife    context.CancelFunc
+	closing    sync.RWMutex // orders additions to queue and background before their end
+	background sync.WaitGroup
+	closeOnce  sync.Once
+}
+
+var (
+	_ idemkv.Batcher  = (*Store)(nil)
+	_ idemkv.Operable = (*Store)(nil)
+)
+
+// Open opens the store in pool's database, and creates or migrates its tables.
+// Any number of replicas can do so at once. Close the store before the pool.
+func Open(ctx context.Context, pool *pgxpool.Pool, opts Options) (*Store, error) {
+	if pool == nil {
+		return nil, fmt.Errorf("%w: the pool is nil", idemkv.ErrInvalid)
+	}
+	rules, err := opts.resolve()
+	if err != nil {
+		return nil, err
+	}
+	names, err := namesIn(opts.Schema)
+	if err != nil {
+		return nil, err
+	}
+	s := &Store{
+		opts: opts, rules: rules, meter: idemkv.NewMeter(opts.Observer), callers: pool, names: names,
+		loadWhole: names.Replace(loadSQL("checkpoint", "result")), lockSeed: xxh3.HashString(names.Replace("{schema}")),
+		queue: make(chan *job, queueLength),
+	}
+	for action, sql := range writeSQL {
+		s.statements[action] = newStatement(names, sql)
+	}
+
+	config := pool.Config()
+	config.MaxConns, config.MinConns, config.MinIdleConns = int32(opts.Connections), 0, 0
+	config.ConnConfig.OnNotice = noteCancelledReplication(config.ConnConfig.OnNotice)
+	if s.own, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), config); err != nil {
+		return nil, unavailable(ctx, err)
+	}
+	if err = s.bounded(ctx, s.own.Ping); err == nil {
+		err = s.prepareDatabase(ctx)
+	}
+	if err == nil {
+		err = s.noteRetention(ctx)
+	}
+	if err != nil {
+		s.own.Close()
+		return nil, err
+	}
+
+	s.life, s.endLife = context.WithCancel(context.Background())
+	for range opts.Connections - 1 {
+		s.spawn(s.runLane)
+	}
+	if !opts.isTool() {
+		s.spawn(s.maintain)
+	}
+	return s, nil
+}
+
+// Close stops the store and closes its own connections. Writes that are already
+// queued finish; other calls get idemkv.ErrClosed. Attempts in flight keep their
+// tokens. Close can be repeated and can race with any call.
+func (s *Store) Close() error {
+	s.closeOnce.Do(func() {
+		s.endLife()
+		s.closing.Lock()
+		close(s.queue)
+		s.closing.Unlock()
+		s.background.Wait()
+		s.own.Close()
+	})
+	return nil
+}
+
+// Get implements idemkv.Store.
+func (s *Store) Get(ctx context.Context, scope, key string) (idemkv.Record, error) {
+	id := identity{scope, key}
+	if err := idemkv.CheckIdentity(scope, key); err != nil {
+		return idemkv.Record{}, err
+	}
+	if err := s.awaitUndo(ctx, id); err != nil {
+		return idemkv.Record{}, err
+	}
+	cur, err := s.load(ctx, id)
+	if err != nil {
+		return idemkv.Record{}, err
+	}
+	if !cur.Live(cur.seenAt) {
+		return idemkv.Record{}, idemkv.ErrNotFound
+	}
+	return cur.View(cur.seenAt), nil
+}
+
+// usable returns nil if a call with ctx should go ahead.
+func (s *Store) usable(ctx context.Context) error {
+	if s.life.Err() != nil {
+		return idemkv.ErrClosed
+	}
+	return ctx.Err()
+}
+
+// spawn runs work on a goroutine that Close waits for, unless Close has begun.
+func (s *Store) spawn(work func()) bool {
+	s.closing.RLock()
+	defer s.closing.RUnlock()
+	if s.life.Err() != nil {
+		return false
+	}
+	s.background.Go(work)
+	return true
+}
+
+// bounded gives statements Options.Timeout, and their error its public kind.
+func (s *Store) bounded(ctx context.Context, statements func(context.Context) error) error {
+	limited, cancel := context.WithTimeout(ctx, s.opts.Timeout)
+	defer cancel()
+	return unavailable(ctx, statements(limited))
+}
+
+// clock returns the argument behind {now}, which is NULL for the database's clock.
+func (s *Store) clock() pgtype.Timestamptz {
+	if s.opts.Now == nil {
+		return pgtype.Timestamptz{}
+	}
+	return timestamp(s.opts.Now())
+}
+
+// lockOf returns a key's advisory lock. Locks only keep writes from waiting, so
+// a collision delays a call and cannot change its answer.
+func (s *Store) lockOf(id identity) int64 {
+	return int64(xxh3.HashStringSeed(id.key, xxh3.HashStringSeed(id.scope, s.lockSeed)))
+}

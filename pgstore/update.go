@@ -1,0 +1,140 @@
+package pgstore
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+
+	"github.com/idemkv/idemkv"
+)
+
+// Update implements idemkv.Store. It rides out a restart or a failover that takes
+// less than Options.Timeout.
+func (s *Store) Update(_ context.Context, tok idemkv.Token, u idemkv.Update) (idemkv.Record, error) {
+	rec, changed, err := s.update(tok, &u)
+	s.meter.Updated(tok, &u, &rec, changed, err)
+	return rec, err
+}
+
+// Complete is Update with the kind Complete.
+func (s *Store) Complete(ctx context.Context, tok idemkv.Token, res idemkv.Result) error {
+	return errorOf(s.Update(ctx, tok, idemkv.Update{Kind: idemkv.Complete, Result: res}))
+}
+
+// Fail is Update with the kind Fail.
+func (s *Store) Fail(ctx context.Context, tok idemkv.Token, res idemkv.Result) error {
+	return errorOf(s.Update(ctx, tok, idemkv.Update{Kind: idemkv.Fail, Result: res}))
+}
+
+// Release is Update with the kind Release.
+func (s *Store) Release(ctx context.Context, tok idemkv.Token) error {
+	return errorOf(s.Update(ctx, tok, idemkv.Update{Kind: idemkv.Release}))
+}
+
+// Abandon is Update with the kind Abandon.
+func (s *Store) Abandon(ctx context.Context, tok idemkv.Token) error {
+	return errorOf(s.Update(ctx, tok, idemkv.Update{Kind: idemkv.Abandon}))
+}
+
+func errorOf(_ idemkv.Record, err error) error { return err }
+
+func (s *Store) update(tok idemkv.Token, u *idemkv.Update) (idemkv.Record, bool, error) {
+	if err := s.rules.CheckUpdate(tok, u); err != nil {
+		return idemkv.Record{}, false, err
+	}
+	c := change{
+		id: identity{tok.Scope(), tok.Key()}, remembered: s.owned.take(tok), restamp: true,
+		rule: func(cur *idemkv.Stored, now time.Time) (idemkv.Stored, bool, error) {
+			return s.rules.Update(cur, tok, u, now)
+		},
+	}
+	err := s.apply(&c)
+	if c.changed && c.next.State == idemkv.StateInFlight {
+		s.owned.put(&c.next)
+	}
+	return c.next.Record, c.changed, err
+}
+
+// Erase implements idemkv.Operable. The old bytes stay in the table's files until
+// VACUUM's space is used again, and in the write-ahead log and backups.
+func (s *Store) Erase(ctx context.Context, scope, key, reason string) (idemkv.Record, error) {
+	if err := cmp.Or(idemkv.CheckIdentity(scope, key), ctx.Err()); err != nil {
+		return idemkv.Record{}, err
+	}
+	c := change{id: identity{scope, key}, rule: s.rules.Erase}
+	err := s.apply(&c)
+	if err == nil {
+		s.meter.Erased(&c.next.Record, reason)
+	}
+	return c.next.Record, err
+}
+
+// A change applies Rules.Update or Rules.Erase to one key.
+type change struct {
+	id      identity
+	rule    func(cur *idemkv.Stored, now time.Time) (next idemkv.Stored, changed bool, err error)
+	restamp bool
+	// remembered is what this process last wrote, and spares the first try its read.
+	remembered *row
+	// doubt is the error of a try that may have been committed.
+	doubt error
+
+	next    row
+	changed bool
+}
+
+// apply tries c until it has an answer. It takes no context, because a report on
+// an effect must not be lost to a cancellation.
+func (s *Store) apply(c *change) error {
+	_, err := backoff.Retry(s.life, func() (struct{}, error) {
+		err := s.try(c)
+		if !isTransient(err) {
+			err = backoff.Permanent(err)
+		}
+		return struct{}{}, err
+	}, backoff.WithBackOff(newBackOff()), backoff.WithMaxElapsedTime(s.opts.Timeout))
+	if errors.Is(err, context.Canceled) {
+		return cmp.Or(c.doubt, idemkv.ErrClosed)
+	}
+	return err
+}
+
+func (s *Store) try(c *change) (err error) {
+	cur, isCurrent := c.remembered, c.remembered == nil
+	c.remembered = nil
+	if isCurrent {
+		if cur, err = s.load(context.Background(), c.id); err != nil {
+			return err
+		}
+	}
+	next, changed, refusal := c.rule(&cur.Stored, cur.seenAt)
+	switch {
+	case !changed && !isCurrent: // only the database can refuse
+		return s.try(c)
+	case c.doubt != nil && refusal != nil && !errors.Is(refusal, idemkv.ErrSettled):
+		return backoff.Permanent(c.doubt) // a Release that went through looks like a take-over
+	case refusal != nil || !changed && c.doubt == nil:
+		c.next = row{Stored: next}
+		return refusal
+	}
+
+	// A write in doubt that shows in the row is written once more, unchanged:
+	// only a confirmed commit proves that the standby has it.
+	w := s.writeOf(cur, &next)
+	w.restamp = c.restamp && changed
+	inDoubt, err := s.save(w)
+	switch {
+	case inDoubt:
+		c.doubt = err
+	case err == nil && w.applied:
+		c.next, c.changed = w.next, true
+	case err == nil && !isCurrent:
+		return s.try(c)
+	case err == nil:
+		return errHeld
+	}
+	return err
+}

@@ -1,0 +1,77 @@
+package pgstore
+
+import (
+	"math/rand/v2"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/idemkv/idemkv"
+)
+
+type action uint8
+
+const (
+	insert action = iota
+	replace
+	remove
+	actions
+)
+
+// A write replaces one revision of a key's row with what a rule made of it.
+//
+// The rule ran before the statement, at an assumed time. To save a round trip
+// for the clock, the statement writes deadlines relative to its own time, and
+// stamp then moves next to the same. Only expiry could have changed the rule's
+// answer in between, so the statement checks that too.
+type write struct {
+	next   row
+	lock   int64 // the key's advisory lock
+	action action
+	from   int64 // the revision to replace or remove
+	// whileLive makes the write miss if the record has expired since it was read.
+	whileLive bool
+	// restamp takes UpdatedAt from the database, and fresh CreatedAt too.
+	restamp, fresh bool
+	applied        bool
+}
+
+// writeOf returns the write that turns cur into next, with the times that next has.
+func (s *Store) writeOf(cur *row, next *idemkv.Stored) *write {
+	w := &write{
+		next: row{Stored: *next, revision: rand.Int64()}, lock: s.lockOf(identityOf(&next.Record)),
+		action: replace, from: cur.revision, whileLive: cur.Live(cur.seenAt),
+	}
+	switch {
+	case !cur.exists():
+		w.action = insert
+	case next.State == idemkv.StateFree:
+		w.action = remove
+	}
+	return w
+}
+
+// after returns the microseconds from UpdatedAt to a deadline, rounded up, or NULL without one.
+func (w *write) after(deadline time.Time) pgtype.Int8 {
+	if deadline.IsZero() {
+		return pgtype.Int8{}
+	}
+	return pgtype.Int8{Int64: (deadline.Sub(w.next.UpdatedAt) + time.Microsecond - 1).Microseconds(), Valid: true}
+}
+
+// stamp gives next the times that a statement which ran at now has written.
+func (w *write) stamp(now time.Time) {
+	w.applied, w.next.seenAt = true, now
+	if !w.restamp {
+		return
+	}
+	for _, deadline := range []*time.Time{&w.next.LeaseUntil, &w.next.ExpiresAt} {
+		if micros := w.after(*deadline); micros.Valid {
+			*deadline = now.Add(time.Duration(micros.Int64) * time.Microsecond)
+		}
+	}
+	w.next.UpdatedAt = now
+	if w.fresh {
+		w.next.CreatedAt = now
+	}
+}
