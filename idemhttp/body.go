@@ -1,0 +1,78 @@
+package idemhttp
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"net/http"
+	"sync"
+)
+
+// trustedLength is how much memory a Content-Length can reserve before its bytes arrive.
+const trustedLength = 1 << 20
+
+// maxPooledBytes keeps one huge request from pinning its buffers.
+const maxPooledBytes = 4 << 20
+
+var bodyBuffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+
+// A heldBody is a request's body in pooled memory. The lock keeps a goroutine
+// that outlives its handler from reading the next request's bytes.
+type heldBody struct {
+	mu  sync.Mutex
+	buf *bytes.Buffer // nil once closed
+}
+
+var errBodyConsumed = errors.New("outer middleware has read the request body without replacing it, so requests cannot be told apart")
+
+// holdBody reads the whole body, so that nothing is claimed for half a request.
+func holdBody(w http.ResponseWriter, r *http.Request, limit int64) (*heldBody, *Problem) {
+	if r.ContentLength > limit {
+		return nil, bodyTooLarge(limit)
+	}
+	body := &heldBody{buf: bodyBuffers.Get().(*bytes.Buffer)}
+	if r.Body == nil {
+		return body, nil
+	}
+	body.buf.Grow(int(min(r.ContentLength, trustedLength)) + bytes.MinRead)
+	n, err := body.buf.ReadFrom(http.MaxBytesReader(w, r.Body, limit))
+	parsedAlready := r.ContentLength > 0 || len(r.PostForm) > 0 || r.MultipartForm != nil
+	if err == nil && (n > 0 || !parsedAlready) {
+		return body, nil
+	}
+	_ = body.Close()
+	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		return nil, bodyTooLarge(tooLarge.Limit)
+	}
+	if err == nil || errors.Is(err, http.ErrBodyReadAfterClose) {
+		return nil, misconfigured(errBodyConsumed)
+	}
+	return nil, newProblem(CodeBodyUnreadable, "this request did nothing; send it again unchanged")
+}
+
+func bodyTooLarge(limit int64) *Problem {
+	return newProblem(CodeBodyTooLarge, fmt.Sprintf("the limit is %d bytes", limit))
+}
+
+// bytes is valid until the first Read or Close.
+func (b *heldBody) bytes() []byte { return b.buf.Bytes() }
+
+func (b *heldBody) Read(p []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.buf == nil {
+		return 0, http.ErrBodyReadAfterClose
+	}
+	return b.buf.Read(p)
+}
+
+func (b *heldBody) Close() error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.buf != nil && b.buf.Cap() <= maxPooledBytes {
+		b.buf.Reset()
+		bodyBuffers.Put(b.buf)
+	}
+	b.buf = nil
+	return nil
+}

@@ -1,0 +1,85 @@
+package idemhttp
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"strings"
+
+	"github.com/google/uuid"
+)
+
+// EnsureKey gives req a random key unless it has one, and returns the key. Call it
+// above any retry loop of your own, and save the key if the operation must survive
+// a restart of the client.
+func EnsureKey(req *http.Request) string {
+	if key := keyIn(req.Header); key != "" {
+		return key
+	}
+	key := uuid.NewString()
+	setKey(req, key)
+	return key
+}
+
+func setKey(req *http.Request, key string) {
+	if req.Header == nil {
+		req.Header = http.Header{}
+	}
+	req.Header[HeaderKey] = []string{key}
+}
+
+// keyIn finds the key also where it was put in the map under another spelling,
+// since adding a second one would undo the caller's protection.
+func keyIn(header http.Header) string {
+	for name, values := range header {
+		if strings.EqualFold(name, HeaderKey) && len(values) > 0 && values[0] != "" {
+			return values[0]
+		}
+	}
+	return ""
+}
+
+// KeyOf returns the Idempotency-Key header that was sent to get resp, before any
+// redirects if the last request had none.
+func KeyOf(resp *http.Response) string {
+	for ; resp != nil && resp.Request != nil; resp = resp.Request.Response {
+		if key := keyIn(resp.Request.Header); key != "" {
+			return key
+		}
+	}
+	return ""
+}
+
+// Replayed reports whether resp, or a redirect that led to it, was a replay.
+func Replayed(resp *http.Response) bool {
+	if resp == nil {
+		return false
+	}
+	return resp.Header.Get(HeaderReplayed) == "true" || resp.Request != nil && Replayed(resp.Request.Response)
+}
+
+// A SendError is the error of a Transport that tried and got no final response.
+// The server may have acted, so send the request again only with this Key.
+//
+// http.Client.Timeout replaces the error with one of its own. With that, use
+// EnsureKey to know the key beforehand.
+type SendError struct {
+	Key      string
+	Attempts int
+	Err      error
+}
+
+// Error leaves the key out.
+func (e *SendError) Error() string {
+	return fmt.Sprintf("idemhttp: outcome unknown after attempt %d: %v", e.Attempts, e.Err)
+}
+
+// Unwrap returns e.Err.
+func (e *SendError) Unwrap() error { return e.Err }
+
+// Timeout keeps url.Error.Timeout working, which does not unwrap.
+func (e *SendError) Timeout() bool {
+	cause, ok := errors.AsType[net.Error](e.Err)
+	return ok && cause.Timeout()
+}

@@ -1,0 +1,191 @@
+package idemhttp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+
+	"github.com/idemkv/idemkv"
+)
+
+// New returns middleware that runs a handler at most once for each scope and key,
+// and gives retries the first response. It belongs inside authentication and
+// authorisation, since a replay skips the handler.
+func New(store idemkv.Store, opts Options) (func(http.Handler) http.Handler, error) {
+	if err := opts.resolve(store); err != nil {
+		return nil, err
+	}
+	return func(next http.Handler) http.Handler { return &guard{opts, store, next} }, nil
+}
+
+type guard struct {
+	Options
+	store idemkv.Store
+	next  http.Handler
+}
+
+// An exchange is one guarded request on its way through the middleware.
+type exchange struct {
+	*guard
+	w    http.ResponseWriter
+	r    *http.Request
+	body *heldBody
+	req  idemkv.Request
+}
+
+func (g *guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	mayHaveKey := g.Key != nil || len(r.Header[HeaderKey]) > 0
+	if !slices.Contains(g.Methods, r.Method) || !mayHaveKey && !g.RequireKey {
+		g.next.ServeHTTP(w, r)
+		return
+	}
+	x := exchange{guard: g, w: w, r: r}
+	x.req.RequestID = g.nameRequest(w, r)
+	if p := x.serve(); p != nil {
+		g.refuse(w, r, x.req.RequestID, p)
+	}
+}
+
+// serve answers the request, or returns the problem to answer it with.
+func (x *exchange) serve() (p *Problem) {
+	// What the header alone can refuse is refused before the body is read.
+	if x.Key == nil {
+		if p = x.identify(parseKey(x.r.Header[HeaderKey])); p != nil {
+			return p
+		}
+	}
+	if x.body, p = holdBody(x.w, x.r, x.MaxBodyBytes); p != nil {
+		return p
+	}
+	defer x.body.Close()
+	if x.Key != nil {
+		if p = x.identify(x.Key(x.r, x.body.bytes())); p != nil {
+			return p
+		}
+	}
+	if x.req.Key == "" || x.alreadyGuarded() {
+		x.callHandler(x.r.Context(), x.w)
+		return nil
+	}
+	if p = x.describe(); p != nil {
+		return p
+	}
+
+	claim, err := x.store.Claim(x.r.Context(), x.req)
+	if x.Reconcile != nil && errors.Is(err, idemkv.ErrIndeterminate) {
+		x.reconcile(&claim.Record)
+		claim, err = x.store.Claim(x.r.Context(), x.req)
+	}
+	switch {
+	case err == nil:
+		return x.run(&claim)
+	case errors.Is(err, idemkv.ErrCompleted), errors.Is(err, idemkv.ErrFailed):
+		return replay(x.w, &claim.Record)
+	case errors.Is(err, idemkv.ErrConflict):
+		return newProblem(CodeKeyReused, "a retry must have the same method, URL and body; a new request needs a new key")
+	case errors.Is(err, idemkv.ErrInFlight):
+		return newProblem(CodeInFlight, "send this request again unchanged to get its response").about(&claim.Record)
+	case errors.Is(err, idemkv.ErrIndeterminate):
+		return outcomeUnknown(&claim.Record)
+	}
+	return storeProblem(err)
+}
+
+func storeProblem(err error) *Problem {
+	if errors.Is(err, idemkv.ErrInvalid) || errors.Is(err, idemkv.ErrTooLarge) {
+		return misconfigured(err)
+	}
+	return storeUnavailable(err)
+}
+
+// identify sets the record's identity, unless the request has no key and needs none.
+func (x *exchange) identify(key string, err error) (p *Problem) {
+	if err == nil {
+		err = checkKeyLength(key)
+	}
+	switch {
+	case err != nil:
+		return newProblem(CodeKeyInvalid, err.Error())
+	case key != "":
+		x.req.Key = key
+		x.req.Scope, p = x.scopeOf(x.r)
+		return p
+	case !x.RequireKey:
+		return nil
+	case x.Key != nil:
+		return newProblem(CodeKeyMissing, "the request lacks the field that identifies it")
+	}
+	return newProblem(CodeKeyMissing, "send an Idempotency-Key header, with a new value such as a UUID for each operation")
+}
+
+func (o *Options) scopeOf(r *http.Request) (string, *Problem) {
+	scope := o.Scope(r)
+	if scope == "" {
+		return "", newProblem(CodeScopeMissing, "idempotency keys belong to an authenticated caller")
+	}
+	return scope, nil
+}
+
+// alreadyGuarded reports whether an outer instance holds this very key. Claiming
+// it again would wait for ourselves, and store the resulting 409 for good.
+func (x *exchange) alreadyGuarded() bool {
+	held := AttemptFrom(x.r.Context()).Token()
+	return held.Key() == x.req.Key && held.Scope() == x.req.Scope
+}
+
+// describe fills in the rest of the claim.
+func (x *exchange) describe() *Problem {
+	req := &x.req
+	if x.Reference != nil {
+		var err error
+		if req.Reference, err = x.Reference(x.r, x.body.bytes()); err == nil {
+			err = checkReferenceLength(req.Reference)
+		}
+		if err != nil {
+			return newProblem(CodeReferenceInvalid, err.Error())
+		}
+	}
+	req.Operation, req.Fingerprint = operation(x.r), idemkv.KeyOnly
+	if !x.KeyOnly {
+		req.Fingerprint = fingerprint(x.r, x.body.bytes(), x.FingerprintHeaders)
+	}
+	req.Wait, req.Retention, req.Lease, req.TakeOver = x.Wait, x.Retention, x.Lease, x.SafeToRerun
+	return nil
+}
+
+func checkReferenceLength(reference string) error {
+	if len(reference) > idemkv.MaxReferenceBytes {
+		return fmt.Errorf("the reference has more than %d bytes", idemkv.MaxReferenceBytes)
+	}
+	return nil
+}
+
+// reconcile tries to settle an indeterminate record. The claim that follows finds
+// out what came of it, and so also covers another retry getting there first.
+func (x *exchange) reconcile(rec *idemkv.Record) {
+	ctx, cancel := x.detach()
+	defer cancel()
+	if _, err := idemkv.Resolve(ctx, x.store, *rec, x.Reconcile); err != nil && !errors.Is(err, idemkv.ErrStale) {
+		x.Logger.ErrorContext(ctx, "idemhttp: outcome not reconciled", "request_id", x.req.RequestID, "error", err)
+	}
+}
+
+// detach returns a context that a client cannot end: stopping half way is what
+// makes an outcome unknown.
+func (x *exchange) detach() (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.WithoutCancel(x.r.Context()), x.MaxRunTime)
+}
+
+func (x *exchange) callHandler(ctx context.Context, w http.ResponseWriter) {
+	r := x.r.WithContext(ctx)
+	r.Body = x.body
+	defer func() {
+		// net/http removes the temporary files of its own Request only.
+		if r.MultipartForm != nil && r.MultipartForm != x.r.MultipartForm {
+			_ = r.MultipartForm.RemoveAll()
+		}
+	}()
+	x.next.ServeHTTP(w, r)
+}

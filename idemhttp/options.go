@@ -1,0 +1,177 @@
+package idemhttp
+
+import (
+	"cmp"
+	"crypto/rand"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/idemkv/idemkv"
+)
+
+// Defaults of Options and Transport.
+const (
+	DefaultWait         = 5 * time.Second
+	DefaultMaxRunTime   = 5 * time.Minute
+	DefaultMaxBodyBytes = 32 << 20
+	// DefaultMaxResponseBytes leaves room for headers within a store's default limit.
+	DefaultMaxResponseBytes = idemkv.DefaultMaxResultBytes - 64<<10
+)
+
+// maxMaxBodyBytes keeps offsets into a body within 32 bits.
+const maxMaxBodyBytes = 1 << 30
+
+var defaultMethods = []string{http.MethodPost, http.MethodPatch}
+
+// Options configures New and NewLookup. Only Scope is required. Routes that need
+// different options each get their own middleware, on the same store.
+type Options struct {
+	// Scope returns the authenticated principal that owns the request's key, such as
+	// a merchant's ID; never a token that rotates. An empty scope gets 403.
+	Scope func(*http.Request) string
+
+	// Methods are those that the middleware guards. The default is POST and PATCH.
+	Methods []string
+	// RequireKey answers 400 to a request without a key, which otherwise passes through.
+	RequireKey bool
+	// KeyOnly lets the key alone decide: a retry gets the first response whatever its
+	// body or route. By default a different request with the same key gets 422.
+	KeyOnly bool
+	// FingerprintHeaders are request headers that change what a request means, such
+	// as an API version. By default only Content-Type and Content-Encoding count.
+	FingerprintHeaders []string
+
+	// Key reads the key from elsewhere than the Idempotency-Key header.
+	Key Extractor
+	// Reference reads a business reference, such as an order number, which is stored
+	// with the claim and can be looked up.
+	Reference Extractor
+	// RequestID returns the request's name in your logs. The default is the
+	// X-Request-Id of the response or else of the request. An ID that is empty, over
+	// 256 bytes or not printable ASCII is replaced with a random one.
+	RequestID func(*http.Request) string
+
+	// Wait is how long a duplicate waits for the first request before it gets 409.
+	// The default is 5 seconds; a negative value answers at once.
+	Wait time.Duration
+	// MaxRunTime ends the context of a handler or reconciler, which neither a
+	// disconnect nor an outer deadline does. The default is 5 minutes.
+	MaxRunTime time.Duration
+	// Retention and Lease replace the store's, which default to 24 hours and 30 seconds.
+	Retention, Lease time.Duration
+	// MaxBodyBytes limits a guarded request's body. The default is 32 MiB, and the limit 1 GiB.
+	MaxBodyBytes int64
+	// MaxResponseBytes limits the body that is held back and stored. A longer one is
+	// streamed to the first caller, and retries get 410. The default is just under
+	// 4 MiB. Raise it together with the store's MaxResultBytes.
+	MaxResponseBytes int
+
+	// Outcome says what a status means for the key. The default is DefaultOutcome.
+	// Anything but Complete, Fail, Release and Void leaves the outcome unknown.
+	Outcome func(status int) idemkv.UpdateKind
+	// Reconcile is run by a retry that finds the outcome unknown. After Complete or
+	// Fail the retry gets that result, and after Void it runs the handler.
+	Reconcile idemkv.Investigator
+	// SafeToRerun lets a retry that finds the outcome unknown run the handler again.
+	// Set it only if the handler's effects deduplicate by themselves.
+	SafeToRerun bool
+
+	// WriteProblem replaces the rendering of errors. Retry-After is already set.
+	WriteProblem func(http.ResponseWriter, *http.Request, Problem)
+	// Logger is told why a request got 500 or 503, or an outcome was not stored or not
+	// reconciled. It is given no key, payload or result. By default nothing is printed.
+	Logger *slog.Logger
+}
+
+// An Extractor reads a value from a request, or returns "" if there is none. It
+// must not read r.Body, nor change or keep body. Its error is shown to the client,
+// with status 400.
+type Extractor func(r *http.Request, body []byte) (string, error)
+
+// resolve checks the options and fills in defaults.
+func (o *Options) resolve(store idemkv.Store) error {
+	switch {
+	case store == nil:
+		return invalid("the store is nil")
+	case o.Scope == nil:
+		return invalid("Options.Scope is required, or one client could read another's responses")
+	case o.SafeToRerun && o.Reconcile != nil:
+		return invalid("set SafeToRerun or Reconcile, not both")
+	case o.KeyOnly && len(o.FingerprintHeaders) > 0:
+		return invalid("KeyOnly compares nothing, so FingerprintHeaders would be ignored")
+	case o.MaxRunTime < 0:
+		return invalid("MaxRunTime is negative")
+	case o.MaxResponseBytes < 0:
+		return invalid("MaxResponseBytes is negative")
+	case o.MaxBodyBytes < 0 || o.MaxBodyBytes > maxMaxBodyBytes:
+		return invalid("MaxBodyBytes is %d, and must be 0 (the default) to %d", o.MaxBodyBytes, maxMaxBodyBytes)
+	}
+	rules := idemkv.Rules{Retention: o.Retention, Lease: o.Lease}
+	if err := rules.Resolve(); err != nil {
+		return fmt.Errorf("idemhttp: %w", err)
+	}
+	var err error
+	if o.Methods, err = tokenSet("Methods", o.Methods, strings.ToUpper); err != nil {
+		return err
+	}
+	if o.FingerprintHeaders, err = tokenSet("FingerprintHeaders", o.FingerprintHeaders, http.CanonicalHeaderKey); err != nil {
+		return err
+	}
+
+	if len(o.Methods) == 0 {
+		o.Methods = defaultMethods
+	}
+	o.Wait = max(cmp.Or(o.Wait, DefaultWait), 0)
+	o.MaxRunTime = cmp.Or(o.MaxRunTime, DefaultMaxRunTime)
+	o.MaxBodyBytes = cmp.Or(o.MaxBodyBytes, DefaultMaxBodyBytes)
+	o.MaxResponseBytes = cmp.Or(o.MaxResponseBytes, DefaultMaxResponseBytes)
+	if o.Outcome == nil {
+		o.Outcome = DefaultOutcome
+	}
+	if o.WriteProblem == nil {
+		o.WriteProblem = writeProblem
+	}
+	if o.Logger == nil {
+		o.Logger = slog.New(slog.DiscardHandler)
+	}
+	return nil
+}
+
+// tokenSet returns names sorted and in one spelling. A name that no request can
+// have is an error, since it would silently turn a protection off.
+func tokenSet(field string, names []string, spell func(string) string) ([]string, error) {
+	var set []string
+	for _, name := range names {
+		if name == "" || !printable(name) || strings.ContainsAny(name, ` "(),/:;<=>?@[\]{}`) {
+			return nil, invalid("%s has %q, which is not a single name", field, name)
+		}
+		set = append(set, spell(name))
+	}
+	slices.Sort(set)
+	return slices.Compact(set), nil
+}
+
+func invalid(format string, args ...any) error {
+	return fmt.Errorf("idemhttp: %w: %s", idemkv.ErrInvalid, fmt.Sprintf(format, args...))
+}
+
+// nameRequest returns the request's ID, and tells the client unless outer
+// middleware has a header of that name.
+func (o *Options) nameRequest(w http.ResponseWriter, r *http.Request) string {
+	outer := w.Header().Get(HeaderRequestID)
+	id := cmp.Or(outer, r.Header.Get(HeaderRequestID))
+	if o.RequestID != nil {
+		id = o.RequestID(r)
+	}
+	if id == "" || len(id) > idemkv.MaxRequestIDBytes || !printable(id) {
+		id = rand.Text()
+	}
+	if outer == "" {
+		w.Header()[HeaderRequestID] = []string{id}
+	}
+	return id
+}

@@ -1,0 +1,137 @@
+package idemhttp
+
+import (
+	"encoding/json"
+	"net/http"
+
+	"github.com/idemkv/idemkv"
+)
+
+// A Code names a Problem. Codes are stable; titles and details are not.
+type Code string
+
+// The codes, each with its status.
+const (
+	CodeKeyMissing        Code = "idempotency_key_missing"        // 400
+	CodeKeyInvalid        Code = "idempotency_key_invalid"        // 400
+	CodeReferenceInvalid  Code = "idempotency_reference_invalid"  // 400
+	CodeBodyUnreadable    Code = "idempotency_body_unreadable"    // 400
+	CodeLookupInvalid     Code = "idempotency_lookup_invalid"     // 400
+	CodeScopeMissing      Code = "idempotency_scope_missing"      // 403
+	CodeNotFound          Code = "idempotency_not_found"          // 404
+	CodeMethodNotAllowed  Code = "idempotency_method_not_allowed" // 405
+	CodeInFlight          Code = "idempotency_in_flight"          // 409
+	CodeOutcomeUnknown    Code = "idempotency_outcome_unknown"    // 409
+	CodeResultUnavailable Code = "idempotency_result_unavailable" // 410
+	CodeBodyTooLarge      Code = "idempotency_body_too_large"     // 413
+	CodeKeyReused         Code = "idempotency_key_reused"         // 422
+	CodeMisconfigured     Code = "idempotency_misconfigured"      // 500
+	CodeStoreUnavailable  Code = "idempotency_store_unavailable"  // 503
+)
+
+var problemKinds = map[Code]struct {
+	status    int
+	retryable bool
+	title     string
+}{
+	CodeKeyMissing:        {http.StatusBadRequest, false, "An idempotency key is required"},
+	CodeKeyInvalid:        {http.StatusBadRequest, false, "The idempotency key is malformed"},
+	CodeReferenceInvalid:  {http.StatusBadRequest, false, "The reference is malformed"},
+	CodeBodyUnreadable:    {http.StatusBadRequest, true, "The request body did not arrive whole"},
+	CodeLookupInvalid:     {http.StatusBadRequest, false, "The lookup is malformed"},
+	CodeScopeMissing:      {http.StatusForbidden, false, "The caller is not identified"},
+	CodeNotFound:          {http.StatusNotFound, false, "No such request is on record"},
+	CodeMethodNotAllowed:  {http.StatusMethodNotAllowed, false, "The method is not allowed"},
+	CodeInFlight:          {http.StatusConflict, true, "The first request with this key is still running"},
+	CodeOutcomeUnknown:    {http.StatusConflict, false, "The outcome of the first request is unknown"},
+	CodeResultUnavailable: {http.StatusGone, false, "The operation has finished, but its response is not kept"},
+	CodeBodyTooLarge:      {http.StatusRequestEntityTooLarge, false, "The request body is too large"},
+	CodeKeyReused:         {http.StatusUnprocessableEntity, false, "The idempotency key was used for a different request"},
+	CodeMisconfigured:     {http.StatusInternalServerError, false, "The server cannot protect this request"},
+	CodeStoreUnavailable:  {http.StatusServiceUnavailable, true, "The idempotency store is unavailable"},
+}
+
+const problemTypePrefix = "https://github.com/idemkv/idemkv/blob/main/docs/http.md#"
+
+// A Problem is an answer of the middleware's own, as RFC 9457 problem details.
+type Problem struct {
+	Type   string `json:"type"`
+	Title  string `json:"title"`
+	Status int    `json:"status"`
+	Detail string `json:"detail"`
+	Code   Code   `json:"code"`
+	// Retryable says whether sending the same request with the same key can help.
+	Retryable bool   `json:"retryable"`
+	RequestID string `json:"request_id"`
+
+	// State, OriginalRequestID and Reference describe the first request. They come
+	// with CodeInFlight, CodeOutcomeUnknown and CodeResultUnavailable.
+	State             idemkv.State `json:"state,omitempty"`
+	OriginalRequestID string       `json:"original_request_id,omitempty"`
+	Reference         string       `json:"reference,omitempty"`
+
+	cause error // for the log, never for the client
+}
+
+func newProblem(code Code, detail string) *Problem {
+	kind := problemKinds[code]
+	return &Problem{
+		Type: problemTypePrefix + string(code), Title: kind.title, Status: kind.status,
+		Detail: detail, Code: code, Retryable: kind.retryable,
+	}
+}
+
+func (p *Problem) about(rec *idemkv.Record) *Problem {
+	p.State, p.OriginalRequestID, p.Reference = rec.State, originalRequestID(rec), rec.Reference
+	return p
+}
+
+func (p *Problem) because(cause error) *Problem {
+	p.cause = cause
+	return p
+}
+
+func originalRequestID(rec *idemkv.Record) string {
+	if len(rec.RequestIDs) == 0 {
+		return ""
+	}
+	return rec.RequestIDs[0]
+}
+
+func outcomeUnknown(rec *idemkv.Record) *Problem {
+	p := newProblem(CodeOutcomeUnknown, "it may have taken effect, and must be reconciled; do not send it under a new key").about(rec)
+	p.State = idemkv.StateIndeterminate
+	return p
+}
+
+func storeUnavailable(cause error) *Problem {
+	return newProblem(CodeStoreUnavailable, "this request did nothing; send it again unchanged").because(cause)
+}
+
+func misconfigured(cause error) *Problem {
+	return newProblem(CodeMisconfigured, "this request did nothing; the server's log has the cause").because(cause)
+}
+
+// refuse sends p, and logs its cause unless the client is gone.
+func (o *Options) refuse(w http.ResponseWriter, r *http.Request, requestID string, p *Problem) {
+	p.RequestID = requestID
+	if p.cause != nil && r.Context().Err() == nil {
+		o.Logger.ErrorContext(r.Context(), "idemhttp: request refused", "code", p.Code, "request_id", requestID, "error", p.cause)
+	}
+	if p.Retryable {
+		w.Header().Set("Retry-After", "1")
+	}
+	w.Header().Set("Cache-Control", "no-store")
+	o.WriteProblem(w, r, *p)
+}
+
+func writeProblem(w http.ResponseWriter, _ *http.Request, p Problem) {
+	writeJSON(w, p.Status, "application/problem+json", p)
+}
+
+func writeJSON[T Problem | Lookup](w http.ResponseWriter, status int, mediaType string, body T) {
+	w.Header().Set("Content-Type", mediaType)
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(body) // fails only if the client is gone
+}
