@@ -1,0 +1,135 @@
+package admin
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"fmt"
+	"io"
+	"mime"
+	"net/http"
+	"net/url"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/idemkv/idemkv"
+)
+
+// A Client is the Service of a store behind an idemadmin handler.
+type Client struct {
+	base  *url.URL
+	token string
+	http  *http.Client
+}
+
+// NewClient returns a client for the handler mounted at base. The bearer token and
+// the TLS settings are optional.
+func NewClient(base *url.URL, token string, tlsConfig *tls.Config) *Client {
+	transport := http.DefaultTransport.(*http.Transport).Clone()
+	transport.TLSClientConfig = tlsConfig
+	// A redirect would carry keys to wherever it points, and usually means a login page.
+	stay := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+	return &Client{base, token, &http.Client{Transport: transport, CheckRedirect: stay}}
+}
+
+// Close releases the client's connections.
+func (c *Client) Close() error {
+	c.http.CloseIdleConnections()
+	return nil
+}
+
+// Get implements Service.
+func (c *Client) Get(ctx context.Context, id Identity) (Record, error) {
+	return call[Record](ctx, c, VerbGet, id)
+}
+
+// Find implements Service.
+func (c *Client) Find(ctx context.Context, q Query, each func(Record) error) (Summary, error) {
+	return search(ctx, c, VerbFind, q, each)
+}
+
+// Unresolved implements Service.
+func (c *Client) Unresolved(ctx context.Context, q Backlog, each func(Record) error) (Summary, error) {
+	return search(ctx, c, VerbUnresolved, q, each)
+}
+
+// Resolve implements Service.
+func (c *Client) Resolve(ctx context.Context, r Resolution) (Resolved, error) {
+	return call[Resolved](ctx, c, VerbResolve, r)
+}
+
+// Erase implements Service.
+func (c *Client) Erase(ctx context.Context, e Erasure) (Record, error) {
+	return call[Record](ctx, c, VerbErase, e)
+}
+
+// Stats implements Service.
+func (c *Client) Stats(ctx context.Context) (idemkv.Stats, error) {
+	return call[idemkv.Stats](ctx, c, VerbStats, struct{}{})
+}
+
+// Compact implements Service.
+func (c *Client) Compact(ctx context.Context) error {
+	_, err := call[struct{}](ctx, c, VerbCompact, struct{}{})
+	return err
+}
+
+// Backup implements Service. A proxy or a middleware can turn a broken stream
+// into one that ends normally, so only the backup's own checksum is believed.
+func (c *Client) Backup(ctx context.Context, w io.Writer) error {
+	return post(ctx, c, VerbBackup, struct{}{}, BackupType, func(body io.Reader) error { return copyBackup(w, body) })
+}
+
+func call[Answer, Request any](ctx context.Context, c *Client, verb string, req Request) (answer Answer, err error) {
+	err = post(ctx, c, verb, req, JSONType, func(body io.Reader) error {
+		return unreadable(json.UnmarshalRead(body, &answer, jsonOptions))
+	})
+	return answer, err
+}
+
+func search[Request any](ctx context.Context, c *Client, verb string, req Request, each func(Record) error) (summary Summary, err error) {
+	err = post(ctx, c, verb, req, JSONType, func(body io.Reader) (err error) {
+		summary, err = readListing(body, each)
+		return err
+	})
+	return summary, err
+}
+
+func post[Request any](ctx context.Context, c *Client, verb string, req Request, wantType string, read func(io.Reader) error) error {
+	var body bytes.Buffer
+	if err := Encode(&body, req); err != nil {
+		return invalid("the request has text that is not UTF-8")
+	}
+	r, err := http.NewRequestWithContext(ctx, http.MethodPost, c.base.JoinPath(verb).String(), &body)
+	if err != nil {
+		return err
+	}
+	r.Header.Set("Content-Type", JSONType)
+	if c.token != "" {
+		r.Header.Set("Authorization", "Bearer "+c.token)
+	}
+	resp, err := c.http.Do(r)
+	if err != nil {
+		return fmt.Errorf("%w: %w", idemkv.ErrUnavailable, err)
+	}
+	defer resp.Body.Close()
+
+	// Only the handler speaks for the store: another server's 404 is not "no such record".
+	gotType, _, _ := mime.ParseMediaType(resp.Header.Get("Content-Type"))
+	ours := resp.Header.Get(VersionHeader) == Version
+	switch {
+	case ours && resp.StatusCode == http.StatusOK && gotType == wantType:
+		return read(resp.Body)
+	case ours && gotType == ProblemType:
+		problem := new(Problem)
+		if err := json.UnmarshalRead(resp.Body, problem); err != nil {
+			return unreadable(err)
+		}
+		return problem
+	}
+	kind := idemkv.ErrUnavailable
+	if resp.StatusCode == http.StatusUnauthorized || resp.StatusCode == http.StatusForbidden {
+		kind = ErrDenied
+	}
+	return fmt.Errorf("%w: %s answers with status %d, and not as an idemkv admin handler", kind, r.URL, resp.StatusCode)
+}

@@ -1,0 +1,98 @@
+package admin
+
+import (
+	"time"
+
+	"github.com/idemkv/idemkv"
+)
+
+// An Identity names a record.
+type Identity struct {
+	Scope Name `json:"scope"`
+	Key   Name `json:"key"`
+}
+
+// A Backlog selects indeterminate records.
+type Backlog struct {
+	Scope Name `json:"scope,omitzero"`
+	// Limit ends the search after that many records. Zero is no limit.
+	Limit int `json:"limit,omitzero"`
+}
+
+// A Query is an idemkv.Query that cannot ask for results.
+type Query struct {
+	Backlog
+	// Key serves someone who does not know the scope. No index covers it.
+	Key       Name      `json:"key,omitzero"`
+	Reference Name      `json:"reference,omitzero"`
+	RequestID Name      `json:"requestId,omitzero"`
+	State     State     `json:"state,omitzero"`
+	Since     time.Time `json:"since,omitzero"`
+	Until     time.Time `json:"until,omitzero"`
+}
+
+// A State is one that a record can have. To a query, idemkv.StateFree would mean any.
+type State idemkv.State
+
+const errState = badValue("must be in-flight, completed, failed or indeterminate")
+
+// MarshalText implements encoding.TextMarshaler.
+func (s State) MarshalText() ([]byte, error) { return idemkv.State(s).MarshalText() }
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (s *State) UnmarshalText(text []byte) error {
+	if state := (*idemkv.State)(s); state.UnmarshalText(text) != nil || *state == idemkv.StateFree {
+		return errState
+	}
+	return nil
+}
+
+// A Summary follows the records of a search.
+type Summary struct {
+	Count int `json:"count"`
+	// More is set if the limit left records out.
+	More    bool           `json:"more"`
+	Horizon idemkv.Horizon `json:"horizon"`
+}
+
+// An Erasure asks for a record's result and checkpoint to be removed.
+type Erasure struct {
+	Identity
+	Reason string `json:"reason"`
+}
+
+// Resolved is the answer to a Resolution.
+type Resolved struct {
+	State idemkv.State `json:"state"`
+}
+
+// A Record is what an operator may see of an idemkv.Record. It lacks the
+// fingerprint too, against which a short payload could be guessed.
+type Record struct {
+	Identity
+	State      idemkv.State `json:"state"`
+	Attempt    string       `json:"attempt"`
+	Operation  Name         `json:"operation,omitzero"`
+	Reference  Name         `json:"reference,omitzero"`
+	RequestIDs []Name       `json:"requestIds"`
+	HasResult  bool         `json:"hasResult"`
+	ResultType Name         `json:"resultType,omitzero"`
+	CreatedAt  time.Time    `json:"createdAt"`
+	UpdatedAt  time.Time    `json:"updatedAt"`
+	LeaseUntil time.Time    `json:"leaseUntil,omitzero"`
+	ExpiresAt  time.Time    `json:"expiresAt,omitzero"`
+}
+
+func recordOf(rec *idemkv.Record) Record {
+	ids := make([]Name, len(rec.RequestIDs))
+	for i, id := range rec.RequestIDs {
+		ids[i] = Name(id)
+	}
+	return Record{
+		Identity: Identity{Name(rec.Scope), Name(rec.Key)}, State: rec.State, Attempt: rec.AttemptID(),
+		Operation: Name(rec.Operation), Reference: Name(rec.Reference), RequestIDs: ids,
+		HasResult: rec.State.Settled() && !rec.NoResult, ResultType: Name(rec.Result.Type),
+		CreatedAt: rec.CreatedAt.UTC(), UpdatedAt: rec.UpdatedAt.UTC(),
+		LeaseUntil: rec.LeaseUntil.UTC(), ExpiresAt: rec.ExpiresAt.UTC(),
+	}
+}

@@ -1,0 +1,80 @@
+package admin
+
+import (
+	"cmp"
+	"mime"
+	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/idemkv/idemkv"
+)
+
+// A Resolution is an operator's finding about an indeterminate record.
+type Resolution struct {
+	Identity
+	// Attempt is Record.Attempt as it was when the investigation began.
+	Attempt string `json:"attempt"`
+	// Outcome is complete, fail or void.
+	Outcome string `json:"outcome"`
+	Reason  string `json:"reason"`
+	// Complete and fail need one of Result and NoResult, since neither can be changed later.
+	Result   *Result `json:"result,omitzero"`
+	NoResult bool    `json:"noResult,omitzero"`
+}
+
+// A Result is what retries are to get.
+type Result struct {
+	// Type is the body's media type. The default is application/json.
+	Type Name   `json:"type,omitzero"`
+	Body Opaque `json:"body"`
+	// Status makes the result an HTTP response that idemhttp replays.
+	Status  int               `json:"status,omitzero"`
+	Headers map[string]string `json:"headers,omitzero"`
+}
+
+var outcomes = map[string]idemkv.UpdateKind{
+	"complete": idemkv.Complete, "completed": idemkv.Complete,
+	"fail": idemkv.Fail, "failed": idemkv.Fail,
+	"void": idemkv.Void, "voided": idemkv.Void,
+}
+
+// update returns the resolution's update, without the reason.
+func (r *Resolution) update() (u idemkv.Update, err error) {
+	u.Kind, u.NoResult = outcomes[strings.ToLower(strings.TrimSpace(r.Outcome))], r.NoResult
+	switch {
+	case !strings.Contains(r.Attempt, "-"):
+		return u, invalid("attempt must be the whole attempt that get shows, such as 1-hd3k9x2m0a")
+	case u.Kind == 0:
+		return u, invalid("outcome must be complete, fail or void")
+	case u.Kind == idemkv.Void && (r.Result != nil || r.NoResult):
+		return u, invalid("void frees the key, and has no result")
+	case u.Kind != idemkv.Void && (r.Result != nil) == r.NoResult:
+		return u, invalid("%s needs either a result for retries or the word that there is none", u.Kind)
+	case r.Result != nil:
+		u.Result, err = r.Result.encode(u.Kind)
+	}
+	return u, err
+}
+
+func (r *Result) encode(kind idemkv.UpdateKind) (idemkv.Result, error) {
+	res := idemkv.Result{Type: cmp.Or(string(r.Type), idemkv.JSONType), Body: []byte(r.Body)}
+	emptyResponse := r.Status != 0 && r.Body == ""
+	// No retry could decode it, and the record would be settled for good.
+	if IsJSON(res.Type) && !emptyResponse && !jsontext.Value(res.Body).IsValid() {
+		return res, invalid("the result is not one JSON value in UTF-8; if it is not meant to be, give its type")
+	}
+	if r.Status != 0 {
+		return r.response(kind, res)
+	}
+	if len(r.Headers) > 0 {
+		return res, invalid("headers need an HTTP status")
+	}
+	return res, nil
+}
+
+// IsJSON reports whether a Result.Type is that of JSON.
+func IsJSON(mediaType string) bool {
+	bare, _, _ := mime.ParseMediaType(cmp.Or(mediaType, idemkv.JSONType))
+	return bare == idemkv.JSONType || strings.HasSuffix(bare, "+json")
+}
