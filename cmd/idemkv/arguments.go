@@ -1,0 +1,97 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"reflect"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/alecthomas/kong"
+
+	"github.com/idemkv/idemkv/internal/admin"
+)
+
+// decodeArgument replaces kong's decoder of strings, which goes through JSON and
+// so alters bytes that are not UTF-8.
+func decodeArgument(ctx *kong.DecodeContext, target reflect.Value) error {
+	token, err := ctx.Scan.PopValue("string")
+	if err != nil {
+		return err
+	}
+	if target.SetString(fmt.Sprint(token.Value)); target.Len() == 0 {
+		return errors.New("is empty") // as from a shell variable that is not set
+	}
+	return nil
+}
+
+// quoting lets a name be typed whatever its bytes. It has to be asked for, since
+// a key can really begin with a quote.
+type quoting struct {
+	Quoted bool `help:"Read names in double quotes as the tables print them, such as \"a\\x00b\"."`
+}
+
+func (q quoting) unquote(names ...*admin.Name) error {
+	for _, name := range names {
+		if !q.Quoted || !strings.HasPrefix(string(*name), `"`) {
+			continue
+		}
+		text, err := strconv.Unquote(string(*name))
+		if err != nil || text == "" {
+			return usage("with --quoted, a name that begins with a double quote must be a whole Go string, and not empty")
+		}
+		*name = admin.Name(text)
+	}
+	return nil
+}
+
+// recordArguments name one record.
+type recordArguments struct {
+	Scope admin.Name `arg:"" help:"The principal, such as a merchant."`
+	Key   admin.Name `arg:"" help:"The idempotency key. Put -- before the arguments if it begins with a dash."`
+	quoting
+}
+
+func (r *recordArguments) AfterApply() error { return r.unquote(&r.Scope, &r.Key) }
+
+func (r *recordArguments) identity() admin.Identity {
+	return admin.Identity{Scope: r.Scope, Key: r.Key}
+}
+
+// A moment is a time on the command line.
+type moment struct{ at time.Time }
+
+var errMoment = errors.New("must be a time such as 2026-03-01T12:00:00+01:00 or 2026-03-01, or an age such as 90m, 12h or 7d")
+
+// UnmarshalText takes an age, or a time with its year first. Other orders are ambiguous.
+func (m *moment) UnmarshalText(raw []byte) (err error) {
+	text := strings.TrimSpace(string(raw))
+	if age, ok := parseAge(text); ok {
+		m.at = time.Now().Add(-age)
+		return nil
+	}
+	text = strings.Replace(strings.Replace(strings.ToUpper(text), "UTC", "Z", 1), " ", "T", 1)
+	text = strings.ReplaceAll(text, " ", "")
+	for _, layout := range []string{"2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly} {
+		for _, zone := range []string{"Z07:00", "Z0700", "Z07", ""} {
+			if m.at, err = time.Parse(layout+zone, text); err != nil {
+				continue
+			}
+			if zone == "" {
+				note(fmt.Sprintf("%s has no time zone, and is read as %s.", raw, formatTime(m.at)))
+			}
+			return nil
+		}
+	}
+	return errMoment
+}
+
+func parseAge(text string) (time.Duration, bool) {
+	if number, ok := strings.CutSuffix(text, "d"); ok {
+		days, err := strconv.ParseUint(number, 10, 16)
+		return time.Duration(days) * 24 * time.Hour, err == nil
+	}
+	age, err := time.ParseDuration(text)
+	return age, err == nil && age >= 0
+}

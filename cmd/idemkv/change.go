@@ -1,0 +1,120 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+
+	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/internal/admin"
+)
+
+type resolveCommand struct {
+	recordArguments
+	Attempt string `required:"" placeholder:"ID" help:"The attempt that you investigated, as get showed it."`
+	Outcome string `required:"" placeholder:"complete|fail|void" help:"It happened; it was refused for good; or nothing happened, and a retry may run."`
+	Reason  string `required:"" placeholder:"TEXT" help:"What you found, for the audit log."`
+
+	ResultFile string            `group:"What retries get" placeholder:"FILE" help:"The result, or - for standard input."`
+	Type       string            `group:"What retries get" aliases:"content-type" placeholder:"TYPE" help:"The result's type. The default is application/json."`
+	HTTPStatus int               `group:"What retries get" placeholder:"CODE" help:"Store an HTTP response with this status, as a key that idemhttp guards needs."`
+	Header     map[string]string `group:"What retries get" mapsep:"none" placeholder:"NAME=VALUE" help:"A header of that response. Can be repeated."`
+	NoResult   bool              `group:"What retries get" help:"Store nothing: retries only learn the outcome."`
+	target
+}
+
+func (resolveCommand) Help() string {
+	return `If the record has moved on since you read it, nothing changes and the exit code is 4. Complete and fail cannot be undone. Void only if no request that was already sent can still take effect.
+
+    idemkv resolve merchant-42 KEY --attempt 1-hd3k9x2m0a --outcome complete \
+        --reason "ticket 4411: the bank shows the charge" --http-status 201 --result-file charge.json
+    idemkv resolve merchant-42 KEY --attempt 1-hd3k9x2m0a --outcome void \
+        --reason "ticket 4412: the bank never got it"`
+}
+
+func (c *resolveCommand) Run(ctx context.Context, a *app) error {
+	result, err := c.result()
+	if err != nil {
+		return err
+	}
+	resolution := admin.Resolution{
+		Identity: c.identity(), Attempt: c.Attempt, Outcome: c.Outcome, Reason: c.Reason, Result: result, NoResult: c.NoResult,
+	}
+	return c.use(ctx, a, toChange, func(s admin.Service) error {
+		resolved, err := s.Resolve(ctx, resolution)
+		if err != nil {
+			return c.explain(a, err)
+		}
+		return show(a, resolved, func(w io.Writer, r admin.Resolved) { fmt.Fprintf(w, "The record is now %s.\n", describeState(r.State)) })
+	})
+}
+
+func (c *resolveCommand) result() (*admin.Result, error) {
+	if c.ResultFile == "" && c.HTTPStatus == 0 {
+		if c.Type != "" || len(c.Header) > 0 {
+			return nil, usage("--type and --header need --result-file or --http-status")
+		}
+		return nil, nil
+	}
+	result := &admin.Result{Type: admin.Name(c.Type), Status: c.HTTPStatus, Headers: c.Header}
+	if c.ResultFile == "" {
+		return result, nil
+	}
+	data, err := readInput(c.ResultFile, idemkv.DefaultMaxResultBytes)
+	body := string(data)
+	if err == nil && admin.IsJSON(c.Type) { // other types are stored byte for byte
+		body, err = decodeText(data)
+	}
+	if err == nil && body == "" && admin.IsJSON(c.Type) {
+		err = usage("%s is empty", c.ResultFile)
+	}
+	result.Body = admin.Opaque(body)
+	return result, err
+}
+
+type eraseCommand struct {
+	recordArguments
+	Reason string `required:"" placeholder:"TEXT" help:"Why, for the audit log."`
+	target
+}
+
+func (eraseCommand) Help() string {
+	return `The record must be completed or failed. Its checkpoint goes too. Retries are told the outcome, and do not run.
+
+    idemkv erase merchant-42 KEY --reason "erasure request 2291"
+    idemkv compact`
+}
+
+func (c *eraseCommand) Run(ctx context.Context, a *app) error {
+	return c.use(ctx, a, toChange, func(s admin.Service) error {
+		rec, err := s.Erase(ctx, admin.Erasure{Identity: c.identity(), Reason: c.Reason})
+		if err != nil {
+			return c.explain(a, err)
+		}
+		return show(a, rec, func(w io.Writer, rec admin.Record) {
+			writeRecord(w, rec)
+			fmt.Fprintln(w, "\nThe old bytes stay on disk until `idemkv compact` (in PostgreSQL, VACUUM FULL), and in earlier backups.")
+		})
+	})
+}
+
+type compactCommand struct{ target }
+
+func (compactCommand) Help() string {
+	return `A store compacts itself, so this is only needed to be sure that an erased result is gone. It can copy every live record. The service goes on working.
+
+    idemkv compact --store https://payments.internal/admin/idemkv`
+}
+
+func (c *compactCommand) Run(ctx context.Context, a *app) error {
+	return c.use(ctx, a, toChange, func(s admin.Service) error {
+		bar := a.progress("compacting", unknownTotal)
+		err := s.Compact(ctx)
+		if bar.Close(); err != nil {
+			return err
+		}
+		return show(a, struct{}{}, func(w io.Writer, _ struct{}) {
+			fmt.Fprintln(w, "Expired records and erased results have left the store's files.")
+		})
+	})
+}

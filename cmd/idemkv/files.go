@@ -1,0 +1,109 @@
+package main
+
+import (
+	"encoding/base64"
+	"encoding/hex"
+	"io"
+	"os"
+	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/idemkv/idemkv/internal/crypt"
+)
+
+const maxSecretBytes = 64 << 10
+
+// openInput takes "-" for standard input.
+func openInput(path string) (*os.File, error) {
+	if path == "-" {
+		return os.Stdin, nil
+	}
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, usage("%w", err)
+	}
+	return f, nil
+}
+
+func readInput(path string, limit int64) ([]byte, error) {
+	f, err := openInput(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	data, err := io.ReadAll(io.LimitReader(f, limit+1))
+	if err != nil {
+		return nil, usage("%w", err)
+	}
+	if int64(len(data)) > limit {
+		return nil, usage("%s is over the limit of %d bytes", path, limit)
+	}
+	return data, nil
+}
+
+// decodeText follows a byte order mark, as Windows tools write one, and leaves other data alone.
+func decodeText(data []byte) (string, error) {
+	text, _, err := transform.String(unicode.BOMOverride(transform.Nop), string(data))
+	return text, err
+}
+
+// A secret is the content of a file or of an environment variable. Its errors
+// name the source, and never the content.
+type secret struct {
+	source string
+	data   []byte
+}
+
+// readSecret prefers the file. It returns nil if there is neither.
+func readSecret(path, variable string) (*secret, error) {
+	if path != "" {
+		data, err := readInput(path, maxSecretBytes)
+		return &secret{path, data}, err
+	}
+	if value, ok := os.LookupEnv(variable); ok {
+		return &secret{variable, []byte(value)}, nil
+	}
+	return nil, nil
+}
+
+func (s *secret) token() (string, error) {
+	text, err := decodeText(s.data)
+	text = strings.TrimSpace(text)
+	if err != nil || text == "" || strings.ContainsFunc(text, func(r rune) bool { return r <= ' ' || r > '~' }) {
+		return "", usage("%s must hold a token and nothing else: one word of ASCII", s.source)
+	}
+	return text, nil
+}
+
+// encryptionKey tells the forms of a key apart by their lengths, which differ.
+func (s *secret) encryptionKey() ([]byte, error) {
+	if len(s.data) == crypt.KeySize {
+		return s.data, nil
+	}
+	text, err := decodeText(s.data)
+	if line := strings.TrimRight(text, "\r\n"); err == nil && len(line) == crypt.KeySize {
+		return []byte(line), nil
+	}
+	text = strings.TrimRight(strings.Join(strings.Fields(text), ""), "=") // xxd and base64 wrap their lines
+	for _, decode := range []func(string) ([]byte, error){hex.DecodeString, base64.RawStdEncoding.DecodeString, base64.RawURLEncoding.DecodeString} {
+		if key, err := decode(text); err == nil && len(key) == crypt.KeySize {
+			return key, nil
+		}
+	}
+	return nil, usage("%s must hold an encryption key and nothing else: 32 raw bytes, 64 hex digits or 44 characters of base64", s.source)
+}
+
+// readEncryptionKey returns nil if there is neither the file nor the variable.
+func readEncryptionKey(path, variable string) ([]byte, error) {
+	s, err := readSecret(path, variable)
+	if s == nil || err != nil {
+		return nil, err
+	}
+	return s.encryptionKey()
+}
+
+func (a *app) encryptionKey() ([]byte, error) {
+	return readEncryptionKey(a.EncryptionKeyFile, "IDEMKV_ENCRYPTION_KEY")
+}

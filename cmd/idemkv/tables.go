@@ -1,0 +1,91 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/internal/admin"
+)
+
+func newTable(w io.Writer) *tabwriter.Writer { return tabwriter.NewWriter(w, 0, 0, 2, ' ', 0) }
+
+// formatTime gives a form that --since and --until read.
+func formatTime(t time.Time) string { return t.UTC().Format(time.RFC3339) }
+
+func cell(name admin.Name) string { return cmp.Or(admin.Printable(name), "-") }
+
+var meanings = map[idemkv.State]string{
+	idemkv.StateFree:          "nothing happened, and a retry runs again",
+	idemkv.StateInFlight:      "an attempt is running",
+	idemkv.StateCompleted:     "the effect happened",
+	idemkv.StateFailed:        "it was refused for good",
+	idemkv.StateIndeterminate: "the effect may or may not have happened",
+}
+
+func describeState(state idemkv.State) string { return state.String() + ": " + meanings[state] }
+
+func writeRecord(w io.Writer, rec admin.Record) {
+	table := newTable(w)
+	defer table.Flush()
+	line := func(label, value string) { fmt.Fprintf(table, "%s\t%s\n", label, value) }
+	line("scope", cell(rec.Scope))
+	line("key", cell(rec.Key))
+	line("state", describeState(rec.State))
+	line("attempt", cell(admin.Name(rec.Attempt)))
+	line("operation", cell(rec.Operation))
+	line("reference", cell(rec.Reference))
+	for _, id := range rec.RequestIDs {
+		line("request ID", cell(id))
+	}
+	line("created", formatTime(rec.CreatedAt))
+	line("updated", formatTime(rec.UpdatedAt))
+	if !rec.LeaseUntil.IsZero() {
+		line("lease until", formatTime(rec.LeaseUntil))
+	}
+	if !rec.ExpiresAt.IsZero() {
+		line("expires", formatTime(rec.ExpiresAt))
+	}
+	if rec.HasResult {
+		line("result", strings.TrimSpace("stored "+admin.Printable(rec.ResultType)))
+	} else if rec.State.Settled() {
+		line("result", "erased, or never stored")
+	}
+}
+
+// A row is a record as a line of a table, which is all that sorting needs to keep.
+type row struct {
+	created int64
+	cells   string
+}
+
+func rowOf(rec *admin.Record) row {
+	var lastRequest admin.Name
+	if n := len(rec.RequestIDs); n > 0 {
+		lastRequest = rec.RequestIDs[n-1]
+	}
+	return row{rec.CreatedAt.UnixNano(), strings.Join([]string{
+		formatTime(rec.CreatedAt), rec.State.String(), cell(rec.Scope), cell(rec.Key), cell(admin.Name(rec.Attempt)),
+		cell(rec.Reference), cell(lastRequest), cell(rec.Operation) + "\n",
+	}, "\t")}
+}
+
+// rowsPerBlock bounds what the table holds in order to align its columns.
+const rowsPerBlock = 1000
+
+func writeRows(w io.Writer, rows []row) {
+	slices.SortFunc(rows, func(a, b row) int { return cmp.Compare(a.created, b.created) })
+	table := newTable(w)
+	fmt.Fprintln(table, "CREATED\tSTATE\tSCOPE\tKEY\tATTEMPT\tREFERENCE\tREQUEST ID\tOPERATION")
+	for block := range slices.Chunk(rows, rowsPerBlock) {
+		for _, r := range block {
+			_, _ = io.WriteString(table, r.cells) // w keeps the error
+		}
+		table.Flush()
+	}
+}
