@@ -62,7 +62,7 @@ func TestAnyBytesSurviveTheTrip(t *testing.T) {
 			require.Equal(t, []admin.Record{rec}, found)
 		}
 	}
-	require.False(t, strings.ContainsFunc(s.post("find", "").body, func(r rune) bool { return r != '\n' && !strconv.IsPrint(r) }))
+	require.False(t, strings.ContainsFunc(s.post("find", "{}").body, func(r rune) bool { return r != '\n' && !strconv.IsPrint(r) }))
 }
 
 func TestNotFoundSaysHowFarBackTheStoreSees(t *testing.T) {
@@ -117,7 +117,7 @@ func TestLimitSaysWhetherThereIsMore(t *testing.T) {
 func TestBadRequestsNameTheCause(t *testing.T) {
 	s := newFixture(t).serve()
 	for body, want := range map[string]string{
-		`{"refrence":"a"}`:                  `/refrence`,
+		`{"ref":"a"}`:                       `/ref\"`,
 		`{"withResults":true}`:              `/withResults`,
 		`{"reference":""}`:                  `is empty`,
 		`{"reference":null}`:                `must be a string`,
@@ -133,6 +133,8 @@ func TestBadRequestsNameTheCause(t *testing.T) {
 		`{"limit":"5"}`:                     `whole number`,
 		`{"limit":-1}`:                      `negative`,
 		`{} {}`:                             `one JSON object`,
+		``:                                  `body is empty`,
+		`{"since":"2026-03-01 12:00"}`:      `its zone`,
 		`[]`:                                `JSON object`,
 		`null`:                              `JSON object`,
 	} {
@@ -143,5 +145,5 @@ func TestBadRequestsNameTheCause(t *testing.T) {
 	require.Contains(t, s.post("find?reference=a", "").body, "JSON body")
 	require.Contains(t, s.post("", "").body, "backup, compact, erase")
 	require.Equal(t, http.StatusRequestEntityTooLarge, s.post("find", strings.Repeat(" ", 65<<10)).status)
-	require.Equal(t, http.StatusOK, s.post("find", "\ufeff{\r\n\"state\": \"In Flight\"\r\n}\r\n").status)
+	require.Equal(t, http.StatusOK, s.post("find", "\ufeff{\r\n\"state\": \"In Flight\", \"since\": \"2026-03-01 12:00:00+0100\"\r\n}\r\n").status)
 }

@@ -103,6 +103,8 @@ func TestBadResolutionTakesNothingOver(t *testing.T) {
 		"400 to 499":          func(r *admin.Resolution) { r.Outcome, r.Result = "fail", &admin.Result{Status: 503} },
 		"200 to 399":          completing(admin.Result{Status: 402}),
 		"not one JSON value":  completing(admin.Result{Body: "{'id': 1}"}),
+		"see byte 0":          completing(admin.Result{}),
+		"see byte 3":          completing(admin.Result{Body: "{} {}"}),
 		"Result.Body has":     completing(admin.Result{Type: "text", Body: admin.Opaque(strings.Repeat("x", idemkv.DefaultMaxResultBytes+1))}),
 		"Result.Type has":     completing(admin.Result{Type: admin.Name(strings.Repeat("x", 300))}),
 		"cannot have a body":  completing(admin.Result{Status: 204, Body: "{}"}),

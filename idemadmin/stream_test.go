@@ -58,7 +58,7 @@ func TestStreamThatFailsIsNeverTakenForWhole(t *testing.T) {
 
 	late := f.handler(failing{f.engine, 10_000}, allowAll)
 	for _, verb := range []string{"backup", "find"} {
-		require.ErrorIs(t, serve(t, late).post(verb, "").err, io.ErrUnexpectedEOF, "even a plain client notices")
+		require.ErrorIs(t, serve(t, late).post(verb, "{}").err, io.ErrUnexpectedEOF, "even a plain client notices")
 	}
 	for _, h := range []http.Handler{late, swallowingPanics(late)} {
 		s := serve(t, h)

@@ -65,26 +65,21 @@ type moment struct{ at time.Time }
 var errMoment = errors.New("must be a time such as 2026-03-01T12:00:00+01:00 or 2026-03-01, or an age such as 90m, 12h or 7d")
 
 // UnmarshalText takes an age, or a time with its year first. Other orders are ambiguous.
-func (m *moment) UnmarshalText(raw []byte) (err error) {
+func (m *moment) UnmarshalText(raw []byte) error {
 	text := strings.TrimSpace(string(raw))
 	if age, ok := parseAge(text); ok {
 		m.at = time.Now().Add(-age)
 		return nil
 	}
-	text = strings.Replace(strings.Replace(strings.ToUpper(text), "UTC", "Z", 1), " ", "T", 1)
-	text = strings.ReplaceAll(text, " ", "")
-	for _, layout := range []string{"2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly} {
-		for _, zone := range []string{"Z07:00", "Z0700", "Z07", ""} {
-			if m.at, err = time.Parse(layout+zone, text); err != nil {
-				continue
-			}
-			if zone == "" {
-				note(fmt.Sprintf("%s has no time zone, and is read as %s.", raw, formatTime(m.at)))
-			}
-			return nil
-		}
+	var ok bool
+	if m.at, ok = admin.ParseTime(text); ok {
+		return nil
 	}
-	return errMoment
+	if m.at, ok = admin.ParseTime(text + "Z"); !ok {
+		return errMoment
+	}
+	note(fmt.Sprintf("%s has no time zone, and is read as %s.", text, formatTime(m.at)))
+	return nil
 }
 
 func parseAge(text string) (time.Duration, bool) {

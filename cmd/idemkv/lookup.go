@@ -160,7 +160,7 @@ func (a *app) list(search admin.Search) (summary admin.Summary, err error) {
 func describeHorizon(h idemkv.Horizon) string {
 	lines := []string{
 		"The store sees back to " + formatTime(h.Since) + ". An earlier record may have expired.",
-		"A later one would be missing only if it had no effect (released or voided), or had a shorter retention of its own.",
+		"A later one is missing only if it was released or voided, had a shorter retention, or was lost in a restore or a failover.",
 	}
 	for _, gap := range h.Gaps {
 		lines = append(lines, describeGap(gap))

@@ -80,6 +80,9 @@ func (t *target) connect(ctx context.Context, a *app, intent intent) (connection
 
 func (a *app) openDirectory(dir string, intent intent) (*idemkv.Engine, error) {
 	key, err := a.encryptionKey()
+	if err == nil && intent == toChange {
+		err = checkOwner(dir)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -67,6 +67,17 @@ func TestDirectoryInUsePointsToTheAdminURL(t *testing.T) {
 	require.Contains(t, sh.exits(exitUnavailable, "stats", "-s", "store").stderr, "admin URL")
 }
 
+func TestRootDoesNotWriteIntoAnotherUsersStore(t *testing.T) {
+	if os.Geteuid() != 0 {
+		t.Skip("only root can give a file away")
+	}
+	sh := newShell(t, "IDEMKV_STORE=store")
+	stoppedStore(t, sh.path("store"), 1, idemkv.Options{})
+	require.NoError(t, os.Chown(sh.path("store/IDEMKV"), 4242, 4242))
+	require.Contains(t, sh.exits(exitUsage, "compact").stderr, "sudo -u '#4242'")
+	sh.ok("stats")
+}
+
 func TestEncryptionKeyInEachForm(t *testing.T) {
 	key := bytes.Repeat([]byte{0xff, 0xfe, '\n', ' '}, 8)
 	sh := newShell(t, "IDEMKV_STORE=store")

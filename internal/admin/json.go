@@ -17,22 +17,37 @@ import (
 // take the last of two outcomes. This package refuses both.
 var jsonOptions = json.JoinOptions(jsonv1.FormatDurationAsNano(true), jsontext.PreserveRawStrings(true))
 
+var requestOptions = json.JoinOptions(json.RejectUnknownMembers(true), json.WithUnmarshalers(json.UnmarshalFunc(decodeTime)))
+
+func decodeTime(value []byte, t *time.Time) error {
+	text, _ := jsontext.AppendUnquote(nil, value) // what is not a string is not a time either
+	var ok bool
+	if *t, ok = ParseTime(string(text)); !ok {
+		return badValue(`must be an RFC 3339 time with its zone, such as "2026-03-01T12:00:00Z"`)
+	}
+	return nil
+}
+
 // Encode writes a message and a newline.
 func Encode[Message any](w io.Writer, message Message) error {
 	return json.MarshalEncode(jsontext.NewEncoder(w, jsonOptions), &message)
 }
 
 // DecodeRequest reads a request strictly, because a misspelt filter that was
-// ignored would give a wrong answer. An empty body stands for {}.
+// ignored would give a wrong answer. An empty body stands for {}, except where
+// that would list the whole store.
 func DecodeRequest[Request any](body []byte, req *Request) error {
 	body = bytes.TrimSpace(bytes.TrimPrefix(body, []byte("\ufeff")))
 	if len(body) == 0 {
+		if reflect.TypeFor[Request]() == reflect.TypeFor[Query]() {
+			return invalid("the body is empty; to list every record, send {}")
+		}
 		return nil
 	}
 	if body[0] != '{' {
 		return invalid("the body is not a JSON object in UTF-8")
 	}
-	if err := json.Unmarshal(body, req, json.RejectUnknownMembers(true)); err != nil {
+	if err := json.Unmarshal(body, req, requestOptions); err != nil {
 		return invalid("%s", explainJSON(err))
 	}
 	return nil
@@ -60,14 +75,12 @@ func explainJSON(err error) string {
 	case ok:
 	case errors.Is(err, json.ErrUnknownName):
 		problem = "is not one that this verb takes (case counts)"
-	case semantic.GoType == reflect.TypeFor[time.Time]():
-		problem = `must be an RFC 3339 time, such as "2026-03-01T12:00:00Z"`
 	case semantic.GoType == reflect.TypeFor[State]():
 		problem = errState
 	case semantic.GoType == reflect.TypeFor[[]byte]():
 		problem = "must be standard base64 with padding"
 	case semantic.GoType == reflect.TypeFor[int]():
-		problem = "must be a whole number without quotes"
+		problem = "must be a whole number, without quotes or a point"
 	default:
 		problem = "has the wrong type"
 	}

@@ -2,9 +2,11 @@ package admin
 
 import (
 	"cmp"
+	"errors"
 	"mime"
 	"strings"
 
+	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/idemkv/idemkv"
@@ -50,7 +52,7 @@ func (r *Resolution) update() (u idemkv.Update, err error) {
 	case u.Kind == idemkv.Void && (r.Result != nil || r.NoResult):
 		return u, invalid("void frees the key, and has no result")
 	case u.Kind != idemkv.Void && (r.Result != nil) == r.NoResult:
-		return u, invalid("%s needs either a result for retries or the word that there is none", u.Kind)
+		return u, invalid("%s needs either a result for retries or noResult (the command's --result-file or --no-result)", u.Kind)
 	case r.Result != nil:
 		u.Result, err = r.Result.encode(u.Kind)
 	}
@@ -61,8 +63,10 @@ func (r *Result) encode(kind idemkv.UpdateKind) (idemkv.Result, error) {
 	res := idemkv.Result{Type: cmp.Or(string(r.Type), idemkv.JSONType), Body: []byte(r.Body)}
 	emptyResponse := r.Status != 0 && r.Body == ""
 	// No retry could decode it, and the record would be settled for good.
-	if IsJSON(res.Type) && !emptyResponse && !jsontext.Value(res.Body).IsValid() {
-		return res, invalid("the result is not one JSON value in UTF-8; if it is not meant to be, give its type")
+	if IsJSON(res.Type) && !emptyResponse {
+		if syntax, bad := errors.AsType[*jsontext.SyntacticError](json.Unmarshal(res.Body, new(jsontext.Value))); bad {
+			return res, invalid("the result is not one JSON value in UTF-8: see byte %d; if it is not meant to be JSON, give its type", syntax.ByteOffset)
+		}
 	}
 	if r.Status != 0 {
 		return r.response(kind, res)
