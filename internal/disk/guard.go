@@ -63,7 +63,7 @@ func (g *Guard) change(do func() error) error {
 }
 
 // open is change for the calls that return a file to write to.
-func (g *Guard) open(name string, do func() (vfs.File, error)) (vfs.File, error) {
+func (g *Guard) open(do func() (vfs.File, error)) (vfs.File, error) {
 	if g.Err() == nil {
 		f, err := do()
 		if err == nil {
@@ -71,8 +71,13 @@ func (g *Guard) open(name string, do func() (vfs.File, error)) (vfs.File, error)
 		}
 		g.Fail(err)
 	}
-	f, err := vfs.NewMem().Create(g.PathBase(name), vfs.WriteCategoryUnspecified)
+	f, err := phantom()
 	return &guardedFile{File: f, guard: g}, err
+}
+
+// phantom returns an empty file that is on no disk.
+func phantom() (vfs.File, error) {
+	return vfs.NewMem().Create("phantom", vfs.WriteCategoryUnspecified)
 }
 
 // Unwrap implements vfs.FS.
@@ -80,7 +85,7 @@ func (g *Guard) Unwrap() vfs.FS { return g.FS }
 
 // Create implements vfs.FS.
 func (g *Guard) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
-	f, err := g.open(name, func() (vfs.File, error) { return g.FS.Create(name, category) })
+	f, err := g.open(func() (vfs.File, error) { return g.FS.Create(name, category) })
 	return shaped(name, f), err
 }
 
@@ -97,12 +102,12 @@ func shaped(name string, f vfs.File) vfs.File {
 
 // OpenReadWrite implements vfs.FS.
 func (g *Guard) OpenReadWrite(name string, category vfs.DiskWriteCategory, opts ...vfs.OpenOption) (vfs.File, error) {
-	return g.open(name, func() (vfs.File, error) { return g.FS.OpenReadWrite(name, category, opts...) })
+	return g.open(func() (vfs.File, error) { return g.FS.OpenReadWrite(name, category, opts...) })
 }
 
 // OpenDir implements vfs.FS.
 func (g *Guard) OpenDir(name string) (vfs.File, error) {
-	return g.open("dir", func() (vfs.File, error) { return g.FS.OpenDir(name) })
+	return g.open(func() (vfs.File, error) { return g.FS.OpenDir(name) })
 }
 
 // ReuseForWrite implements vfs.FS.
@@ -113,7 +118,7 @@ func (g *Guard) ReuseForWrite(oldname, newname string, category vfs.DiskWriteCat
 	}
 	g.naming.Lock()
 	defer g.naming.Unlock()
-	f, err := g.open(newname, func() (vfs.File, error) { return g.FS.ReuseForWrite(oldname, newname, category) })
+	f, err := g.open(func() (vfs.File, error) { return g.FS.ReuseForWrite(oldname, newname, category) })
 	return shaped(newname, f), err
 }
 
@@ -202,6 +207,20 @@ func (f *guardedFile) WriteAt(p []byte, offset int64) (int, error) {
 		_, err := f.File.WriteAt(p, offset)
 		return err
 	})
+}
+
+// Stat changes nothing, but Pebble calls it on a reused WAL and cannot survive an error there.
+func (f *guardedFile) Stat() (vfs.FileInfo, error) {
+	info, err := f.File.Stat()
+	if err == nil {
+		return info, nil
+	}
+	f.guard.Fail(err)
+	empty, err := phantom()
+	if err != nil {
+		return nil, err
+	}
+	return empty.Stat()
 }
 
 func (f *guardedFile) Sync() error     { return f.guard.change(f.File.Sync) }

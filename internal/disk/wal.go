@@ -24,10 +24,8 @@ type walFile struct {
 
 func newWALFile(f vfs.File) *walFile {
 	w := &walFile{File: f}
-	if info, err := f.Stat(); err == nil {
+	if info, err := f.Stat(); err == nil { // the guard latches an error
 		w.size = info.Size()
-	} else {
-		w.size = 1 << 62 // unknown, so do without
 	}
 	return w
 }

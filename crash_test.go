@@ -1,0 +1,99 @@
+package idemkv
+
+import (
+	"errors"
+	"math/rand/v2"
+	"sync"
+	"testing"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/idemkv/idemkv/internal/faultfs"
+)
+
+var errPowerLoss = errors.New("the power is off")
+
+// A fuse lets some number of changes through, and then keeps what a crash leaves.
+type fuse struct {
+	mu        sync.Mutex // one operation at a time, since CrashClone can deadlock against others
+	fs        *vfs.MemFS
+	left      int
+	crash     func(*vfs.MemFS) *vfs.MemFS
+	survivor  *vfs.MemFS
+	lastStep  string // of a compaction, while one is under way
+	blownWhen string
+}
+
+func (f *fuse) hook(op faultfs.Op, _ string, do func() error) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	switch op {
+	case faultfs.Read, faultfs.Stat, faultfs.List, faultfs.Close, faultfs.DiskUsage, faultfs.Lock, faultfs.Open:
+		return do()
+	}
+	if f.left--; f.left < 0 && f.survivor == nil {
+		f.survivor, f.blownWhen = f.crash(f.fs), f.lastStep
+	}
+	if f.survivor != nil {
+		return errPowerLoss
+	}
+	return do()
+}
+
+func (f *fuse) step(name string) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.lastStep = name
+}
+
+// TestPowerLoss crashes one store again and again, from its creation on.
+func TestPowerLoss(t *testing.T) {
+	const crashesPerStore = 40
+	crashes, acks, when := 0, int64(0), map[string]int{}
+	for store := 0; crashes < rounds(160, 10_000) && !t.Failed(); store++ {
+		random := seeded(store)
+		l := &ledger{t: t, failure: func(err error) { assert.ErrorIs(t, err, errPowerLoss, "store %d", store) }}
+		opts := Options{Shards: 1 + store%2}
+		if store%3 == 0 {
+			opts.tuning.hashMask = collide
+		}
+		if store%4 == 1 {
+			opts.EncryptionKey = testKey(1)
+		}
+		fs := vfs.NewCrashableMem()
+		for until := crashes + crashesPerStore; crashes < until && !t.Failed(); {
+			f := &fuse{fs: fs, left: random.IntN(300 * opts.Shards), crash: randomCrash(random), lastStep: "opening"}
+			opts.FS, opts.tuning.compactionStep = &faultfs.FS{FS: fs, Hook: f.hook}, f.step
+			l.life("data/store", opts, random, 10)
+			if f.survivor == nil {
+				continue
+			}
+			if f.survivor != fs {
+				crashes++
+				when[f.blownWhen]++
+			}
+			fs = f.survivor
+		}
+		opts.FS, opts.tuning.compactionStep = fs, nil
+		l.life("data/store", opts, random, 0)
+		acks += l.acks.Load()
+	}
+	for _, step := range []string{"opening", "swept", "copied", "dropped"} {
+		require.Positive(t, when[step], "no crash after %s", step)
+	}
+	t.Logf("%d power losses, %d acknowledged writes; the last step before each: %v", crashes, acks, when)
+}
+
+// randomCrash keeps none, some or all of what was not synced. One in five only
+// kills the process: all stays readable, but is as unsynced as before.
+func randomCrash(random *rand.Rand) func(*vfs.MemFS) *vfs.MemFS {
+	cfg := vfs.CrashCloneCfg{UnsyncedDataPercent: []int{0, 0, 50, 90, -1}[random.IntN(5)], RNG: rand.New(rand.NewPCG(random.Uint64(), 0))}
+	return func(fs *vfs.MemFS) *vfs.MemFS {
+		if cfg.UnsyncedDataPercent < 0 {
+			return fs
+		}
+		return fs.CrashClone(cfg)
+	}
+}

@@ -1,0 +1,146 @@
+package idemkv
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/idemkv/idemkv/internal/disk"
+	"github.com/idemkv/idemkv/internal/faultfs"
+)
+
+// siteOf names a kind of operation on a kind of file, such as "sync .log".
+func siteOf(op faultfs.Op, name string) string {
+	return string(op) + " " + strings.Map(func(r rune) rune {
+		if r >= '0' && r <= '9' {
+			return -1
+		}
+		return r
+	}, filepath.Base(name))
+}
+
+// TestInjectedErrors fails each kind of operation on each kind of file, at several
+// of the places where three lives of a store use it, once or from then on.
+func TestInjectedErrors(t *testing.T) {
+	run := func(site string, nth int, lasting bool) (counts map[string]int) {
+		var mu sync.Mutex
+		counts = map[string]int{}
+		fs := vfs.NewMem()
+		faulty := &faultfs.FS{FS: fs, Hook: faultfs.Before(func(op faultfs.Op, name string) error {
+			mu.Lock()
+			defer mu.Unlock()
+			at := siteOf(op, name)
+			if counts[at]++; at == site && (counts[at] == nth || lasting && counts[at] > nth) {
+				return syscall.EIO
+			}
+			return nil
+		})}
+		l := &ledger{t: t, failure: func(err error) {
+			assert.ErrorIs(t, err, ErrUnavailable, "%s #%d", site, nth)
+			assert.ErrorContains(t, err, syscall.EIO.Error(), "%s #%d", site, nth)
+		}}
+		random := seeded(0)
+		for range 3 {
+			l.life("store", Options{FS: faulty}, random, 8)
+		}
+		l.failure = func(err error) { assert.NoError(t, err, "after %s #%d", site, nth) }
+		l.life("store", Options{FS: fs}, random, 5)
+		return counts
+	}
+
+	// Which operations a run reaches depends on how its goroutines interleave.
+	counts, hit, faults := map[string]int{}, map[string]bool{}, 0
+	for range 10 {
+		maps.Copy(counts, run("", 0, false))
+	}
+	random := seeded(1)
+	for _, site := range slices.Sorted(maps.Keys(counts)) {
+		order := random.Perm(counts[site])
+		for i := 0; i < min(len(order), rounds(1, 40)) || !hit[site] && i < 50; i++ {
+			nth := 1 + order[i%len(order)]
+			if run(site, nth, random.IntN(2) == 0)[site] >= nth {
+				hit[site] = true
+				faults++
+			}
+			require.False(t, t.Failed(), "%s #%d", site, nth)
+		}
+	}
+	for _, site := range []string{"sync .log", "write .log", "reuse .log", "stat .log", "write .sst", "sync .sst", "read .sst", "write MANIFEST-", "sync MANIFEST-", "write HEAD"} {
+		require.True(t, hit[site], site)
+	}
+	t.Logf("%d faults at %d kinds of operation and file", faults, len(hit))
+}
+
+func TestFailedSyncReleasesEveryone(t *testing.T) {
+	var broken atomic.Bool
+	f := newFixture(t, Options{FS: &faultfs.FS{FS: vfs.NewMem(), Hook: faultfs.Before(func(op faultfs.Op, name string) error {
+		if broken.Load() && op == faultfs.Sync && disk.IsWAL(name) {
+			return syscall.ENOSPC
+		}
+		return nil
+	})}})
+	f.put("done", 0)
+	f.requireReplay("done")
+	tok := f.acquire(request("open"))
+	var callers sync.WaitGroup
+	refused := func(_ Claim, err error) {
+		assert.ErrorIs(t, err, ErrUnavailable)
+		assert.ErrorIs(t, err, syscall.ENOSPC)
+	}
+	callers.Go(func() {
+		req := request("open")
+		req.Wait = time.Hour
+		refused(f.Claim(ctx, req))
+	})
+	eventually(t, func() bool { return f.waiters.Load() == 1 })
+	require.NoError(t, f.Health())
+
+	broken.Store(true)
+	for i := range 50 {
+		callers.Go(func() { refused(f.Claim(ctx, request(fmt.Sprint(i)))) })
+	}
+	callers.Wait()
+	refused(f.Claim(ctx, request("done")))
+	_, err := f.Get(ctx, "merchant", "never used")
+	for _, err := range []error{err, f.Complete(ctx, tok, Result{}), f.Health(), f.Compact(ctx), f.Close()} {
+		refused(Claim{}, err)
+	}
+
+	broken.Store(false)
+	f.start()
+	f.requireReplay("done")
+	assert.NoError(t, f.Complete(ctx, tok, Result{}))
+	assert.NoError(t, f.Health())
+}
+
+func TestFailedReadIsNotANewKey(t *testing.T) {
+	var broken atomic.Bool
+	f := newFixture(t, small(Options{FS: &faultfs.FS{FS: vfs.NewMem(), Hook: faultfs.Before(func(op faultfs.Op, _ string) error {
+		if broken.Load() && op == faultfs.Read {
+			return syscall.EIO
+		}
+		return nil
+	})}}))
+	f.put("k", 0)
+	for k := range 50 { // so that Open has no reason to read its block
+		f.put(fmt.Sprint(k), 0)
+	}
+	f.reopen()
+	broken.Store(true)
+	_, err := f.Claim(ctx, request("k"))
+	assert.True(t, errors.Is(err, ErrUnavailable) && errors.Is(err, syscall.EIO), err)
+	broken.Store(false)
+	f.requireReplay("k")
+}

@@ -1,0 +1,144 @@
+package idemkv
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"testing"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/stretchr/testify/require"
+)
+
+// FuzzDecoders gives the same bytes to the decoders of entries, tokens and
+// descriptors. None may panic, and what one accepts must survive a round trip.
+func FuzzDecoders(f *testing.F) {
+	req := request("key")
+	rules := Rules{IndeterminateRetention: time.Hour}
+	require.NoError(f, rules.Resolve())
+	claimed, err := rules.Claim(nil, &req, Fence{1}, epoch)
+	require.NoError(f, err)
+	completed, _, err := rules.Update(&claimed, claimed.Token(), &Update{Kind: Complete, Result: resultOf("key"), Checkpoint: []byte("c")}, epoch)
+	require.NoError(f, err)
+	token, _ := claimed.Token().MarshalText()
+	binaryToken, _ := claimed.Token().MarshalBinary()
+	for _, sample := range [][]byte{wholeEntry(&claimed), wholeEntry(&completed), token, binaryToken, (&descriptor{Shards: 1}).encode()} {
+		f.Add(sample)
+	}
+
+	f.Fuzz(func(t *testing.T, data []byte) {
+		var s, again Stored
+		if decodeEntry(data, &s) == nil {
+			require.True(t, hasIdentity(data, s.Scope, s.Key))
+			require.Equal(t, s.State, stateOfEntry(data))
+			require.NoError(t, decodeEntry(wholeEntry(&s), &again))
+			require.Equal(t, s, again)
+		}
+		var tok, back Token
+		if tok.UnmarshalBinary(data) == nil || tok.UnmarshalText(data) == nil {
+			text, err := tok.MarshalText()
+			require.NoError(t, err)
+			require.NoError(t, back.UnmarshalText(text))
+			require.True(t, tok == back)
+		}
+		if desc, err := decodeDescriptor(data); err == nil {
+			same, err := decodeDescriptor(desc.encode())
+			require.NoError(t, err)
+			require.Equal(t, desc.encode(), same.encode())
+		}
+	})
+}
+
+func wholeEntry(s *Stored) []byte {
+	entry := encodeEntry(s)
+	return append(entry.Head, entry.Body...)
+}
+
+// FuzzOperations runs calls, ticks, compactions and restarts against the model.
+func FuzzOperations(f *testing.F) {
+	for stream := range 12 {
+		script, random := make([]byte, 1+3*300), seeded(stream)
+		for i := range script {
+			script[i] = byte(random.Uint32())
+		}
+		f.Add(script)
+	}
+	f.Fuzz(func(t *testing.T, script []byte) {
+		if len(script) == 0 {
+			return
+		}
+		opts := modelOptions(Options{FS: vfs.NewMem(), Shards: 1 + int(script[0]&1)})
+		if script[0]&2 != 0 {
+			opts.tuning.hashMask = collide
+		}
+		if script[0]&4 != 0 {
+			opts.EncryptionKey = testKey(1)
+		}
+		store := newFixture(t, opts)
+		var model [5]modelKey
+		var grants []grant
+		check := func(c call, tok Token) {
+			var want answer
+			model[c.key], want = model[c.key].step(c)
+			got, tok := perform(ctx, store.Engine, c, tok)
+			require.Equal(t, want, got, "%+v", c)
+			if c.verb == verbClaim && got.err == nil {
+				grants = append(grants, grant{c.id, c.key, tok})
+			}
+		}
+		for at := 1; at+3 <= len(script); at += 3 {
+			switch choice := [3]byte(script[at:]); {
+			case choice[0] >= 252:
+				store.reopen()
+			case choice[0] >= 248:
+				require.NoError(t, store.Compact(ctx))
+			case choice[0] >= 232:
+				store.tick()
+			case choice[0] >= 208:
+				store.time.Advance(time.Second)
+				for key := range model {
+					model[key], _ = model[key].step(call{verb: verbTick})
+				}
+			default:
+				check(pickCall(at, choice, len(model), grants))
+			}
+		}
+
+		require.NoError(t, store.Verify(ctx, nil))
+		require.NoError(t, store.Compact(ctx))
+		live := 0
+		for key := range model {
+			check(call{verb: verbGet, key: key}, Token{})
+			if model[key].state != StateFree {
+				live++
+			}
+		}
+		require.EqualValues(t, live, store.stats().Records)
+		require.Len(t, store.keys(store.Find(ctx, Query{})), live)
+	})
+}
+
+// FuzzRestore reaches every decoder of the log: it changes a backup and repairs
+// its checksum. Restore may refuse it, but then leaves nothing that opens.
+func FuzzRestore(f *testing.F) {
+	backup := golden(f, "plain.backup")
+	f.Add(backup[:len(backup)-sha256.Size])
+	f.Fuzz(func(t *testing.T, body []byte) {
+		sum := sha256.Sum256(body)
+		opts := small(Options{FS: vfs.NewMem(), Now: new(fakeClock).Now})
+		_, restoreErr := Restore(ctx, bytes.NewReader(append(body[:len(body):len(body)], sum[:]...)), "store", opts)
+		opts.MustExist = true
+		e, err := Open("store", opts)
+		require.Equal(t, restoreErr == nil, err == nil, "Restore: %v; Open: %v", restoreErr, err)
+		if err != nil {
+			return
+		}
+		defer e.Close()
+		if e.Verify(ctx, nil) != nil {
+			return
+		}
+		for _, err := range e.Find(ctx, Query{}) {
+			require.NoError(t, err, "a store that verifies must be readable")
+		}
+	})
+}

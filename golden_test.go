@@ -1,0 +1,124 @@
+package idemkv
+
+import (
+	"bytes"
+	"encoding/hex"
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// The files under testdata/format1 are what users have on disk. They must open
+// in every later release, so they are never written again. A new format gets a
+// directory of its own, from go test -run WriteGolden -write-golden DIR.
+var writeGolden = flag.String("write-golden", "", "write golden files of the present format into this new directory")
+
+const goldenDir = "testdata/format1"
+
+func golden(tb testing.TB, name string) []byte {
+	tb.Helper()
+	data, err := os.ReadFile(filepath.Join(goldenDir, name))
+	require.NoError(tb, err)
+	return data
+}
+
+func testKey(n byte) []byte { return bytes.Repeat([]byte{n}, 32) }
+
+var goldenKeys = map[string][]byte{"plain": nil, "encrypted": testKey(1)}
+
+func TestWriteGolden(t *testing.T) {
+	if *writeGolden == "" {
+		t.Skip("needs -write-golden")
+	}
+	for name, key := range goldenKeys {
+		f := newFixture(t, small(Options{Shards: 2, EncryptionKey: key}))
+		f.put("copied", 0)
+		f.put("expired", time.Second)
+		f.put("erased", 0)
+		f.time.Advance(time.Second)
+		require.NoError(t, f.Compact(ctx))
+		for k := range 20 {
+			f.put(fmt.Sprint(k), 0)
+		}
+		_, err := f.Erase(ctx, "merchant", "erased", "")
+		require.NoError(t, err)
+		require.NoError(t, f.Fail(ctx, f.acquire(Request{Scope: "\x00\xff", Key: "failed", Fingerprint: KeyOnly}), resultOf("failed")))
+		require.NoError(t, f.Release(ctx, f.acquire(request("released"))))
+		req := request("open")
+		_, err = f.Update(ctx, f.acquire(req), Update{Kind: Abandon, Checkpoint: []byte("step 1"), Reference: "order-1"})
+		require.NoError(t, err)
+		req.TakeOver, req.RequestID = true, "second"
+		token, _ := f.acquire(req).MarshalText()
+		var backup bytes.Buffer
+		_, err = f.Backup(ctx, &backup)
+		require.NoError(t, err)
+		f.reopen() // tables,
+		f.put("last", 0)
+		require.NoError(t, f.Close()) // and a WAL
+
+		require.NoError(t, os.CopyFS(filepath.Join(*writeGolden, name), os.DirFS(f.path)))
+		require.NoError(t, os.WriteFile(filepath.Join(*writeGolden, name+".token"), token, 0o644))
+		require.NoError(t, os.WriteFile(filepath.Join(*writeGolden, name+".backup"), backup.Bytes(), 0o644))
+	}
+}
+
+func TestGoldenStoresOpen(t *testing.T) {
+	for name, key := range goldenKeys {
+		for _, form := range []string{"directory", "backup"} {
+			t.Run(name+"/"+form, func(t *testing.T) {
+				f := &fixture{t: t, path: t.TempDir(), given: Options{EncryptionKey: key, Now: func() time.Time { return epoch.Add(2 * time.Second) }}}
+				if form == "backup" {
+					_, err := Restore(ctx, bytes.NewReader(golden(t, name+".backup")), f.path, f.given)
+					require.NoError(t, err)
+				} else {
+					require.NoError(t, os.CopyFS(f.path, os.DirFS(filepath.Join(goldenDir, name))))
+				}
+				f.start()
+				defer f.Close()
+				if form == "directory" {
+					f.requireReplay("last")
+				}
+				checkGoldenRecords(t, f, golden(t, name+".token"))
+			})
+		}
+	}
+}
+
+func checkGoldenRecords(t *testing.T, f *fixture, token []byte) {
+	require.NoError(t, f.Verify(ctx, nil))
+	for k := range 20 {
+		f.requireReplay(fmt.Sprint(k))
+		assert.Equal(t, []string{fmt.Sprint(k)}, f.keys(f.Find(ctx, Query{RequestID: fmt.Sprint("req-", k)})))
+	}
+	f.requireReplay("copied")
+	assert.Equal(t, StateFree, f.state("expired"))
+	assert.Equal(t, StateFree, f.state("released"))
+	_, err := f.Claim(ctx, request("erased"))
+	assert.ErrorIs(t, err, ErrNoResult)
+	claim, err := f.Claim(ctx, Request{Scope: "\x00\xff", Key: "failed", Fingerprint: KeyOnly})
+	assert.ErrorIs(t, err, ErrFailed)
+	assert.Equal(t, resultOf("failed"), claim.Record.Result)
+
+	var tok Token
+	require.NoError(t, tok.UnmarshalText(token))
+	rec, err := f.Update(ctx, tok, Update{Kind: Complete})
+	require.NoError(t, err)
+	at := func(d time.Duration) time.Time { return timeOf(epoch.Add(d).UnixNano()) }
+	assert.Equal(t, Record{
+		Scope: "merchant", Key: "open", Operation: "charge", Fingerprint: FingerprintOf([]byte("open")), State: StateCompleted,
+		RequestIDs: []string{"req-open", "second"}, Reference: "order-1", Attempt: 2, Checkpoint: []byte("step 1"),
+		CreatedAt: at(time.Second), UpdatedAt: at(2 * time.Second), ExpiresAt: at(2*time.Second + DefaultRetention),
+	}, rec)
+}
+
+func TestGoldenFingerprints(t *testing.T) {
+	abc := FingerprintOf([]byte("abc"))
+	assert.Equal(t, "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad", hex.EncodeToString(abc[:]))
+	assert.Equal(t, bytes.Repeat([]byte{0xff}, 32), KeyOnly[:])
+}

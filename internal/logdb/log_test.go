@@ -1,0 +1,108 @@
+package logdb
+
+import (
+	"fmt"
+	"log/slog"
+	"testing"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/idemkv/idemkv/internal/disk"
+)
+
+func testConfig(t *testing.T, firstStretch uint64) Config {
+	cfg := Config{
+		Dir: "log", Disk: disk.NewGuard(vfs.NewMem()), StretchBytes: DefaultStretchBytes, Caches: NewCaches(1<<20, 1),
+		Logger: slog.New(slog.DiscardHandler), Committed: func(int, int, time.Duration) {},
+		Describe: func(entry []byte, meta *Meta) error {
+			*meta = Meta{Hash: uint64(entry[0]), Labels: []uint32{uint32(entry[0])}}
+			return nil
+		},
+	}
+	t.Cleanup(cfg.Caches.Close)
+	require.NoError(t, createAt(cfg, firstStretch, 1))
+	return cfg
+}
+
+func open(t *testing.T, cfg Config) (l *Log, loaded []Position) {
+	l, err := Open(cfg, func(item Item) { loaded = append(loaded, item.Position) })
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, l.Close()) })
+	return l, loaded
+}
+
+func write(t *testing.T, l *Log, text string, replaces Position) Position {
+	ticket, err := l.Append(Entry{Head: []byte(text)}, Ref{Position: replaces}, 1)
+	require.NoError(t, err)
+	require.NoError(t, ticket.Wait())
+	return ticket.Position
+}
+
+func TestPositionsWrapAround(t *testing.T) {
+	const first = 1<<stretchBits - 1
+	cfg := testConfig(t, first)
+	l, _ := open(t, cfg)
+	kept, old := write(t, l, "kept", 0), write(t, l, "old", 0)
+	require.NoError(t, l.Seal(1))
+	current := write(t, l, "new", old)
+	require.Less(t, current, old)
+	require.NoError(t, l.Close())
+
+	l, loaded := open(t, cfg)
+	assert.ElementsMatch(t, []Position{kept, current}, loaded)
+	require.NoError(t, l.Drop(first+1, 1))
+	_, err := l.Read(kept)
+	assert.ErrorIs(t, err, ErrDropped)
+	entry, err := l.Read(current)
+	require.NoError(t, err)
+	assert.Equal(t, "new", string(entry))
+}
+
+func TestStretchEndsWhenItRunsOutOfFrames(t *testing.T) {
+	cfg := testConfig(t, firstStretch)
+	l, _ := open(t, cfg)
+	var want []Position
+	for i := range lastDataFrame + 10 {
+		want = append(want, write(t, l, fmt.Sprint(i), 0))
+	}
+	require.NoError(t, l.Close())
+	l, loaded := open(t, cfg)
+	assert.Len(t, l.Stretches(), 2)
+	assert.Len(t, loaded, len(want))
+	assert.NoError(t, l.Verify(firstStretch))
+}
+
+func TestOpenFinishesTheSealOfAFullStretch(t *testing.T) {
+	cfg := testConfig(t, firstStretch)
+	cfg.Dir = "crashed"
+	im, err := NewImporter(cfg, nil)
+	require.NoError(t, err)
+	for i := range lastDataFrame + 1 {
+		im.put(frameOf(firstStretch, i), frame{kind: kindEntries, floor: firstStretch})
+	}
+	require.NoError(t, im.Close())
+
+	l, _ := open(t, cfg)
+	assert.Equal(t, frameOf(firstStretch+1, 0), locate(write(t, l, "next", 0), firstStretch))
+	assert.NoError(t, l.Verify(firstStretch))
+}
+
+func TestNoTableIsRewrittenOrLeftInLevelZero(t *testing.T) {
+	cfg := testConfig(t, firstStretch)
+	cfg.StretchBytes = 300 << 10
+	l, _ := open(t, cfg)
+	for range 100 {
+		write(t, l, string(make([]byte, 100<<10)), 0)
+	}
+	require.NoError(t, l.Drop(10, 1))
+	require.Eventually(t, func() bool { return l.db.Metrics().Levels[0].TablesCount == 0 }, time.Minute, time.Millisecond)
+	metrics := l.db.Metrics()
+	assert.Positive(t, metrics.Levels[6].TablesCount)
+	assert.Zero(t, metrics.Levels[6].VirtualTablesCount, "a drop must remove whole files")
+	footprint, err := l.Footprint()
+	require.NoError(t, err)
+	assert.Zero(t, footprint.RewrittenBytes)
+}

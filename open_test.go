@@ -1,0 +1,150 @@
+package idemkv
+
+import (
+	"bytes"
+	"fmt"
+	"io/fs"
+	"log"
+	"os"
+	"path/filepath"
+	"runtime"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func TestDirectoryInUseUnderAnySpelling(t *testing.T) {
+	f := newFixture(t, Options{})
+	link := filepath.Join(t.TempDir(), "link")
+	require.NoError(t, os.Symlink(f.path, link))
+	t.Chdir(filepath.Dir(f.path))
+	for _, spelling := range []string{f.path, f.path + "/", f.path + "/shard-00/..", "store", "./store", link} {
+		for _, opts := range []Options{{}, {ReadOnly: true}} {
+			_, err := Open(spelling, opts)
+			assert.ErrorIs(t, err, ErrInUse, spelling)
+		}
+	}
+	f.put("still works", 0)
+}
+
+func TestRelativeDirectorySurvivesChdir(t *testing.T) {
+	t.Chdir(t.TempDir())
+	e, err := Open("a/b", Options{})
+	require.NoError(t, err)
+	t.Chdir(t.TempDir())
+	assert.NoError(t, e.Compact(ctx))
+	assert.NoError(t, e.Close())
+}
+
+func TestOpenRefusesWhatIsNotAStore(t *testing.T) {
+	dir := t.TempDir()
+	notes := filepath.Join(dir, "notes.txt")
+	require.NoError(t, os.WriteFile(notes, []byte("mine"), 0o600))
+	for path, opts := range map[string]Options{dir: {}, notes: {}, dir + "/typo": {MustExist: true}, dir + "/typo2": {ReadOnly: true}} {
+		_, err := Open(path, opts)
+		assert.ErrorIs(t, err, ErrNotStore, path)
+	}
+	entries, err := os.ReadDir(dir)
+	require.NoError(t, err)
+	assert.Len(t, entries, 1, "a refusal creates nothing")
+}
+
+func TestOpenRefusesBadOptions(t *testing.T) {
+	dir := filepath.Join(t.TempDir(), "store")
+	for field, opts := range map[string]Options{
+		"Retention": {Retention: -1}, "Lease": {Lease: maxLease + 1}, "Shards": {Shards: 65}, "MaxRecords": {MaxRecords: -1},
+		"MaxResultBytes": {MaxResultBytes: 1 << 30}, "Now": {Now: func() time.Time { return time.Time{} }},
+	} {
+		_, err := Open(dir, opts)
+		require.ErrorIs(t, err, ErrInvalid)
+		assert.ErrorContains(t, err, field)
+	}
+	assert.NoDirExists(t, dir)
+}
+
+func TestOpenRefusesANewerFormat(t *testing.T) {
+	f := newFixture(t, Options{})
+	require.NoError(t, f.Close())
+	require.NoError(t, os.WriteFile(filepath.Join(f.path, descriptorName), []byte("idemkv format 2\nanything"), 0o600))
+	_, err := Open(f.path, Options{})
+	require.ErrorIs(t, err, ErrNewerFormat)
+	assert.ErrorContains(t, err, "format 2")
+}
+
+func TestShards(t *testing.T) {
+	// A fresh volume, with the second shard on another disk.
+	dir, otherDisk := t.TempDir(), t.TempDir()
+	shard := func(i int) string { return filepath.Join(dir, fmt.Sprintf("shard-%02d", i)) }
+	require.NoError(t, os.Mkdir(filepath.Join(dir, "lost+found"), 0o700))
+	require.NoError(t, os.Symlink(otherDisk, shard(1)))
+	f := &fixture{t: t, path: dir, given: Options{Shards: 3}}
+	f.start()
+	for k := range 60 {
+		f.put(fmt.Sprint(k), 0)
+	}
+	for i := range f.shards {
+		assert.Positive(t, logBytes(f.shards[i].log.Stretches()))
+	}
+	f.given.Shards = 0
+	f.reopen()
+	for k := range 60 {
+		f.requireReplay(fmt.Sprint(k))
+	}
+	require.NoError(t, f.Close())
+	assert.FileExists(t, filepath.Join(otherDisk, "HEAD"))
+
+	_, err := Open(dir, Options{Shards: 2})
+	require.ErrorIs(t, err, ErrInvalid)
+	assert.ErrorContains(t, err, "Shards is 2, but the store at "+dir+" was created with 3")
+
+	require.NoError(t, os.Rename(shard(0), shard(9)))
+	require.NoError(t, os.Mkdir(shard(0), 0o700))
+	_, err = Open(dir, Options{})
+	assert.ErrorIs(t, err, ErrDamaged, "a disk that is not mounted is not an empty shard")
+
+	require.NoError(t, os.Remove(shard(0)))
+	require.NoError(t, os.Rename(shard(2), shard(0)))
+	require.NoError(t, os.Rename(shard(9), shard(2)))
+	_, err = Open(dir, Options{})
+	assert.ErrorContains(t, err, "belongs to another shard")
+}
+
+func TestFilesArePrivateAndNothingIsPrinted(t *testing.T) {
+	if runtime.GOOS == "windows" {
+		t.Skip("no Unix file modes")
+	}
+	var printed bytes.Buffer
+	log.SetOutput(&printed) // where Pebble and slog print by default
+	defer log.SetOutput(os.Stderr)
+	f := newFixture(t, small(Options{}))
+	f.put("k", 0)
+	require.NoError(t, f.Compact(ctx))
+	f.reopen()
+	require.NoError(t, f.Close())
+
+	assert.Empty(t, printed.String())
+	require.NoError(t, filepath.Walk(f.path, func(path string, info fs.FileInfo, err error) error {
+		assert.Zero(t, info.Mode().Perm()&0o077, path)
+		return err
+	}))
+}
+
+func TestReadOnlyChangesNothing(t *testing.T) {
+	f := newFixture(t, Options{})
+	f.put("k", 0)
+	require.NoError(t, f.Close())
+	before := readTree(t, f.path)
+
+	f.given.ReadOnly = true
+	f.start()
+	f.requireReplay("k")
+	assert.NoError(t, f.Verify(ctx, nil))
+	assert.EqualValues(t, 1, f.stats().Records)
+	_, err := f.Claim(ctx, request("new"))
+	assert.ErrorIs(t, err, ErrUnavailable)
+	assert.ErrorIs(t, f.Compact(ctx), ErrUnavailable)
+	require.NoError(t, f.Close())
+	assert.Equal(t, before, readTree(t, f.path))
+}
