@@ -62,7 +62,12 @@ func (s *Store) Horizon(ctx context.Context) (idemkv.Horizon, error) {
 	return idemkv.Horizon{Since: timeOf(since)}, err
 }
 
-const noteRetentionSQL = `INSERT INTO {schema}.idemkv_retentions AS r
+// The latest retention before this one is taken to have been in use until now,
+// in case its replicas could not say so.
+const noteRetentionSQL = `WITH latest AS (
+		UPDATE {schema}.idemkv_retentions SET used_until = {now}
+		WHERE retention_ns <> $2::bigint AND used_until = (SELECT max(used_until) FROM {schema}.idemkv_retentions) AND used_until < {now})
+	INSERT INTO {schema}.idemkv_retentions AS r
 	VALUES ($2::bigint, {now} + $3::bigint * interval '1 microsecond')
 	ON CONFLICT (retention_ns) DO UPDATE SET used_until = greatest(r.used_until, excluded.used_until)`
 

@@ -1,0 +1,195 @@
+package storetest
+
+import (
+	"slices"
+	"time"
+
+	"github.com/idemkv/idemkv"
+)
+
+var claimTests = []test{
+	{"a new key is acquired", func(f *fixture) {
+		f.inState(idemkv.StateFree, "k")
+		f.inState(idemkv.StateFree, "k") // Get never claims
+		claim := f.acquire("k", withID("req-1"), withReference("order-1"))
+		want := idemkv.Record{
+			Scope: scope, Key: "k", Operation: request("k").Operation, Fingerprint: request("k").Fingerprint,
+			State: idemkv.StateInFlight, RequestIDs: []string{"req-1"}, Reference: "order-1", Attempt: 1,
+			CreatedAt: epoch, UpdatedAt: epoch, LeaseUntil: epoch.Add(lease),
+		}
+		f.same(want, claim.Record)
+		f.Equal([]string{scope, "k"}, []string{claim.Token.Scope(), claim.Token.Key()})
+		f.beforeAndAfterReopen(func() { f.same(want, f.get("k")) })
+	}},
+
+	{"a retry gets the record and changes nothing", func(f *fixture) {
+		f.arrange()
+		f.beforeAndAfterReopen(func() {
+			for _, s := range situations {
+				before := f.get(s.key)
+				rec := f.refused(s.refusal, s.key, withID("retry"), withReference("another"), withLease(time.Hour))
+				f.Equal(s.state, rec.State)
+				f.same(before, rec)
+				f.same(before, f.get(s.key))
+				if s.state.Settled() {
+					f.sameResult(resultOf(s.key), rec.Result)
+				} else {
+					f.sameResult(idemkv.Result{}, rec.Result)
+				}
+			}
+		})
+	}},
+
+	{"another request conflicts in every state and sees no result", func(f *fixture) {
+		f.arrange()
+		otherOperation := func(req *idemkv.Request) { req.Operation += "?expand=1" }
+		f.beforeAndAfterReopen(func() {
+			for _, s := range situations {
+				f.refused(s.refusal, s.key) // fills any cache
+				before := f.get(s.key)
+				want := before
+				want.Result, want.Checkpoint = idemkv.Result{}, nil
+				for _, other := range []option{otherPayload, otherOperation} {
+					f.same(want, f.refused(idemkv.ErrConflict, s.key, other))
+					f.same(want, f.refused(idemkv.ErrConflict, s.key, other, takeOver, waiting(forever)))
+				}
+				f.same(before, f.get(s.key))
+			}
+		})
+	}},
+
+	{"KeyOnly compares nothing", func(f *fixture) {
+		f.arrange()
+		for _, s := range situations {
+			f.refused(s.refusal, s.key, keyOnly, func(req *idemkv.Request) { req.Operation = "another" })
+		}
+		f.put("k", idemkv.Complete, keyOnly)
+		f.refused(idemkv.ErrCompleted, "k", keyOnly)
+		f.refused(idemkv.ErrConflict, "k")
+	}},
+
+	{"a free key takes any request and starts afresh", func(f *fixture) {
+		f.put("released", idemkv.Release, withID("old"), withReference("old"))
+		f.put("voided", idemkv.Void, withID("old"), withReference("old"))
+		expired := f.acquire("expired", withID("old"), withReference("old"), retainedFor(time.Minute))
+		f.update(expired, idemkv.Update{Kind: idemkv.Complete, Result: resultOf("old"), Checkpoint: []byte("old")})
+		f.advance(time.Minute)
+		want := f.acquire("unused", otherPayload).Record
+		for _, want.Key = range []string{"released", "voided", "expired"} {
+			f.same(want, f.acquire(want.Key, otherPayload).Record)
+			f.beforeAndAfterReopen(func() { f.same(want, f.get(want.Key)) })
+		}
+	}},
+
+	{"TakeOver acquires only what is indeterminate or free", func(f *fixture) {
+		f.arrange()
+		for _, s := range situations {
+			if s.state != idemkv.StateIndeterminate {
+				f.refused(s.refusal, s.key, takeOver)
+				continue
+			}
+			want := f.get(s.key)
+			want.State, want.Attempt, want.RequestIDs = idemkv.StateInFlight, 2, []string{"id of " + s.key, "second"}
+			want.UpdatedAt, want.LeaseUntil = f.now(), f.now().Add(lease)
+			f.same(want, f.acquire(s.key, takeOver, withID("second")).Record)
+			f.Equal("checkpoint of "+s.key, string(want.Checkpoint))
+			f.beforeAndAfterReopen(func() { f.same(want, f.refused(idemkv.ErrInFlight, s.key, takeOver)) })
+		}
+		f.Equal(1, f.acquire("new", takeOver).Record.Attempt)
+	}},
+
+	{"IfAttempt takes over only the attempt that it names", func(f *fixture) {
+		only := func(claim idemkv.Claim) option {
+			return func(req *idemkv.Request) { req.TakeOver, req.IfAttempt = true, claim.Record.AttemptID() }
+		}
+		first := f.acquire("k")
+		f.refused(idemkv.ErrStale, "k", only(first))
+		f.report(first, idemkv.Abandon)
+		second := f.put("k", idemkv.Abandon, only(first))
+		f.refused(idemkv.ErrStale, "k", only(first))
+		f.put("k", idemkv.Void, only(second))
+		f.refused(idemkv.ErrStale, "k", only(second))
+		f.inState(idemkv.StateFree, "k")
+
+		f.advance(tick)
+		f.put("k", idemkv.Abandon)
+		f.refused(idemkv.ErrStale, "k", only(first))
+	}},
+
+	{"the first and the latest request IDs are kept", func(f *fixture) {
+		ids := numbered("req-", idemkv.MaxRequestIDs+2)
+		for _, id := range ids {
+			f.put("k", idemkv.Abandon, takeOver, withID(id))
+		}
+		f.beforeAndAfterReopen(func() {
+			f.Equal(slices.Concat(ids[:1], ids[3:]), f.get("k").RequestIDs)
+			f.Equal(len(ids), f.get("k").Attempt)
+		})
+	}},
+
+	{"scopes do not share a key", func(f *fixture) {
+		f.arrange()
+		for _, s := range situations {
+			before := f.get(s.key)
+			claim := f.acquire(s.key, inScope("merchant-2"), otherPayload)
+			f.update(claim, updateOf(idemkv.Complete, "merchant-2"))
+			f.sameResult(resultOf("merchant-2"), f.refused(idemkv.ErrCompleted, s.key, inScope("merchant-2"), otherPayload).Result)
+			f.same(before, f.get(s.key))
+		}
+	}},
+
+	{"identities are matched exactly", func(f *fixture) {
+		identities := [][2]string{
+			{"a", "bc"}, {"ab", "c"}, {"bc", "a"}, {"a:", "b"}, {"a", ":b"}, {"a\x00", "b"}, {"a", "\x00b"}, {"a", "b"}, {"a", "b\x00"},
+			{"a", "B"}, {"a", "b "}, {"a", "\u00e9"}, {"a", "e\u0301"}, {"a", "\xff"}, {"a", "\xfe"}, {"a", "\ufffd"}, {"a", `\x62`}, {"a", "%"},
+		}
+		results := numbered("identity ", len(identities))
+		for i, id := range identities {
+			f.update(f.acquire(id[1], inScope(id[0])), updateOf(idemkv.Complete, results[i]))
+		}
+		f.beforeAndAfterReopen(func() {
+			for i, id := range identities {
+				f.sameResult(resultOf(results[i]), f.refused(idemkv.ErrCompleted, id[1], inScope(id[0])).Result)
+			}
+		})
+	}},
+
+	{"a caller's slices are its own", func(f *fixture) {
+		scribble := func(rec idemkv.Record) {
+			clear(rec.Result.Body)
+			clear(rec.Checkpoint)
+			clear(rec.RequestIDs)
+		}
+		claim := f.acquire("k", withID("req-1"))
+		scribble(claim.Record)
+		scribble(f.update(claim, idemkv.Update{Kind: idemkv.Renew, Checkpoint: []byte("step 1")}))
+		scribble(f.get("k"))
+		scribble(f.refused(idemkv.ErrInFlight, "k"))
+		scribble(f.report(claim, idemkv.Complete))
+		for range 3 {
+			rec := f.refused(idemkv.ErrCompleted, "k")
+			f.sameResult(resultOf("k"), rec.Result)
+			f.Equal("step 1", string(rec.Checkpoint))
+			f.Equal([]string{"req-1"}, rec.RequestIDs)
+			scribble(rec)
+			scribble(f.get("k"))
+		}
+	}},
+
+	{"a closed store refuses every call", func(f *fixture) {
+		claims := f.arrange()
+		f.refused(idemkv.ErrCompleted, "completed")
+		f.NoError(f.store.Close())
+		f.NoError(f.store.Close())
+		f.refused(idemkv.ErrClosed, "new")
+		f.refused(idemkv.ErrClosed, "completed")
+		_, err := f.store.Get(f.ctx, scope, "new")
+		f.ErrorIs(err, idemkv.ErrClosed)
+		_, err = f.store.Update(f.ctx, claims["in-flight"].Token, idemkv.Update{Kind: idemkv.Complete})
+		f.ErrorIs(err, idemkv.ErrClosed)
+
+		f.reopen()
+		f.inState(idemkv.StateFree, "new")
+		f.inState(idemkv.StateInFlight, "in-flight")
+	}},
+}

@@ -1,0 +1,127 @@
+package storetest
+
+import (
+	"time"
+
+	"github.com/idemkv/idemkv"
+)
+
+func (f *fixture) stats() idemkv.Stats {
+	f.t.Helper()
+	stats, err := as[idemkv.Operable](f).Stats(f.ctx)
+	f.NoError(err)
+	return stats
+}
+
+func (f *fixture) erase(key string) (idemkv.Record, error) {
+	return as[idemkv.Operable](f).Erase(f.ctx, scope, key, "asked for by the customer")
+}
+
+func (f *fixture) horizon() time.Time {
+	f.t.Helper()
+	horizon, err := as[idemkv.Operable](f).Horizon(f.ctx)
+	f.NoError(err)
+	return horizon.Since
+}
+
+var operableTests = []test{
+	{"an erased record goes on deduplicating until it expires", func(f *fixture) {
+		claims := f.arrange()
+		for _, s := range situations {
+			want := f.get(s.key)
+			rec, err := f.erase(s.key)
+			if !s.state.Settled() {
+				f.ErrorIs(err, s.refusal)
+				f.same(want, f.get(s.key))
+				continue
+			}
+			f.NoError(err)
+			want.Result, want.Checkpoint, want.NoResult = idemkv.Result{}, nil, true
+			f.same(want, rec)
+			f.report(claims[s.key], s.kind) // a repetition does not bring the result back
+			f.beforeAndAfterReopen(func() {
+				f.same(want, f.refused(s.refusal, s.key))
+				f.refused(idemkv.ErrNoResult, s.key)
+				f.refused(idemkv.ErrConflict, s.key, otherPayload)
+			})
+			_, err = f.erase(s.key)
+			f.NoError(err)
+		}
+		f.turnsAt(epoch.Add(retention), "completed", idemkv.StateCompleted, idemkv.StateFree)
+		_, err := f.erase("completed")
+		f.ErrorIs(err, idemkv.ErrNotFound)
+		_, err = f.erase("")
+		f.ErrorIs(err, idemkv.ErrInvalid)
+	}},
+
+	{"Erase reaches the observer", func(f *fixture) {
+		f.put("k", idemkv.Complete)
+		f.takeEvents()
+		_, err := f.erase("k")
+		f.NoError(err)
+		f.saw(idemkv.Event{
+			Kind: idemkv.EventErased, Operation: request("k").Operation, State: idemkv.StateCompleted, Attempt: 1, Reason: "asked for by the customer",
+		})
+	}},
+
+	{"the horizon is the store's creation or its retention", func(f *fixture) {
+		f.advance(time.Hour)
+		f.sameTime(epoch, f.horizon())
+		f.advance(retention)
+		f.beforeAndAfterReopen(func() { f.sameTime(epoch.Add(time.Hour), f.horizon()) })
+	}},
+
+	{"a longer retention does not bring back what has expired", func(f *fixture) {
+		f.advance(time.Hour)
+		f.put("k", idemkv.Complete)
+		f.advance(2 * retention)
+		f.reopenWith(Config{Retention: 10 * retention})
+		f.inState(idemkv.StateFree, "k")
+		f.True(f.horizon().After(epoch.Add(time.Hour)), "the horizon covers a key that is forgotten")
+		f.advance(20 * retention)
+		f.sameTime(f.now().Add(-10*retention), f.horizon())
+	}},
+
+	{"counters count this process, and gauges the store", func(f *fixture) {
+		claims := f.arrange()
+		for _, s := range situations {
+			f.refused(s.refusal, s.key)
+		}
+		f.refused(idemkv.ErrConflict, "failed", otherPayload)
+		f.put("released", idemkv.Release)
+		f.put("abandoned", idemkv.Void, takeOver)
+		f.stale(claims["abandoned"])
+		f.advance(time.Second)
+		f.report(claims["in-flight"], idemkv.Renew)
+
+		gauges := idemkv.Stats{Records: 4, InFlight: 1, Indeterminate: 1, OldestIndeterminate: 2 * time.Second}
+		want := gauges
+		want.Claims, want.TakeOvers, want.Replays, want.Conflicts, want.InFlightRefusals, want.IndeterminateRefusals = 7, 1, 2, 1, 1, 2
+		want.Renewals, want.Completions, want.Failures, want.Releases, want.Abandons, want.Voids, want.StaleCompletions = 3, 1, 1, 1, 1, 1, 2
+		stats := f.stats()
+		f.Equal(want, portable(stats))
+		f.EqualValues(2, stats.TimeInFlight.Count())
+		f.Positive(stats.SyncLatency.Count())
+		f.GreaterOrEqual(stats.Writes, uint64(15))
+		f.reopen()
+		f.Equal(gauges, portable(f.stats()))
+	}},
+
+	{"a closed store refuses these calls too", func(f *fixture) {
+		store := as[idemkv.Operable](f)
+		f.NoError(f.store.Close())
+		_, eraseErr := f.erase("k")
+		_, horizonErr := store.Horizon(f.ctx)
+		_, statsErr := store.Stats(f.ctx)
+		for _, err := range []error{eraseErr, horizonErr, statsErr} {
+			f.ErrorIs(err, idemkv.ErrClosed)
+		}
+	}},
+}
+
+// portable leaves out the figures that depend on how a store keeps its data.
+func portable(s idemkv.Stats) idemkv.Stats {
+	s.TimeInFlight, s.SyncLatency = idemkv.Histogram{}, idemkv.Histogram{}
+	s.Writes, s.DiskBytes, s.IndexBytes, s.LiveBytes, s.RewrittenBytes = 0, 0, 0, 0, 0
+	return s
+}

@@ -1,0 +1,115 @@
+package storetest
+
+import (
+	"context"
+	"time"
+
+	"github.com/idemkv/idemkv"
+)
+
+// startWaiters returns once n duplicates of key wait, as far as the store can tell.
+func (f *fixture) startWaiters(ctx context.Context, n int, key string) <-chan idemkv.ClaimAnswer {
+	f.t.Helper()
+	answers, store := make(chan idemkv.ClaimAnswer, n), f.store
+	for range n {
+		go func() {
+			claim, err := store.Claim(ctx, request(key, waiting(forever)))
+			answers <- idemkv.ClaimAnswer{Claim: claim, Err: err}
+		}()
+	}
+	f.awaitWaiters(n)
+	f.Empty(answers, "a duplicate did not wait")
+	return answers
+}
+
+func (f *fixture) awaitWaiters(n int) {
+	f.t.Helper()
+	if _, ok := f.store.(idemkv.Operable); !ok {
+		time.Sleep(100 * time.Millisecond)
+		return
+	}
+	f.eventually("the waiters are counted", func() bool { return f.stats().Waiters == int64(n) })
+}
+
+// allGet receives n answers. The fixture's context ends a wait that nothing else does.
+func (f *fixture) allGet(want error, n int, answers <-chan idemkv.ClaimAnswer) (last idemkv.Record) {
+	f.t.Helper()
+	for range n {
+		a := <-answers
+		f.ErrorIs(a.Err, want)
+		f.True(a.Token.IsZero())
+		last = a.Record
+	}
+	return last
+}
+
+var waitTests = []test{
+	{"waiters wake when the owner reports", func(f *fixture) {
+		for _, s := range situations {
+			if s.kind == idemkv.Renew {
+				continue
+			}
+			owner := f.acquire(s.key, withLease(forever))
+			answers := f.startWaiters(f.ctx, 8, s.key)
+			f.report(owner, idemkv.Renew)
+			f.same(f.report(owner, s.kind), f.allGet(s.refusal, 8, answers))
+		}
+		f.awaitWaiters(0)
+	}},
+
+	{"after a release one waiter acquires, and the others wait for it", func(f *fixture) {
+		owner := f.acquire("k", withLease(forever))
+		answers := f.startWaiters(f.ctx, 8, "k")
+		for range 3 {
+			f.report(owner, idemkv.Release)
+			next := <-answers
+			f.NoError(next.Err)
+			owner = next.Claim
+		}
+		f.report(owner, idemkv.Complete)
+		f.sameResult(resultOf("k"), f.allGet(idemkv.ErrCompleted, 5, answers).Result)
+	}},
+
+	{"waiters wake when the lease lapses", func(f *fixture) {
+		const short = 20 * time.Millisecond
+		f.acquire("k", withLease(short))
+		answers := f.startWaiters(f.ctx, 4, "k")
+		f.advance(short)
+		f.allGet(idemkv.ErrIndeterminate, 4, answers)
+	}},
+
+	{"a wait that runs out gets ErrInFlight and the record", func(f *fixture) {
+		owner := f.acquire("k", withLease(forever))
+		f.same(owner.Record, f.refused(idemkv.ErrInFlight, "k", waiting(30*time.Millisecond)))
+		f.awaitWaiters(0)
+	}},
+
+	{"a waiter wakes when it is cancelled", func(f *fixture) {
+		owner := f.acquire("k", withLease(forever))
+		ctx, cancel := context.WithCancel(f.ctx)
+		defer cancel()
+		answers := f.startWaiters(ctx, 4, "k")
+		cancel()
+		f.allGet(context.Canceled, 4, answers)
+		f.awaitWaiters(0)
+		f.same(owner.Record, f.get("k"))
+	}},
+
+	{"waiters wake on Close", func(f *fixture) {
+		f.acquire("k", withLease(forever))
+		answers := f.startWaiters(f.ctx, 4, "k")
+		f.NoError(f.store.Close())
+		f.allGet(idemkv.ErrClosed, 4, answers)
+	}},
+
+	{"waiters are bounded", func(f *fixture) {
+		f.reopenWith(Config{MaxWaiters: 3})
+		for _, key := range numbered("k", 2) { // the second round needs the places back
+			owner := f.acquire(key, withLease(forever))
+			answers := f.startWaiters(f.ctx, 3, key)
+			f.refused(idemkv.ErrInFlight, key, waiting(forever))
+			f.report(owner, idemkv.Complete)
+			f.allGet(idemkv.ErrCompleted, 3, answers)
+		}
+	}},
+}
