@@ -4,11 +4,12 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"sync"
 )
 
-// trustedLength is how much memory a Content-Length can reserve before its bytes arrive.
+// trustedLength is how much memory a Content-Length can reserve until that many bytes have arrived.
 const trustedLength = 1 << 20
 
 // maxPooledBytes keeps one huge request from pinning its buffers.
@@ -35,9 +36,15 @@ func holdBody(w http.ResponseWriter, r *http.Request, limit int64) (*heldBody, *
 		return body, nil
 	}
 	body.buf.Grow(int(min(r.ContentLength, trustedLength)) + bytes.MinRead)
-	n, err := body.buf.ReadFrom(http.MaxBytesReader(w, r.Body, limit))
+	src := http.MaxBytesReader(w, r.Body, limit)
+	if r.ContentLength > trustedLength {
+		if _, err := io.CopyN(body.buf, src, trustedLength); err == nil { // src repeats an error below
+			body.buf.Grow(int(r.ContentLength-trustedLength) + bytes.MinRead)
+		}
+	}
+	_, err := body.buf.ReadFrom(src)
 	parsedAlready := r.ContentLength > 0 || len(r.PostForm) > 0 || r.MultipartForm != nil
-	if err == nil && (n > 0 || !parsedAlready) {
+	if err == nil && (body.buf.Len() > 0 || !parsedAlready) {
 		return body, nil
 	}
 	_ = body.Close()
