@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"runtime"
 	"time"
 
 	"github.com/idemkv/idemkv"
@@ -43,8 +44,8 @@ func (f *fixture) cancelSoon(random *rand.Rand, req idemkv.Request) (idemkv.Clai
 	defer cancel()
 	delay := time.Duration(random.Int64N(int64(time.Microsecond) << random.IntN(12)))
 	go func() {
-		for start := time.Now(); time.Since(start) < delay; { // a timer is too coarse
-			_ = ctx.Err()
+		for start := time.Now(); time.Since(start) < delay && ctx.Err() == nil; {
+			runtime.Gosched() // a timer is too coarse
 		}
 		cancel()
 	}()
