@@ -146,7 +146,8 @@ func BenchmarkHTTP(b *testing.B) {
 			bytes, requests int
 		}{{"100B", 100, 90_000}, {"10KiB", 10 << 10, 24_000}, {"1MiB", 1 << 20, 768}} {
 			b.Run(handler.name+"/"+size.name, func(b *testing.B) {
-				idempotent, err := idemhttp.New(openEngine(b, idemkv.Options{}).Engine, idemhttp.Options{
+				eng := openEngine(b, idemkv.Options{}).Engine
+				idempotent, err := idemhttp.New(eng, idemhttp.Options{
 					Scope: func(*http.Request) string { return "merchant-42" },
 				})
 				require.NoError(b, err)
@@ -161,7 +162,12 @@ func BenchmarkHTTP(b *testing.B) {
 					_, err = workload.Run(httpConnections, firstStored, stored, target.keyed)
 					require.NoError(b, err)
 				}
-				b.Run("first-time", func(b *testing.B) { againstBare(b, n, bare.keyed, guarded.keyed) })
+				b.Run("first-time", func(b *testing.B) {
+					againstBare(b, n, bare.keyed, guarded.keyed)
+					stats, err := eng.Stats(b.Context())
+					require.NoError(b, err)
+					b.ReportMetric(float64(stats.Writes)/float64(stats.SyncLatency.Count()), "writes/sync")
+				})
 				b.Run("replay", func(b *testing.B) {
 					againstBare(b, n, bare.keyed, func(ctx context.Context, i int) error {
 						i = firstStored + int(workload.Mix(uint64(i))%uint64(stored))
