@@ -52,7 +52,8 @@ func (c *restoreCommand) Run(ctx context.Context, a *app) error {
 	return show(a, restored, func(w io.Writer, r idemkv.Restored) {
 		fmt.Fprintf(w, "Restored %s records.\n%s\n", humanize.Comma(r.Records), describeGap(r.Forgotten))
 		if r.Indeterminate > 0 {
-			fmt.Fprintf(w, "Indeterminate, including all that were in flight: %s. `idemkv unresolved` lists them.\n", humanize.Comma(r.Indeterminate))
+			fmt.Fprintf(w, "Indeterminate, including all that were in flight: %s. `idemkv unresolved` lists them.\n"+
+				"They may have got further than their checkpoints say, so ask the provider before you void one.\n", humanize.Comma(r.Indeterminate))
 		}
 		if opts.EncryptionKey != nil {
 			fmt.Fprintln(w, "The store is encrypted under the key that you gave.")

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"time"
@@ -10,17 +9,13 @@ import (
 	"github.com/idemkv/idemkv"
 )
 
-// pay stores the transfer's ID before it sends it, so that reconcile can ask about it.
+// pay gives the store and the provider the same reference, so that reconcile can ask about it.
 func pay(ctx context.Context, store idemkv.Store, p *provider, order string) (t transfer, replayed bool, err error) {
 	return idemkv.DoValue(ctx, store, idemkv.Request{
 		Scope: "merchant-42", Key: order + "/payout", Operation: "payout",
 		Fingerprint: idemkv.FingerprintOf([]byte(order)), Reference: order,
-	}, func(ctx context.Context, attempt *idemkv.Attempt) (transfer, error) {
-		id := rand.Text()
-		if err := attempt.Checkpoint(ctx, []byte(id)); err != nil {
-			return transfer{}, err
-		}
-		t, err := p.send(id, order)
+	}, func(_ context.Context, attempt *idemkv.Attempt) (transfer, error) {
+		t, err := p.send(order)
 		if t.Declined {
 			err = attempt.Fail(nil)
 		}
@@ -38,10 +33,9 @@ func reconcile(ctx context.Context, store idemkv.Finder, p *provider, now time.T
 		return rec.Operation == "payout" && now.Sub(rec.LeaseUntil) >= quietPeriod
 	}
 	return idemkv.Reconcile(ctx, store, due, func(_ context.Context, rec idemkv.Record) (idemkv.Update, error) {
-		if len(rec.Checkpoint) == 0 { // and its owner, now fenced out, can no longer store one
-			return idemkv.Update{Kind: idemkv.Void, Reason: "never sent"}, nil
-		}
-		t, err := p.lookUp(string(rec.Checkpoint))
+		// Only the provider is believed. After a restore, the record lacks whatever
+		// came after the backup, so a missing checkpoint would prove nothing.
+		t, err := p.lookUp(rec.Reference)
 		if errors.Is(err, errNoSuchTransfer) {
 			return idemkv.Update{Kind: idemkv.Void, Reason: "unknown to the provider"}, nil
 		} else if err != nil {

@@ -1,6 +1,9 @@
 package main
 
-import "errors"
+import (
+	"errors"
+	"fmt"
+)
 
 var (
 	errTimeout        = errors.New("provider timed out")
@@ -19,8 +22,8 @@ type provider struct {
 	transfers []transfer
 }
 
-func (p *provider) send(id, order string) (transfer, error) {
-	t := transfer{ID: id, Order: order, Declined: order == declinedOrder}
+func (p *provider) send(order string) (transfer, error) {
+	t := transfer{ID: fmt.Sprint("tr_", len(p.transfers)+1), Order: order, Declined: order == declinedOrder}
 	if !p.down || order != lostOrder {
 		p.transfers = append(p.transfers, t)
 	}
@@ -30,12 +33,12 @@ func (p *provider) send(id, order string) (transfer, error) {
 	return t, nil
 }
 
-func (p *provider) lookUp(id string) (transfer, error) {
+func (p *provider) lookUp(order string) (transfer, error) {
 	if p.down {
 		return transfer{}, errTimeout
 	}
 	for _, t := range p.transfers {
-		if t.ID == id {
+		if t.Order == order {
 			return t, nil
 		}
 	}
