@@ -114,7 +114,7 @@ func (c *compactCommand) Run(ctx context.Context, a *app) error {
 			return err
 		}
 		return show(a, struct{}{}, func(w io.Writer, _ struct{}) {
-			fmt.Fprintln(w, "Expired records and erased results have left the store's files.")
+			fmt.Fprintln(w, "Expired records and erased results have left the store's files, or will when a running backup ends.")
 		})
 	})
 }
