@@ -173,3 +173,9 @@ func anyFileHolds(t *testing.T, dir, text string) bool {
 	}
 	return false
 }
+
+// This also links the command into the test binary. Otherwise go test would not
+// see that it has changed, and would report a cached result.
+func TestRunReturnsTheExitCode(t *testing.T) {
+	require.Equal(t, exitUsage, run([]string{"verify", t.TempDir()}))
+}
