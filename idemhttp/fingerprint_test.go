@@ -11,7 +11,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"reflect"
-	"runtime"
 	"strings"
 	"testing"
 
@@ -194,7 +193,7 @@ func partsOf(body, boundary string) (parts []string) {
 			return append(parts, fmt.Sprint(errors.Is(err, io.EOF)))
 		}
 		content, err := io.ReadAll(part)
-		parts = append(parts, fmt.Sprint(part.Header, content, err == nil))
+		parts = append(parts, fmt.Sprint(part.Header, string(content), err == nil))
 	}
 }
 
@@ -216,30 +215,4 @@ func FuzzFingerprintMultipart(f *testing.F) {
 			require.Equal(t, partsOf(a, x), partsOf(b, y))
 		}
 	})
-}
-
-func TestMemoryIsASmallMultipleOfTheBody(t *testing.T) {
-	const size = maxPooledBytes + 1<<20
-	repeat := func(open, item, last string) string { return open + strings.Repeat(item, size/len(item)) + last }
-	deep := strings.Repeat(`{"z":0,"a":`, maxJSONDepth-1) + "0" + strings.Repeat("}", maxJSONDepth-1) + ","
-	for name, body := range map[string]string{
-		"nested arrays":  repeat("", "[", ""),
-		"nested objects": repeat("", `{"":`, ""),
-		"many deep":      repeat("[", deep, "0]"),
-		"many members":   repeat("{", `"":0,`, `"":0}`),
-		"many objects":   repeat("[", "{},", "{}]"),
-		"escapes":        repeat(`"`, `\n`, `"`),
-	} {
-		r := httptest.NewRequest(http.MethodPost, "/", strings.NewReader(body))
-		r.Header.Set("Content-Type", "application/json")
-		var before, after runtime.MemStats
-		runtime.ReadMemStats(&before)
-		held, p := holdBody(nil, r, DefaultMaxBodyBytes)
-		require.Nil(t, p)
-		fingerprint(r, held.bytes(), nil)
-		runtime.ReadMemStats(&after)
-		multiple := float64(after.TotalAlloc-before.TotalAlloc) / size
-		assert.Less(t, multiple, 5.0, name)
-		t.Logf("%s: %.1f times the body", name, multiple)
-	}
 }

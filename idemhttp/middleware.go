@@ -73,11 +73,7 @@ func (x *exchange) serve() (p *Problem) {
 		return p
 	}
 
-	claim, err := x.store.Claim(x.r.Context(), x.req)
-	if x.Reconcile != nil && errors.Is(err, idemkv.ErrIndeterminate) {
-		x.reconcile(&claim.Record)
-		claim, err = x.store.Claim(x.r.Context(), x.req)
-	}
+	claim, err := x.claim()
 	switch {
 	case err == nil:
 		return x.run(&claim)
@@ -151,7 +147,7 @@ func (x *exchange) describe() *Problem {
 	if !x.KeyOnly {
 		req.Fingerprint = fingerprint(x.r, x.body.bytes(), x.FingerprintHeaders)
 	}
-	req.Wait, req.Retention, req.Lease, req.TakeOver = x.Wait, x.Retention, x.Lease, x.SafeToRerun
+	req.Wait, req.Retention, req.Lease = x.Wait, x.Retention, x.Lease
 	return nil
 }
 
@@ -162,8 +158,30 @@ func checkReferenceLength(reference string) error {
 	return nil
 }
 
-// reconcile tries to settle an indeterminate record. The claim that follows finds
-// out what came of it, and so also covers another retry getting there first.
+// claim asks for the key, and once tries the route's way out of an unknown outcome.
+func (x *exchange) claim() (idemkv.Claim, error) {
+	ctx := x.r.Context()
+	claim, err := x.store.Claim(ctx, x.req)
+	// Under KeyOnly the record can be another route's, which this one cannot vouch for.
+	if !errors.Is(err, idemkv.ErrIndeterminate) || claim.Record.Operation != x.req.Operation {
+		return claim, err
+	}
+	switch {
+	case x.Reconcile != nil:
+		x.reconcile(&claim.Record)
+	case x.SafeToRerun:
+		rerun := x.req
+		rerun.TakeOver, rerun.IfAttempt = true, claim.Record.AttemptID()
+		if claim, err = x.store.Claim(ctx, rerun); !errors.Is(err, idemkv.ErrStale) {
+			return claim, err
+		}
+	default:
+		return claim, err
+	}
+	// The record has moved on, through this request or another retry, or is still unknown.
+	return x.store.Claim(ctx, x.req)
+}
+
 func (x *exchange) reconcile(rec *idemkv.Record) {
 	ctx, cancel := x.detach()
 	defer cancel()

@@ -297,3 +297,24 @@ func TestBadOptions(t *testing.T) {
 	_, err := idemhttp.NewLookup(nil, idemhttp.Options{Scope: scopeOf})
 	assert.ErrorContains(t, err, "store")
 }
+
+func TestOversizedScopeIsTheServersFault(t *testing.T) {
+	g := newRig(t, 1)
+	g.serve(idemhttp.Options{}, g.numbered)
+	a := g.do(call{key: "k", header: http.Header{"Merchant": {strings.Repeat("m", idemkv.MaxScopeBytes+1)}}})
+	g.wantProblem(a, http.StatusInternalServerError, idemhttp.CodeMisconfigured)
+	g.wantRuns(0)
+}
+
+func TestHostCountsOnlyIfNamed(t *testing.T) {
+	overBoth(t, func(g *rig) {
+		for key, want := range map[string]int{"Host": http.StatusUnprocessableEntity, "Other": http.StatusCreated} {
+			g.serve(idemhttp.Options{FingerprintHeaders: []string{key}}, g.numbered)
+			g.post(key)
+			retry := g.request(call{key: key})
+			retry.Host = "localhost"
+			assert.Equal(g, want, g.try(retry).status)
+		}
+		g.wantRuns(2)
+	})
+}

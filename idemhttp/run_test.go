@@ -333,3 +333,45 @@ func TestRetryReconciles(t *testing.T) {
 		})
 	}
 }
+
+func TestOneRetryRunsAgain(t *testing.T) {
+	overBoth(t, func(g *rig) {
+		g.serve(idemhttp.Options{SafeToRerun: true, Wait: time.Minute}, g.failsOnce)
+		assert.Equal(g, http.StatusGatewayTimeout, g.post("k").status)
+		for _, a := range g.crowd(16, call{key: "k"}) {
+			assert.Equal(g, "loan 2", a.body)
+		}
+		g.wantRuns(2)
+	})
+}
+
+func TestKeyOnlyRouteLeavesAnothersUnknownOutcome(t *testing.T) {
+	void := func(context.Context, idemkv.Record) (idemkv.Update, error) {
+		return idemkv.Update{Kind: idemkv.Void}, nil
+	}
+	overBoth(t, func(g *rig) {
+		mux := http.NewServeMux()
+		mux.Handle("/loans", g.guard(idemhttp.Options{KeyOnly: true}, g.failsOnce))
+		mux.Handle("/reruns", g.guard(idemhttp.Options{KeyOnly: true, SafeToRerun: true}, g.numbered))
+		mux.Handle("/reconciles", g.guard(idemhttp.Options{KeyOnly: true, Reconcile: void}, g.numbered))
+		g.listen(mux)
+		g.post("k")
+		g.wantUnknown(g.do(call{key: "k", target: "/reruns"}))
+		g.wantUnknown(g.do(call{key: "k", target: "/reconciles"}))
+		g.wantRuns(1)
+	})
+}
+
+func TestFailedStoreNeverLeavesAnEmptyReplay(t *testing.T) {
+	overBoth(t, func(g *rig) {
+		g.beforeUpdate = func(u idemkv.Update) error {
+			if u.NoResult {
+				return idemkv.ErrUnavailable
+			}
+			return nil
+		}
+		g.serve(idemhttp.Options{MaxResponseBytes: 1}, g.numbered)
+		assert.Equal(g, "loan 1", g.post("k").body)
+		g.wantUnknown(g.post("k"))
+	})
+}
