@@ -30,24 +30,14 @@ func startPostgres(b *testing.B) (contender.Store, contender.HandWritten, *pgtes
 
 // againstHandWritten runs the two in turns, and reports pgstore's figures and the ratio.
 func againstHandWritten(b *testing.B, callers, n int, store, handWritten workload.Op) {
-	var ours, theirs workload.Sample
-	for first := 0; b.Loop(); first += 2 * n {
-		from := func(op workload.Op) workload.Op {
-			return func(ctx context.Context, i int) error { return op(ctx, first+i) }
-		}
-		samples, err := workload.Alternate(callers, n, 10, from(store), from(handWritten))
-		require.NoError(b, err)
-		ours.Add(samples[0])
-		theirs.Add(samples[1])
-	}
-	ours.Report(b)
+	samples := alternate(b, callers, 0, n, store, handWritten)
+	ours, theirs := samples[0], samples[1]
 	b.ReportMetric(theirs.Rate(), "hand-written-req/s")
 	b.ReportMetric(ours.Rate()/theirs.Rate(), "x-hand-written")
 }
 
 func loadPostgres(b *testing.B, c workload.Contender, keys int) {
-	_, err := workload.Run(256, 0, keys, workload.FirstTime(c, results, workload.ResultSize))
-	require.NoError(b, err)
+	run(b, 256, 0, keys, workload.FirstTime(c, results, workload.ResultSize))
 }
 
 // BenchmarkPostgres compares pgstore, through Do, with the hand-written form.

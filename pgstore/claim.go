@@ -43,8 +43,10 @@ func (s *Store) acquire(ctx context.Context, req *idemkv.Request, save func(cur 
 	waiting := waiter{start: time.Now()}
 	defer waiting.stop(s)
 
-	cur := &row{seenAt: time.Unix(0, 0)} // most keys are new, so try that first
-	if err == nil && req.TakeOver {
+	// A new key is spared its read, and a retry its write, by guessing that this
+	// claim is like the last one.
+	cur := &row{seenAt: time.Unix(0, 0)}
+	if err == nil && (req.TakeOver || s.lastWasRetry.Load()) {
 		cur, err = s.load(ctx, id)
 	}
 	for misses := 0; err == nil; cur, err = s.load(ctx, id) {
@@ -53,6 +55,7 @@ func (s *Store) acquire(ctx context.Context, req *idemkv.Request, save func(cur 
 			if errors.Is(refusal, idemkv.ErrInFlight) && waiting.wait(ctx, s, id, cur.revision, req.Wait) {
 				continue
 			}
+			s.lastWasRetry.Store(true)
 			return row{Stored: next}, refusal
 		}
 
@@ -62,6 +65,7 @@ func (s *Store) acquire(ctx context.Context, req *idemkv.Request, save func(cur 
 			return row{}, err
 		}
 		if w.applied {
+			s.lastWasRetry.Store(false)
 			return w.next, nil
 		}
 		if misses++; misses > eagerMisses && !waiting.wait(ctx, s, id, cur.revision, max(req.Wait, heldPatience)) {

@@ -49,8 +49,8 @@ var fields = []field{
 	fieldOf("updated_at", "timestamptz", func(w *write) pgtype.Timestamptz {
 		return pgtype.Timestamptz{Time: w.next.UpdatedAt, Valid: !w.restamp}
 	}),
-	fieldOf("lease_for", "bigint", func(w *write) pgtype.Int8 { return w.after(w.next.LeaseUntil) }),
-	fieldOf("expires_after", "bigint", func(w *write) pgtype.Int8 { return w.after(w.next.ExpiresAt) }),
+	fieldOf("lease_for", "interval", func(w *write) pgtype.Interval { return w.after(w.next.LeaseUntil) }),
+	fieldOf("expires_after", "interval", func(w *write) pgtype.Interval { return w.after(w.next.ExpiresAt) }),
 	fieldOf("lease_ns", "bigint", func(w *write) int64 { return int64(w.next.Lease) }),
 	fieldOf("retention_ns", "bigint", func(w *write) int64 { return int64(w.next.Retention) }),
 	fieldOf("attempt", "integer", func(w *write) int32 { return int32(w.next.Attempt) }),
@@ -99,29 +99,30 @@ const (
 	soleLock   = `pg_try_advisory_xact_lock(w.lock)`
 )
 
-const unchanged = `r.key = w.key AND r.scope = w.scope AND r.revision = w.replaced
-	AND (NOT w.while_live OR coalesce(r.expires_at > {now}, true))`
+const (
+	unchanged = `r.key = w.key AND r.scope = w.scope AND r.revision = w.replaced
+		AND (r.expires_at IS NULL OR NOT w.while_live OR r.expires_at > {now})`
+	ifUnchanged = ` FROM {writes} WHERE ` + unchanged + ` AND {guard} RETURNING r.revision, r.updated_at`
+	amendSQL    = `UPDATE {records} r SET revision = w.revision, updated_at = coalesce(w.updated_at, {now}),
+		lease_until = coalesce(w.updated_at, {now}) + w.lease_for, expires_at = coalesce(w.updated_at, {now}) + w.expires_after,
+		state = w.state, no_result = w.no_result, reference = w.reference,
+		checkpoint = w.checkpoint, result_type = w.result_type, result = w.result`
+)
 
 // writeSQL has the placeholder {writes} for the relation w, and {guard} for what
 // makes a write safe. Each statement returns the revisions that it has applied.
 var writeSQL = [actions]string{
 	insert: `INSERT INTO {records} (revision, created_at, updated_at, lease_until, expires_at, lease_ns, retention_ns,
 			attempt, state, no_result, scope, key, operation, fingerprint, fence, request_id, reference)
-		SELECT w.revision, {now}, {now},
-			{now} + w.lease_for * interval '1 microsecond', {now} + w.expires_after * interval '1 microsecond',
+		SELECT w.revision, {now}, {now}, {now} + w.lease_for, {now} + w.expires_after,
 			w.lease_ns, w.retention_ns, w.attempt, w.state, false,
 			w.scope, w.key, w.operation, w.fingerprint, w.fence, w.request_id, w.reference
 		FROM {writes} WHERE {guard}
 		ON CONFLICT DO NOTHING RETURNING revision, updated_at`,
-	replace: `UPDATE {records} r SET revision = w.revision,
-			created_at = coalesce(w.created_at, {now}), updated_at = coalesce(w.updated_at, {now}),
-			lease_until = coalesce(w.updated_at, {now}) + w.lease_for * interval '1 microsecond',
-			expires_at = coalesce(w.updated_at, {now}) + w.expires_after * interval '1 microsecond',
-			lease_ns = w.lease_ns, retention_ns = w.retention_ns, attempt = w.attempt, state = w.state,
-			no_result = w.no_result, operation = w.operation, fingerprint = w.fingerprint, fence = w.fence,
-			request_id = w.request_id, later_request_ids = w.later_request_ids::bytea[], reference = w.reference,
-			checkpoint = w.checkpoint, result_type = w.result_type, result = w.result
-		FROM {writes} WHERE ` + unchanged + ` AND {guard} RETURNING r.revision, r.updated_at`,
+	replace: amendSQL + `, created_at = coalesce(w.created_at, {now}), lease_ns = w.lease_ns, retention_ns = w.retention_ns,
+			attempt = w.attempt, operation = w.operation, fingerprint = w.fingerprint, fence = w.fence,
+			request_id = w.request_id, later_request_ids = w.later_request_ids::bytea[]` + ifUnchanged,
+	amend:  amendSQL + ifUnchanged,
 	remove: `DELETE FROM {records} r USING {writes} WHERE ` + unchanged + ` AND {guard} RETURNING w.revision, {now}`,
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/jackc/pgx/v5/pgtype"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -32,6 +33,8 @@ type Store struct {
 	owned   ownedRows
 	watches watches
 	undoing sync.Map // identity to a channel that is closed when a cancelled claim is undone
+
+	lastWasRetry atomic.Bool
 
 	life       context.Context // ends when Close begins
 	endLife    context.CancelFunc
@@ -163,8 +166,8 @@ func (s *Store) clock() pgtype.Timestamptz {
 	return timestamp(s.opts.Now())
 }
 
-// lockOf returns a key's advisory lock. Locks only keep writes from waiting, so
-// a collision delays a call and cannot change its answer.
+// lockOf returns a key's advisory lock. Locks only keep writes from waiting, and
+// revisions keep them right, so a collision can at worst make a key look busy.
 func (s *Store) lockOf(id identity) int64 {
 	return int64(xxh3.HashStringSeed(id.key, xxh3.HashStringSeed(id.scope, s.lockSeed)))
 }

@@ -14,6 +14,7 @@ type action uint8
 const (
 	insert action = iota
 	replace
+	amend // replace, for the columns that can change within one attempt
 	remove
 	actions
 )
@@ -47,16 +48,18 @@ func (s *Store) writeOf(cur *row, next *idemkv.Stored) *write {
 		w.action = insert
 	case next.State == idemkv.StateFree:
 		w.action = remove
+	case next.Fence == cur.Fence:
+		w.action = amend
 	}
 	return w
 }
 
-// after returns the microseconds from UpdatedAt to a deadline, rounded up, or NULL without one.
-func (w *write) after(deadline time.Time) pgtype.Int8 {
+// after returns the time from UpdatedAt to a deadline, rounded up, or NULL without one.
+func (w *write) after(deadline time.Time) pgtype.Interval {
 	if deadline.IsZero() {
-		return pgtype.Int8{}
+		return pgtype.Interval{}
 	}
-	return pgtype.Int8{Int64: (deadline.Sub(w.next.UpdatedAt) + time.Microsecond - 1).Microseconds(), Valid: true}
+	return pgtype.Interval{Microseconds: (deadline.Sub(w.next.UpdatedAt) + time.Microsecond - 1).Microseconds(), Valid: true}
 }
 
 // stamp gives next the times that a statement which ran at now has written.
@@ -66,8 +69,8 @@ func (w *write) stamp(now time.Time) {
 		return
 	}
 	for _, deadline := range []*time.Time{&w.next.LeaseUntil, &w.next.ExpiresAt} {
-		if micros := w.after(*deadline); micros.Valid {
-			*deadline = now.Add(time.Duration(micros.Int64) * time.Microsecond)
+		if span := w.after(*deadline); span.Valid {
+			*deadline = now.Add(time.Duration(span.Microseconds) * time.Microsecond)
 		}
 	}
 	w.next.UpdatedAt = now
