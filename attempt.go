@@ -10,10 +10,9 @@ import (
 
 // An Attempt is one run of the function given to Do. It is safe for concurrent use.
 type Attempt struct {
-	store  Store
-	claim  Claim
-	values context.Context // the caller's, without its cancellation
-	cancel context.CancelCauseFunc
+	store   Store
+	claim   Claim
+	running lazyContext // the function's
 
 	// mu is held across each update, so that no renewal follows the last one.
 	mu      sync.Mutex
@@ -26,12 +25,11 @@ type Attempt struct {
 const minLapse = time.Second
 
 func startAttempt(ctx context.Context, s Store, claim *Claim) (context.Context, *Attempt) {
-	a := &Attempt{store: s, claim: *claim, values: context.WithoutCancel(ctx)}
-	ctx, a.cancel = context.WithCancelCause(ctx)
+	a := &Attempt{store: s, claim: *claim, running: lazyContext{parent: ctx}}
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.renewal = time.AfterFunc(a.lease()/3, a.renew)
-	return ctx, a
+	return &a.running, a
 }
 
 func (a *Attempt) lease() time.Duration {
@@ -76,7 +74,7 @@ func (a *Attempt) updateLocked(ctx context.Context, u Update) error {
 	u.RequestID = lastOf(a.claim.Record.RequestIDs)
 	_, err := a.store.Update(ctx, a.claim.Token, u)
 	if errors.Is(err, ErrStale) && !errors.Is(err, ErrSettled) {
-		a.cancel(err)
+		a.running.cancel(err)
 	}
 	return err
 }
@@ -92,9 +90,9 @@ func (a *Attempt) renew() {
 		return
 	}
 	if a.lapse == nil {
-		a.lapse = time.AfterFunc(max(a.lease()*2/3, minLapse), func() { a.cancel(errLeaseLapsed) })
+		a.lapse = time.AfterFunc(max(a.lease()*2/3, minLapse), func() { a.running.cancel(errLeaseLapsed) })
 	}
-	switch err := a.updateLocked(a.values, Update{Kind: Renew}); {
+	switch err := a.updateLocked(context.WithoutCancel(a.running.parent), Update{Kind: Renew}); {
 	case err == nil:
 		a.stopLapseLocked()
 		a.renewal.Reset(a.lease() / 3)
@@ -119,6 +117,6 @@ func (a *Attempt) settle(u Update) error {
 	a.over = true
 	a.renewal.Stop()
 	a.stopLapseLocked()
-	a.cancel(nil)
-	return a.updateLocked(a.values, u)
+	a.running.cancel(nil)
+	return a.updateLocked(context.WithoutCancel(a.running.parent), u)
 }

@@ -48,12 +48,12 @@ func alternate(b *testing.B, callers, first, n int, ops ...workload.Op) []worklo
 		for k, op := range ops {
 			shifted[k] = func(ctx context.Context, i int) error { return op(ctx, first+i) }
 		}
-		samples, err := workload.Alternate(callers, n, 20, shifted...)
+		samples, err := workload.Alternate(callers, n, min(max(n/callers/50, 2), 100), shifted...)
 		require.NoError(b, err)
 		for k := range samples {
 			totals[k].Add(samples[k])
 		}
-		first += max(n, 20) * len(ops)
+		first += max(n, 100) * len(ops)
 	}
 	totals[0].Report(b)
 	return totals
