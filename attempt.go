@@ -24,16 +24,31 @@ type Attempt struct {
 // minLapse keeps one slow sync from cancelling an attempt with a very short lease.
 const minLapse = time.Second
 
-func startAttempt(ctx context.Context, s Store, claim *Claim) (context.Context, *Attempt) {
+var processStart = time.Now()
+
+// sinceStart measures a claim's age on this process's clock, whichever the store uses.
+func sinceStart() time.Duration { return time.Since(processStart) }
+
+// startAttempt keeps a claim alive from now on. A claim that is due for renewal
+// already, having waited in a batch or for a slow disk, may have been lost, so it
+// is renewed before anything runs.
+func startAttempt(ctx context.Context, s Store, claim *Claim) (*Attempt, error) {
 	a := &Attempt{store: s, claim: *claim, running: lazyContext{parent: ctx}}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.renewal = time.AfterFunc(a.lease()/3, a.renew)
-	return &a.running, a
+	due := a.claim.lease()/3 - (sinceStart() - claim.granted)
+	if due <= 0 || claim.granted == 0 {
+		if err := a.updateLocked(ctx, Update{Kind: Renew}); err != nil {
+			return nil, err
+		}
+		due = a.claim.lease() / 3
+	}
+	a.renewal = time.AfterFunc(due, a.renew)
+	return a, nil
 }
 
-func (a *Attempt) lease() time.Duration {
-	return max(a.claim.Record.LeaseUntil.Sub(a.claim.Record.UpdatedAt), time.Millisecond)
+func (c *Claim) lease() time.Duration {
+	return max(c.Record.LeaseUntil.Sub(c.Record.UpdatedAt), time.Millisecond)
 }
 
 // Record returns the record as it was claimed. After a take-over its Attempt is
@@ -90,16 +105,16 @@ func (a *Attempt) renew() {
 		return
 	}
 	if a.lapse == nil {
-		a.lapse = time.AfterFunc(max(a.lease()*2/3, minLapse), func() { a.running.cancel(errLeaseLapsed) })
+		a.lapse = time.AfterFunc(max(a.claim.lease()*2/3, minLapse), func() { a.running.cancel(errLeaseLapsed) })
 	}
 	switch err := a.updateLocked(context.WithoutCancel(a.running.parent), Update{Kind: Renew}); {
 	case err == nil:
 		a.stopLapseLocked()
-		a.renewal.Reset(a.lease() / 3)
+		a.renewal.Reset(a.claim.lease() / 3)
 	case errors.Is(err, ErrStale):
 		a.stopLapseLocked()
 	default:
-		a.renewal.Reset(a.lease() / 10)
+		a.renewal.Reset(a.claim.lease() / 10)
 	}
 }
 

@@ -33,6 +33,7 @@ const chunkHeaderSize = 1 + 8 + 4
 // time. It holds every write that was acknowledged before then, and is encrypted
 // if the store is. Until it is written, compaction frees no disk space.
 func (e *Engine) Backup(ctx context.Context, w io.Writer) (time.Time, error) {
+	desc, _ := e.refreshDescriptor() // usable reports a failure
 	if err := e.usable(); err != nil {
 		return time.Time{}, err
 	}
@@ -50,7 +51,7 @@ func (e *Engine) Backup(ctx context.Context, w io.Writer) (time.Time, error) {
 	sum := sha256.New()
 	out := bufio.NewWriterSize(io.MultiWriter(w, sum), 1<<20) // keeps its first error for Flush
 	_, _ = out.WriteString(backupMagic)
-	_ = writeChunk(out, 0, uint64(taken.UnixNano()), e.desc.encode())
+	_ = writeChunk(out, 0, uint64(taken.UnixNano()), desc.encode())
 	for shard, snapshot := range snapshots {
 		var buf []byte
 		for {

@@ -84,16 +84,19 @@ func TestBackupUnderLoadHoldsAllThatWasAcknowledged(t *testing.T) {
 }
 
 func TestRestoreSaysWhatItForgot(t *testing.T) {
-	f := newFixture(t, Options{FS: vfs.NewMem()})
+	f := newFixture(t, Options{FS: vfs.NewMem(), IndeterminateRetention: time.Minute})
 	f.put("done", 0)
-	f.acquire(request("running"))
+	tok := f.acquire(request("running"))
 	backup := f.backup()
-	f.time.Advance(time.Second)
+	f.time.Advance(time.Hour) // by when "running" would have expired
 
 	r, report := f.restored(backup, Options{})
-	gap := Gap{From: epoch, To: epoch.Add(time.Second)}
+	gap := Gap{From: epoch, To: epoch.Add(time.Hour)}
 	assert.Equal(t, Restored{Forgotten: gap, Records: 2, Indeterminate: 1}, report)
-	assert.Equal(t, StateIndeterminate, r.state("running"))
+	assert.ErrorIs(t, r.Release(ctx, tok), ErrStale, "someone may have taken over and charged since the backup")
+	claim, err := r.Claim(ctx, request("running"))
+	assert.ErrorIs(t, err, ErrIndeterminate)
+	assert.True(t, claim.Record.Restored)
 	horizon, err := r.Horizon(ctx)
 	require.NoError(t, err)
 	assert.Equal(t, []Gap{gap}, horizon.Gaps)

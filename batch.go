@@ -3,11 +3,12 @@ package idemkv
 import (
 	"context"
 	"errors"
+	"math"
+	"slices"
 	"time"
 )
 
-// ClaimBatch implements Batcher. Items with a Wait do their waiting after all
-// others are claimed, counted from the start of the call.
+// ClaimBatch implements Batcher.
 func (e *Engine) ClaimBatch(ctx context.Context, reqs []Request) []ClaimAnswer {
 	start := time.Now()
 	answers := make([]ClaimAnswer, len(reqs))
@@ -24,34 +25,40 @@ func (e *Engine) ClaimBatch(ctx context.Context, reqs []Request) []ClaimAnswer {
 		wait:   func(busy <-chan struct{}) { _ = await(ctx, busy) }, // begin reports a cancellation
 	})
 
-	var owned map[identity]bool
+	AwaitBatch(reqs, answers, start, func(req Request) (a ClaimAnswer) {
+		a.Err = e.claim(ctx, &req, &a.Claim)
+		return a
+	})
 	for i := range reqs {
-		req, a := reqs[i], &answers[i]
-		if req.Wait > 0 && errors.Is(a.Err, ErrInFlight) {
-			if owned == nil {
-				owned = ownedKeys(answers)
-			}
-			if id := (identity{req.Scope, req.Key}); !owned[id] {
-				req.Wait, a.Claim = max(req.Wait-time.Since(start), 0), Claim{}
-				a.Err = e.claim(ctx, &req, &a.Claim)
-				owned[id] = a.Err == nil
-			}
-		}
-		e.meter.Claimed(&req, &a.Record, a.Err)
+		e.meter.Claimed(&reqs[i], &answers[i].Record, answers[i].Err)
 	}
 	return answers
 }
 
-type identity struct{ scope, key string }
-
-func ownedKeys(answers []ClaimAnswer) map[identity]bool {
-	owned := make(map[identity]bool)
-	for i := range answers {
-		if a := &answers[i]; a.Err == nil {
-			owned[identity{a.Record.Scope, a.Record.Key}] = true
+// AwaitBatch does the waiting of a batch that began at start, once each item has
+// an answer. It calls claim for those that should wait, with the Wait that they
+// have left. It is for implementers of Batcher.
+func AwaitBatch(reqs []Request, answers []ClaimAnswer, start time.Time, claim func(Request) ClaimAnswer) {
+	if !slices.ContainsFunc(reqs, func(req Request) bool { return req.Wait > 0 }) {
+		return
+	}
+	held, patience := map[[2]string]bool{}, time.Duration(math.MaxInt64)
+	hold := func(a *ClaimAnswer) {
+		if a.Err == nil {
+			held[[2]string{a.Record.Scope, a.Record.Key}] = true
+			patience = min(patience, a.lease()/3)
 		}
 	}
-	return owned
+	for i := range answers {
+		hold(&answers[i])
+	}
+	for i, req := range reqs {
+		if req.Wait > 0 && errors.Is(answers[i].Err, ErrInFlight) && !held[[2]string{req.Scope, req.Key}] {
+			req.Wait = max(min(req.Wait, patience)-time.Since(start), 0)
+			answers[i] = claim(req)
+			hold(&answers[i])
+		}
+	}
 }
 
 // UpdateBatch implements Batcher.

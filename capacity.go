@@ -1,6 +1,7 @@
 package idemkv
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 )
@@ -8,12 +9,18 @@ import (
 // spaceCheckBytes is how much a shard may write between looks at its disk.
 const spaceCheckBytes = 1 << 20
 
+// maxUndoing bounds the memory that claims which time out leave behind on a stalled disk.
+const maxUndoing = 10_000
+
 // admit decides whether a claim that the rules allow may be written, and counts
 // its record. A take-over adds none, and is how a full store gets reconciled.
 func (e *Engine) admit(op *operation, takeOver bool) error {
 	op.takeOver = takeOver
 	if e.phase.Load() != phaseOpen {
 		return errShuttingDown
+	}
+	if e.undoing.Load() >= maxUndoing {
+		return fmt.Errorf("%w: the disk has yet to take %d claims that gave up on it", ErrUnavailable, maxUndoing)
 	}
 	if low := op.shard.lowSpace.Load(); low != nil && !takeOver {
 		return *low
@@ -45,18 +52,26 @@ func (e *Engine) noteWritten(sh *shard, bytes int) {
 	}
 }
 
-// checkFreeSpace updates sh.lowSpace, and returns the free bytes. A file system
-// that cannot tell is taken to have room; if it has none, the write fails safely.
+// measureDisk returns the free bytes at path, and the floor for them. A file system
+// that cannot tell is taken to have room; if it has none, a write fails safely.
+func (e *Engine) measureDisk(path string) (free, floor int64) {
+	free, total := int64(math.MaxInt64), int64(math.MaxInt64)
+	if usage, err := e.dir.disk.GetDiskUsage(path); err == nil && usage.TotalBytes > 0 {
+		free, total = int64(usage.AvailBytes), int64(usage.TotalBytes)
+	}
+	return free, cmp.Or(e.opts.MinFreeBytes, defaultFreeFloor(total))
+}
+
+// stretchBytes bounds what a restart scans and what a drop can leave behind. It
+// keeps a stretch small enough to be copied when the disk is at its floor.
+func (e *Engine) stretchBytes(path string) int64 {
+	_, floor := e.measureDisk(path)
+	return cmp.Or(e.opts.tuning.stretchBytes, min(max(floor/6, 4<<20), 32<<20))
+}
+
+// checkFreeSpace updates sh.lowSpace, and returns the free bytes.
 func (e *Engine) checkFreeSpace(sh *shard) int64 {
-	usage, err := e.dir.disk.GetDiskUsage(sh.path)
-	if err != nil || usage.TotalBytes == 0 {
-		sh.lowSpace.Store(nil)
-		return math.MaxInt64
-	}
-	free, floor := int64(usage.AvailBytes), e.opts.MinFreeBytes
-	if floor == 0 {
-		floor = defaultFreeFloor(int64(usage.TotalBytes))
-	}
+	free, floor := e.measureDisk(sh.path)
 	if free >= floor {
 		sh.lowSpace.Store(nil)
 		return free

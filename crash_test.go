@@ -63,6 +63,9 @@ func TestPowerLoss(t *testing.T) {
 			opts.EncryptionKey = testKey(1)
 		}
 		fs := vfs.NewCrashableMem()
+		if store%2 == 0 { // as an application would, with no sync
+			require.NoError(t, fs.MkdirAll("data/store", 0o700))
+		}
 		for until := crashes + crashesPerStore; crashes < until && !t.Failed(); {
 			f := &fuse{fs: fs, left: random.IntN(300 * opts.Shards), crash: randomCrash(random), lastStep: "opening"}
 			opts.FS, opts.tuning.compactionStep = &faultfs.FS{FS: fs, Hook: f.hook}, f.step

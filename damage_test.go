@@ -31,6 +31,8 @@ func storeFiles(t *testing.T, killed bool) map[string][]byte {
 		}
 	}
 	f.acquire(request("open"))
+	require.NoError(t, f.shards[0].log.Seal(0))
+	f.put("tail", 0)
 	if killed {
 		var files map[string][]byte
 		eventually(t, func() bool { // until Pebble has stopped moving tables
@@ -93,7 +95,7 @@ func TestDamageIsNeverANewKey(t *testing.T) {
 func checkDamaged(t *testing.T, opts Options, what string) (noticed bool) {
 	e, err := Open("store", opts)
 	if err != nil {
-		require.True(t, errors.Is(err, ErrUnavailable) || errors.Is(err, ErrNewerFormat), "%s: %v", what, err)
+		require.True(t, errors.Is(err, ErrDamaged) || errors.Is(err, ErrNewerFormat), "%s: %v", what, err)
 		_, err = Open("store", opts)
 		require.Error(t, err, "%s: the second Open took the damage for the truth", what)
 		return true
@@ -130,7 +132,7 @@ func TestDamagedSummariesAreRebuilt(t *testing.T) {
 	}
 	require.Greater(t, summaries, 1)
 	var logged bytes.Buffer
-	f := &fixture{t: t, path: "store", given: memoryStore(t, files)}
+	f := &fixture{t: t, path: "store", given: memoryStore(t, files), time: new(fakeClock)}
 	f.given.Logger = slog.New(slog.NewTextHandler(&logged, nil))
 	f.start()
 	defer f.Close()
@@ -141,6 +143,9 @@ func TestDamagedSummariesAreRebuilt(t *testing.T) {
 		assert.Len(t, f.keys(f.Find(ctx, Query{RequestID: fmt.Sprint("req-", k)})), 1)
 	}
 	assert.ErrorIs(t, f.Verify(ctx, nil), ErrDamaged)
+	restored, _ := f.restored(f.backup(), Options{})
+	assert.NoError(t, restored.Verify(ctx, nil))
+	restored.requireReplay("0")
 	assert.NoError(t, f.Compact(ctx))
 }
 

@@ -31,6 +31,9 @@ type descriptor struct {
 	// Keys are the data keys, encrypted under the user's key.
 	Keys []byte `json:"keys,omitempty"`
 
+	// ClockLag is how far the store's clock was last seen behind the wall clock.
+	ClockLag time.Duration `json:"clockLag,omitempty"`
+
 	// The rest only serves Horizon.
 	Retention time.Duration   `json:"retention"`
 	Former    []pastRetention `json:"formerRetentions,omitempty"`
@@ -94,7 +97,7 @@ func (d *descriptor) rekey(keys *crypt.Keyring, master []byte) {
 
 // setRetention remembers a shorter former retention for as long as it narrows the horizon.
 func (d *descriptor) setRetention(retention time.Duration, now time.Time) {
-	former := append(d.Former, pastRetention{d.Retention, now.UTC()})
+	former := append(slices.Clone(d.Former), pastRetention{d.Retention, now.UTC()})
 	d.Former = nil
 	for _, p := range former {
 		// A later change from a retention no longer than p's makes p irrelevant.

@@ -63,7 +63,10 @@ func lockDirectory(path string, opts *Options, mayCreate bool) (*directory, cont
 		if !mayCreate {
 			return nil, 0, fmt.Errorf("%w: there is none at %s", ErrNotStore, d.path)
 		}
-		if err := disk.MkdirAll(opts.FS, d.path); err != nil {
+		if err := opts.FS.MkdirAll(d.path, disk.DirMode); err != nil {
+			return nil, 0, err
+		}
+		if err := disk.SyncPath(opts.FS, d.path); err != nil {
 			return nil, 0, err
 		}
 	}

@@ -37,19 +37,24 @@ func Do(ctx context.Context, s Store, req Request, fn func(context.Context, *Att
 }
 
 // Run is the second half of Do, for a claim that has been acquired. It serves
-// those who need the Record of a refusal, or who claim in batches.
+// those who need the Record of a refusal, or who claim in batches. If a third
+// of the claim's lease has passed, Run renews it first, and does not run fn if
+// that fails.
 func Run(ctx context.Context, s Store, claim Claim, fn func(context.Context, *Attempt) (Result, error)) (Result, error) {
 	if claim.Token.IsZero() {
 		return Result{}, fmt.Errorf("%w: Run needs a claim that was acquired", ErrInvalid)
 	}
-	running, a := startAttempt(ctx, s, &claim)
+	a, err := startAttempt(ctx, s, &claim)
+	if err != nil {
+		return Result{}, err
+	}
 	returned := false
 	defer func() {
 		if !returned { // a panic or runtime.Goexit, which goes on from here
 			_ = a.settle(Update{Kind: Abandon}) // failing that, the lease runs out
 		}
 	}()
-	res, err := fn(running, a)
+	res, err := fn(&a.running, a)
 	returned = true
 
 	u := a.conclude(res, err)

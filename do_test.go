@@ -73,6 +73,23 @@ func TestDoWithAResultThatCannotBeStored(t *testing.T) {
 	assert.Equal(t, 1, runs)
 }
 
+func TestRunDoesNotStartOnAClaimThatWasLost(t *testing.T) {
+	f := newFixture(t, Options{FS: vfs.NewMem(), Lease: 3 * time.Millisecond})
+	answers := f.ClaimBatch(ctx, []Request{request("kept"), request("lost")})
+	time.Sleep(3 * time.Millisecond)
+	f.time.Advance(3 * time.Millisecond)
+	_, err := Reconcile(ctx, f, func(rec Record) bool { return rec.Key == "lost" },
+		func(context.Context, Record) (Update, error) { return Update{Kind: Void}, nil })
+	require.NoError(t, err)
+
+	for i, want := range []error{nil, ErrStale} {
+		ran := false
+		_, err := Run(ctx, f, answers[i].Claim, func(context.Context, *Attempt) (Result, error) { ran = true; return Result{}, nil })
+		assert.ErrorIs(t, err, want)
+		assert.Equal(t, want == nil, ran)
+	}
+}
+
 // A leaseStore grants any claim, and answers renewals as a test wants.
 type leaseStore struct {
 	Store
@@ -83,7 +100,7 @@ type leaseStore struct {
 func (s *leaseStore) Claim(_ context.Context, req Request) (Claim, error) {
 	rules := Rules{Lease: DefaultLease}
 	next, err := rules.Claim(nil, &req, NewFence(), time.Now())
-	return Claim{next.Token(), next.Record}, err
+	return next.Grant(), err
 }
 
 func (s *leaseStore) Update(_ context.Context, _ Token, u Update) (_ Record, err error) {

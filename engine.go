@@ -19,11 +19,16 @@ type Engine struct {
 	clock  clock
 	meter  *Meter
 	dir    *directory
-	desc   descriptor
+	desc   descriptor // as it was at Open
 	caches *logdb.Caches
 	shards []shard
 	opened time.Time
 
+	savedMu  sync.Mutex
+	saved    descriptor // as it is on disk
+	released bool       // the directory is no longer ours
+
+	undoing    atomic.Int64 // cancelled claims that wait for the disk
 	phase      atomic.Uint32
 	life       context.Context // ends when Close begins
 	endLife    context.CancelFunc
@@ -124,7 +129,7 @@ func (e *Engine) beginClaim(ctx context.Context, op *operation, req *Request, cl
 	if err := e.write(op, encodeEntry(&next), now.UnixNano()); err != nil {
 		return nil, err
 	}
-	claim.Token, claim.Record = next.Token(), next.Record
+	*claim = next.Grant()
 	return nil, nil
 }
 
@@ -134,8 +139,8 @@ func (e *Engine) finishClaim(ctx context.Context, op *operation, claim *Claim) e
 	err := await(ctx, op.ticket.Done())
 	if err == nil {
 		err = e.commit(op)
-	} else if cancelled := *op; !e.spawn(func() { e.undo(&cancelled) }) {
-		e.undo(op)
+	} else {
+		e.undoLater(*op)
 	}
 	if err != nil {
 		*claim = Claim{}
@@ -231,5 +236,6 @@ func (e *Engine) Erase(ctx context.Context, scope, key, reason string) (rec Reco
 
 // Horizon implements Operable.
 func (e *Engine) Horizon(context.Context) (Horizon, error) {
-	return e.desc.horizon(e.clock.now()), e.usable()
+	desc, _ := e.refreshDescriptor() // usable reports a failure
+	return desc.horizon(e.clock.now()), e.usable()
 }

@@ -236,6 +236,42 @@ func TestDefaultClockNeverStartsBehindTheStore(t *testing.T) {
 	assert.False(t, claim.Record.CreatedAt.Before(ahead.Round(0)))
 }
 
+func TestWallClockStepsNeitherExpireNorRevive(t *testing.T) {
+	var step atomic.Int64
+	opts := small(Options{FS: vfs.NewMem()})
+	opts.tuning.wallClock = func() time.Time { return time.Now().Add(time.Duration(step.Load())) }
+	f := &fixture{t: t, path: "store", given: opts}
+	f.start()
+	defer func() { _ = f.Close() }()
+	f.put("before", 0)
+	step.Add(int64(2 * DefaultRetention))
+	f.put("after", 0)
+	for range 2 {
+		f.requireReplay("before")
+		f.requireReplay("after")
+		f.reopen()
+	}
+
+	require.NoError(t, f.Close())
+	step.Add(int64(DefaultRetention + time.Minute)) // time that passes while the store is closed does count
+	f.start()
+	assert.Equal(t, StateFree, f.state("after"))
+	require.NoError(t, f.Close())
+	step.Store(0)
+	f.start()
+	assert.Equal(t, StateFree, f.state("after"))
+}
+
+func TestBatchDoesNotWaitOutItsOwnLeases(t *testing.T) {
+	f := newFixture(t, Options{FS: vfs.NewMem()})
+	f.acquire(request("held"))
+	mine, waiting := request("mine"), request("held")
+	mine.Lease, waiting.Wait = 30*time.Millisecond, time.Hour
+	answers := f.ClaimBatch(ctx, []Request{waiting, mine})
+	assert.ErrorIs(t, answers[0].Err, ErrInFlight)
+	assert.NoError(t, answers[1].Err)
+}
+
 func TestBatchesThatCrossDoNotDeadlock(t *testing.T) {
 	f := newFixture(t, Options{FS: vfs.NewMem(), Shards: 2})
 	const keys = 3 * maxRound
@@ -287,4 +323,7 @@ func TestHorizonFollowsChangesOfRetention(t *testing.T) {
 	f.given.Retention, f.given.MustExist = 0, true
 	f.reopen()
 	assert.Equal(t, 10*time.Hour, sees(), "a tool sees the service's retention")
+	f.put("k", 0)
+	f.time.Advance(100 * time.Hour)
+	assert.Equal(t, DefaultRetention, sees(), "whoever adds keys is no tool")
 }

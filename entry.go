@@ -19,6 +19,7 @@ const (
 	entryStateMask = 0x0f
 	entryNoResult  = 0x10
 	entryKeyOnly   = 0x20 // the fingerprint is left out
+	entryRestored  = 0x40
 )
 
 var errMalformedEntry = fmt.Errorf("%w: malformed entry", ErrDamaged)
@@ -31,6 +32,9 @@ func encodeEntry(s *Stored) logdb.Entry {
 	flags := byte(s.State)
 	if s.NoResult {
 		flags |= entryNoResult
+	}
+	if s.Restored {
+		flags |= entryRestored
 	}
 	if s.Fingerprint == KeyOnly {
 		flags |= entryKeyOnly
@@ -85,7 +89,7 @@ func readDuration(r *wire.Reader) time.Duration {
 func decodeEntry(data []byte, s *Stored) error {
 	r := wire.NewReader(data)
 	flags := r.Byte()
-	s.State, s.NoResult = State(flags&entryStateMask), flags&entryNoResult != 0
+	s.State, s.NoResult, s.Restored = State(flags&entryStateMask), flags&entryNoResult != 0, flags&entryRestored != 0
 	s.Scope, s.Key, s.Operation = readString(&r), readString(&r), readString(&r)
 	if flags&entryKeyOnly != 0 {
 		s.Fingerprint = KeyOnly
@@ -110,7 +114,7 @@ func decodeEntry(data []byte, s *Stored) error {
 	}
 	s.Reference, s.Result.Type = readString(&r), readString(&r)
 	s.Checkpoint, s.Result.Body = nilIfEmpty(r.Field()), nilIfEmpty(r.Rest())
-	if r.Bad() || s.State == StateFree || s.State > StateIndeterminate || flags&^(entryStateMask|entryNoResult|entryKeyOnly) != 0 {
+	if r.Bad() || s.State == StateFree || s.State > StateIndeterminate || flags >= 2*entryRestored {
 		return errMalformedEntry
 	}
 	return nil

@@ -2,6 +2,7 @@ package idemkv
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"syscall"
@@ -11,6 +12,12 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
+
+var noise = func() []byte {
+	b := make([]byte, 512<<10)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(b)
+	return b
+}()
 
 func onSmallDisk(t *testing.T, opts Options) (f *fixture, mount string) {
 	mount = t.TempDir()
@@ -33,7 +40,7 @@ func (f *fixture) fill() (n int, err error) {
 	for ; ; n++ {
 		claim, err := f.Claim(ctx, request(fmt.Sprint(n)))
 		if err == nil {
-			err = f.Complete(ctx, claim.Token, Result{Body: make([]byte, 20<<10)})
+			err = f.Complete(ctx, claim.Token, Result{Body: noise[:20<<10]})
 		}
 		if err != nil {
 			return n, err
@@ -70,6 +77,11 @@ func TestReallyFullDisk(t *testing.T) {
 func TestDefaultFloorKeepsADiskFromFilling(t *testing.T) {
 	f, _ := onSmallDisk(t, Options{Retention: time.Second})
 	f.put("long-lived", time.Hour)
+	for k := range 40 { // the oldest stretches must be copied while the disk is at its floor
+		req := request(fmt.Sprint("ballast", k))
+		req.Retention = time.Hour
+		require.NoError(t, f.Complete(ctx, f.acquire(req), Result{Body: noise[:512<<10]}))
+	}
 	tok := f.acquire(request("open"))
 	_, err := f.fill()
 	require.ErrorIs(t, err, ErrUnavailable)

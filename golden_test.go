@@ -84,13 +84,13 @@ func TestGoldenStoresOpen(t *testing.T) {
 				if form == "directory" {
 					f.requireReplay("last")
 				}
-				checkGoldenRecords(t, f, golden(t, name+".token"))
+				checkGoldenRecords(t, f, golden(t, name+".token"), form == "backup")
 			})
 		}
 	}
 }
 
-func checkGoldenRecords(t *testing.T, f *fixture, token []byte) {
+func checkGoldenRecords(t *testing.T, f *fixture, token []byte, restored bool) {
 	require.NoError(t, f.Verify(ctx, nil))
 	for k := range 20 {
 		f.requireReplay(fmt.Sprint(k))
@@ -108,6 +108,11 @@ func checkGoldenRecords(t *testing.T, f *fixture, token []byte) {
 	var tok Token
 	require.NoError(t, tok.UnmarshalText(token))
 	rec, err := f.Update(ctx, tok, Update{Kind: Complete})
+	if restored {
+		assert.ErrorIs(t, err, ErrStale)
+		assert.Equal(t, StateIndeterminate, f.state("open"))
+		return
+	}
 	require.NoError(t, err)
 	at := func(d time.Duration) time.Time { return timeOf(epoch.Add(d).UnixNano()) }
 	assert.Equal(t, Record{

@@ -61,7 +61,8 @@ var errShuttingDown = fmt.Errorf("%w: it is shutting down", ErrClosed)
 
 // Shutdown refuses new claims with ErrClosed, waits until the attempts claimed
 // since Open are settled or past their lease, and closes the store. Replays go on
-// until then. If ctx ends first, Shutdown closes the store and returns ctx's error.
+// until then. If ctx ends first, Shutdown closes the store and returns ctx's error,
+// within two seconds even if the disk has stalled.
 func (e *Engine) Shutdown(ctx context.Context) error {
 	e.phase.CompareAndSwap(phaseOpen, phaseDraining)
 	// Polling keeps a count of owners off the path of every claim.
@@ -75,10 +76,29 @@ func (e *Engine) Shutdown(ctx context.Context) error {
 		select {
 		case <-poll.C:
 		case <-ctx.Done():
-			return errors.Join(ctx.Err(), e.Close())
+			return errors.Join(ctx.Err(), e.closeBy(ctx))
 		}
 	}
-	return e.Close()
+	return e.closeBy(ctx)
+}
+
+// closeGrace is how long Shutdown waits for the disk after its context has ended.
+const closeGrace = 2 * time.Second
+
+func (e *Engine) closeBy(ctx context.Context) error {
+	closed := make(chan error, 1)
+	go func() { closed <- e.Close() }()
+	select {
+	case err := <-closed:
+		return err
+	case <-ctx.Done():
+	}
+	select {
+	case err := <-closed:
+		return err
+	case <-time.After(closeGrace):
+		return fmt.Errorf("%w: the disk is stalled, and closing goes on in the background: %w", ErrUnavailable, ctx.Err())
+	}
 }
 
 // hasOwners looks at reservations first, since those turn into pinned entries.
@@ -110,6 +130,7 @@ func (e *Engine) Close() error {
 		if !e.opts.ReadOnly {
 			// So that the next Open's clock does not start behind this one.
 			_ = e.shards[0].log.Mark(e.clock.nanos()) // release reports a failure
+			_, _ = e.refreshDescriptor()
 		}
 		e.closeErr = unavailable(e.release())
 	})
@@ -119,6 +140,9 @@ func (e *Engine) Close() error {
 // release frees whatever a whole or partial Open acquired.
 func (e *Engine) release() error {
 	e.endLife()
+	e.savedMu.Lock()
+	e.released = true
+	e.savedMu.Unlock()
 	return errors.Join(e.closeShards(), e.dir.lock.Close())
 }
 

@@ -117,6 +117,26 @@ func TestShutdownGivesUpWithItsContext(t *testing.T) {
 	assert.NoError(t, f.Complete(ctx, tok, Result{}))
 }
 
+func TestStalledDiskHoldsNeitherMemoryNorShutdown(t *testing.T) {
+	disk := newGate()
+	f := newFixture(t, Options{FS: disk})
+	release := disk.hold(t, func() { _, _ = f.Claim(ctx, request("first")) })
+	f.undoing.Add(maxUndoing - 1) // as if that many had given up already
+	impatient := func() context.Context {
+		short, cancel := context.WithTimeout(ctx, 100*time.Millisecond)
+		t.Cleanup(cancel)
+		return short
+	}
+	eventually(t, func() bool {
+		_, err := f.Claim(impatient(), request(fmt.Sprint(f.undoing.Load())))
+		return errors.Is(err, ErrUnavailable)
+	})
+	assert.EqualValues(t, maxUndoing, f.undoing.Load())
+	assert.ErrorContains(t, f.Shutdown(impatient()), "the disk is stalled")
+	release()
+	assert.NoError(t, f.Close())
+}
+
 func TestWaitersAreBounded(t *testing.T) {
 	f := newFixture(t, Options{FS: vfs.NewMem(), MaxWaiters: 3})
 	tok := f.acquire(request("k"))

@@ -22,7 +22,7 @@ func newEngine(dir string, opts Options) (e *Engine, found contents, err error) 
 	if e.rules, err = e.opts.resolve(); err != nil {
 		return nil, 0, err
 	}
-	if e.clock, err = newClock(opts.Now); err != nil {
+	if e.clock, err = newClock(opts.Now, e.opts.tuning.wallClock); err != nil {
 		return nil, 0, err
 	}
 	if e.dir, found, err = lockDirectory(dir, &e.opts, !e.opts.MustExist); err != nil {
@@ -84,14 +84,35 @@ func (e *Engine) open(found contents) error {
 	if err := e.openShards(keys); err != nil {
 		return err
 	}
-	// A tool that opens the store with no retention says nothing about the service's.
-	if isTool := e.opts.MustExist && e.opts.Retention == 0; !isTool && e.desc.Retention != e.rules.Retention {
-		e.desc.setRetention(e.rules.Retention, e.clock.now())
-		if err := e.dir.writeDescriptor(&e.desc); err != nil {
-			return err
-		}
+	if _, err := e.refreshDescriptor(); err != nil {
+		return err
 	}
 	return e.dir.finish()
+}
+
+// refreshDescriptor stores the settings that have changed since Open, and returns
+// the present descriptor.
+func (e *Engine) refreshDescriptor() (descriptor, error) {
+	e.savedMu.Lock()
+	defer e.savedMu.Unlock()
+	if e.opts.ReadOnly || e.released {
+		return e.saved, nil
+	}
+	next := e.saved
+	if lag := e.clock.lag(); (lag - next.ClockLag).Abs() > time.Second {
+		next.ClockLag = lag
+	}
+	// A tool that opens the store with no retention, and adds no key, says nothing about the service's.
+	if next.Retention != e.rules.Retention {
+		if counts := e.meter.Stats(); e.opts.Retention != 0 || !e.opts.MustExist || counts.Claims > counts.TakeOvers {
+			next.setRetention(e.rules.Retention, e.opened)
+		}
+	}
+	if next.ClockLag == e.saved.ClockLag && next.Retention == e.saved.Retention {
+		return next, nil
+	}
+	e.saved = next
+	return next, e.dir.writeDescriptor(&next)
 }
 
 func (e *Engine) create() error {
@@ -121,7 +142,7 @@ func (e *Engine) logConfig(shard int, keys *crypt.Keyring) logdb.Config {
 	}
 	return logdb.Config{
 		Dir: e.dir.shardPath(shard), Disk: e.dir.disk, ID: e.desc.ID + uint64(shard),
-		ReadOnly: e.opts.ReadOnly, StretchBytes: e.opts.tuning.stretchBytes,
+		ReadOnly: e.opts.ReadOnly, StretchBytes: e.stretchBytes(e.dir.shardPath(shard)),
 		Caches: e.caches, Keys: keys, Logger: e.opts.Logger,
 		Describe: e.describe,
 	}
@@ -133,7 +154,7 @@ func (e *Engine) openShards(keys *crypt.Keyring) error {
 	var loading errgroup.Group
 	for i := range e.shards {
 		sh, cfg := &e.shards[i], e.logConfig(i, keys)
-		sh.path = cfg.Dir
+		sh.path, sh.stretchBytes = cfg.Dir, cfg.StretchBytes
 		cfg.Committed = func(entries, bytes int, took time.Duration) {
 			e.meter.Synced(entries, took)
 			e.noteWritten(sh, bytes)
@@ -155,13 +176,16 @@ func (e *Engine) openShards(keys *crypt.Keyring) error {
 	}
 	_ = loading.Wait()
 
+	if e.records.Load() > 0 { // an empty store can follow the wall clock again
+		e.clock.fallBack(e.desc.ClockLag)
+	}
 	for i := range e.shards {
 		for _, usage := range e.shards[i].log.Stretches() {
 			e.clock.catchUp(usage.Time)
 		}
 		e.checkFreeSpace(&e.shards[i])
 	}
-	e.opened = e.clock.now()
+	e.opened, e.saved = e.clock.now(), e.desc
 	return nil
 }
 

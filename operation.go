@@ -56,7 +56,7 @@ func (e *Engine) load(op *operation, scope, key string, intent index.Intent, int
 			return nil, busy, nil
 		}
 		cur, err = e.confirm(op, candidates, scope, key, into)
-		if errors.Is(err, logdb.ErrDropped) && !op.reserved {
+		if errors.Is(err, logdb.ErrDropped) {
 			continue // compaction has moved it since the lookup
 		}
 		// Checked last: a write that failed meanwhile may have reached the disk, though not the index.
@@ -77,7 +77,11 @@ func (e *Engine) confirm(op *operation, candidates []index.Candidate, scope, key
 		entry := c.Pinned
 		if entry == nil {
 			var err error
-			if entry, err = op.shard.log.Read(c.Position); err != nil {
+			entry, err = op.shard.log.Read(c.Position)
+			if op.reserved && errors.Is(err, logdb.ErrDropped) {
+				continue // a reserved key's entry stays put, so this one is another key's
+			}
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -193,6 +197,18 @@ func (e *Engine) finishChange(op *operation, rec *Record) error {
 		*rec = Record{}
 	}
 	return err
+}
+
+// undoLater is undo for a caller that cannot wait for the disk.
+func (e *Engine) undoLater(op operation) {
+	e.undoing.Add(1)
+	undo := func() {
+		defer e.undoing.Add(-1)
+		e.undo(&op)
+	}
+	if !e.spawn(undo) {
+		undo()
+	}
 }
 
 // undo follows a queued claim with the entry that it replaced, under the same

@@ -10,7 +10,6 @@ import (
 
 	"github.com/idemkv/idemkv/internal/crypt"
 	"github.com/idemkv/idemkv/internal/disk"
-	"github.com/idemkv/idemkv/internal/logdb"
 )
 
 // Options configures Open. The zero value is safe.
@@ -79,6 +78,7 @@ type Options struct {
 type tuning struct {
 	stretchBytes int64
 	hashMask     uint64 // the bits of each hash that are forced to zero
+	wallClock    func() time.Time
 	// manualCompaction turns background compaction off.
 	manualCompaction bool
 	// compactionStep is called between the steps of a compaction.
@@ -115,7 +115,9 @@ func (o *Options) resolve() (Rules, error) {
 	o.MaxWaiters = cmp.Or(o.MaxWaiters, DefaultMaxWaiters)
 	o.CacheBytes = cmp.Or(o.CacheBytes, 64<<20)
 	o.MustExist = o.MustExist || o.ReadOnly
-	o.tuning.stretchBytes = cmp.Or(o.tuning.stretchBytes, logdb.DefaultStretchBytes)
+	if o.tuning.wallClock == nil {
+		o.tuning.wallClock = time.Now
+	}
 	if o.Logger == nil {
 		o.Logger = slog.New(slog.DiscardHandler)
 	}

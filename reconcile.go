@@ -12,7 +12,8 @@ import (
 // leaves the record indeterminate. Its context ends if ownership is lost.
 //
 // The take-over fences the last owner out of the store, not out of the world.
-// Void only if a request that it has already sent can no longer take effect.
+// Void only if a request that it has already sent can no longer take effect. If
+// rec.Restored is set, a missing checkpoint does not prove that a step was not taken.
 type Investigator func(ctx context.Context, rec Record) (Update, error)
 
 // Resolve takes over the attempt that rec shows, asks investigate, and stores the
@@ -26,7 +27,10 @@ func Resolve(ctx context.Context, s Store, rec Record, investigate Investigator)
 	if err != nil {
 		return claim.Record.State, err
 	}
-	running, a := startAttempt(ctx, s, &claim)
+	a, err := startAttempt(ctx, s, &claim)
+	if err != nil {
+		return StateIndeterminate, err
+	}
 	resolved := false
 	defer func() {
 		if !resolved {
@@ -34,7 +38,7 @@ func Resolve(ctx context.Context, s Store, rec Record, investigate Investigator)
 		}
 	}()
 
-	u, err := investigate(running, claim.Record)
+	u, err := investigate(&a.running, claim.Record)
 	if err != nil || u.Kind == 0 {
 		return StateIndeterminate, err
 	}

@@ -60,6 +60,9 @@ type Record struct {
 	// Attempt counts from 1, and grows with each take-over.
 	Attempt    int
 	Checkpoint []byte
+	// Restored is set if the record was open in a backup that the store was restored
+	// from. Checkpoints and attempts that came after that backup are missing from it.
+	Restored bool
 
 	// CreatedAt is the time of the first claim, and UpdatedAt that of the last claim or update.
 	CreatedAt, UpdatedAt time.Time
@@ -115,6 +118,10 @@ func (s *Stored) View(now time.Time) Record {
 // Token returns the token of the record's latest attempt.
 func (s *Stored) Token() Token { return Token{s.Scope, s.Key, s.Fence} }
 
+// Grant returns the answer to the claim that s resulted from. A store calls it
+// before it saves s, since the answer notes when its lease began to run.
+func (s *Stored) Grant() Claim { return Claim{s.Token(), s.Record, sinceStart()} }
+
 // Refuse returns the error that a claim gets from s and fills in rec for it, or
 // returns nil if the claim would acquire the key. It needs no lock.
 func (s *Stored) Refuse(req *Request, now time.Time, rec *Record) error {
@@ -160,7 +167,7 @@ func refusalOf(state State, noResult bool) error {
 }
 
 // Claim applies a request that passed CheckRequest. With a nil error, the store
-// saves next and answers with next.Token() and next.Record. Otherwise it saves
+// saves next and answers with next.Grant(). Otherwise it saves
 // nothing and answers with next.Record and the error.
 func (r *Rules) Claim(cur *Stored, req *Request, fence Fence, now time.Time) (next Stored, err error) {
 	if err := cur.Refuse(req, now, &next.Record); err != nil {

@@ -1,12 +1,14 @@
 package idemkv
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 
 	"github.com/idemkv/idemkv/internal/crypt"
+	"github.com/idemkv/idemkv/internal/index"
 	"github.com/idemkv/idemkv/internal/logdb"
 )
 
@@ -23,8 +25,8 @@ type Restored struct {
 
 // Restore makes a store in dir, which must be empty or missing, from a backup.
 // Records that were in flight become indeterminate, since their attempts have
-// ended in ways that the backup does not know. Until Restore has succeeded, Open
-// refuses the directory.
+// ended in ways that the backup does not know, and their tokens are stale. Until
+// Restore has succeeded, Open refuses the directory.
 //
 // An encrypted backup needs the key of its time in opts, as EncryptionKey or as
 // an old one. A plain backup that is restored with a key gives an encrypted store.
@@ -106,7 +108,7 @@ func (r *restoration) fill(source *crypt.Keyring) error {
 	}
 	r.clock.catchUp(r.report.Forgotten.From.UnixNano())
 	r.report.Forgotten.To = r.clock.now().UTC()
-	if err := r.abandonAll(); err != nil {
+	if err := r.fenceAll(); err != nil {
 		return err
 	}
 	stats, err := r.Stats(r.ctx)
@@ -134,23 +136,38 @@ func (r *restoration) importLogs(source, keys *crypt.Keyring) error {
 	return r.backup.checkSum()
 }
 
-func (r *restoration) abandonAll() error {
-	var updates []TokenUpdate
+// fenceAll makes every open record indeterminate as of now, under a token that
+// nobody has. The backup cannot know which of the old tokens were fenced out since.
+func (r *restoration) fenceAll() (err error) {
+	var open []Stored
 	for i := range r.stripes {
 		for _, c := range r.stripes[i].AppendPinned(nil) {
-			var s Stored
-			if err := decodeEntry(c.Pinned, &s); err != nil {
+			open = append(open, Stored{})
+			if err := decodeEntry(c.Pinned, &open[len(open)-1]); err != nil {
 				return err
 			}
-			if s.stateAt(r.clock.now()) == StateInFlight {
-				updates = append(updates, TokenUpdate{s.Token(), Update{Kind: Abandon}})
+		}
+	}
+	hash := func(i int) uint64 { return r.hashOf(open[i].Scope, open[i].Key) }
+	runBatch(len(open), batchSteps{
+		hash: hash,
+		begin: func(i int, op *operation) <-chan struct{} {
+			op.route = r.routeOf(hash(i))
+			s, busy, loadErr := r.load(op, open[i].Scope, open[i].Key, index.Reserve, new(Stored))
+			switch {
+			case s != nil:
+				now := r.clock.now()
+				s.Fence, s.Restored = NewFence(), true
+				r.rules.leaveOpen(s, StateIndeterminate, now, 0)
+				loadErr = r.write(op, encodeEntry(s), now.UnixNano())
+			case busy == nil && loadErr == nil:
+				loadErr = op.abort(errMalformedEntry) // its summary has another hash for it
 			}
-		}
-	}
-	for _, answer := range r.UpdateBatch(r.ctx, updates) {
-		if answer.Err != nil {
-			return answer.Err
-		}
-	}
-	return nil
+			err = cmp.Or(err, loadErr)
+			return busy
+		},
+		finish: func(_ int, op *operation) { err = cmp.Or(r.commit(op), err) },
+		wait:   func(busy <-chan struct{}) { <-busy },
+	})
+	return err
 }

@@ -16,8 +16,9 @@ import (
 
 // A shard is one log, with the stripes whose number it divides to its own.
 type shard struct {
-	log  *logdb.Log
-	path string
+	log          *logdb.Log
+	path         string
+	stretchBytes int64
 
 	lowSpace  atomic.Pointer[error] // set while its disk is below the floor
 	unchecked int                   // bytes committed since the last look at the disk

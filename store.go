@@ -55,6 +55,8 @@ type Claim struct {
 	// Record is set with a nil error and with each refusal. Only ErrCompleted and
 	// ErrFailed come with its Result.
 	Record Record
+
+	granted time.Duration // see sinceStart; zero if unknown
 }
 
 // A Result is what a retry gets in place of a second run.
@@ -109,6 +111,10 @@ type Update struct {
 // they are those that single calls in that order would get. So of two claims for
 // one key the first can acquire it, and the second then gets ErrInFlight, without
 // waiting, or ErrConflict.
+//
+// Items with a Wait do their waiting after the others are claimed, counted from the
+// start of the call, and for no longer than a third of the shortest lease that
+// the batch holds. Nobody renews those leases until the call has returned.
 type Batcher interface {
 	Store
 	ClaimBatch(ctx context.Context, reqs []Request) []ClaimAnswer

@@ -58,6 +58,7 @@ func (e *Engine) maintain() {
 		for i := range e.shards {
 			e.checkFreeSpace(&e.shards[i])
 		}
+		_, _ = e.refreshDescriptor() // a failure is latched
 		if e.opts.tuning.manualCompaction {
 			continue
 		}
@@ -171,7 +172,7 @@ func (c *compaction) shouldSeal() bool {
 }
 
 // sweep evicts a sealed stretch's expired entries. It returns those that may still
-// be current, and whether the stretch holds a settled entry that no longer is.
+// be current, and whether the stretch holds a settled or expired entry that no longer is.
 func (c *compaction) sweep(stretch uint64) (survivors []logdb.Item, holdsRemoved bool, err error) {
 	if !c.marked {
 		if err := c.shard.log.Mark(c.now); err != nil {
@@ -186,7 +187,7 @@ func (c *compaction) sweep(stretch uint64) (survivors []logdb.Item, holdsRemoved
 			evicted++
 		}
 		// An entry that is reserved just now may be one that was erased before.
-		holdsRemoved = holdsRemoved || !item.Pinned && presence != index.Present
+		holdsRemoved = holdsRemoved || presence != index.Present && (!item.Pinned || item.Expired(c.now))
 		return presence == index.Present || presence == index.Unsure
 	})
 	c.records.Add(-int64(evicted))
@@ -253,7 +254,7 @@ func (c *compaction) drop(stretches []logdb.Usage) error {
 			return err
 		}
 		c.step("copied")
-		if i == len(stretches)-1 || copied >= c.opts.tuning.stretchBytes/2 {
+		if i == len(stretches)-1 || copied >= c.shard.stretchBytes/2 {
 			if err := c.shard.log.Drop(u.Stretch+1, c.now); err != nil {
 				return err
 			}

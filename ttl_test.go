@@ -3,6 +3,7 @@ package idemkv
 import (
 	"bytes"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -229,34 +230,51 @@ func TestReadersFollowRecordsThatMove(t *testing.T) {
 	})
 }
 
-func TestReaderWhosePositionIsDroppedLooksAgain(t *testing.T) {
-	// The reader is held in the read of a colliding key, with its own position in hand.
-	var hold atomic.Bool
-	held, resume := make(chan struct{}), make(chan struct{})
-	opts := small(Options{tuning: tuning{hashMask: 1<<40 - 1}})
-	opts.FS = &faultfs.FS{FS: vfs.NewMem(), Hook: faultfs.Before(func(op faultfs.Op, _ string) error {
-		if op == faultfs.Read && hold.CompareAndSwap(true, false) {
-			close(held)
-			<-resume
-		}
-		return nil
-	})}
-	f := newFixture(t, opts)
-	first := request("first")
-	first.Retention = time.Second
-	require.NoError(t, f.Complete(ctx, f.acquire(first), Result{Body: make([]byte, 20<<10)}))
-	f.put("wanted", 0)
-	f.put("last", time.Second)
-	f.reopen()
+// TestCallWhosePositionIsDropped holds a call in its read of a colliding key, with
+// further positions in hand, while compaction drops them.
+func TestCallWhosePositionIsDropped(t *testing.T) {
+	for name, call := range map[string]func(*fixture, Token){
+		"a reader looks again": func(f *fixture, _ Token) { f.requireReplay("wanted") },
+		"a writer passes over": func(f *fixture, tok Token) { assert.NoError(t, f.Complete(ctx, tok, Result{})) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			var hold atomic.Bool
+			held, resume := make(chan struct{}), make(chan struct{})
+			opts := small(Options{tuning: tuning{hashMask: (1<<40 - 1) &^ 15}}) // one tag, but reservations of their own
+			opts.FS = &faultfs.FS{FS: vfs.NewMem(), Hook: faultfs.Before(func(op faultfs.Op, _ string) error {
+				if op == faultfs.Read && hold.CompareAndSwap(true, false) {
+					close(held)
+					<-resume
+				}
+				return nil
+			})}
+			f := newFixture(t, opts)
+			first, open := request("first"), request("open")
+			for open.Key == "open" || slices.ContainsFunc([]string{"first", "wanted", "last"}, func(key string) bool {
+				return f.hashOf("merchant", key) == f.hashOf("merchant", open.Key)
+			}) {
+				open.Key += "+"
+			}
+			first.Retention = time.Second
+			require.NoError(t, f.Complete(ctx, f.acquire(first), Result{Body: make([]byte, 20<<10)}))
+			f.put("wanted", 0)
+			f.put("last", time.Second)
+			require.NoError(t, f.shards[0].log.Seal(0))
+			tok := f.acquire(open)
+			f.reopen()
 
-	var reader sync.WaitGroup
-	hold.Store(true)
-	reader.Go(func() { f.requireReplay("wanted") })
-	<-held
-	f.time.Advance(time.Second)
-	require.NoError(t, f.Compact(ctx))
-	close(resume)
-	reader.Wait()
+			var caller sync.WaitGroup
+			hold.Store(true)
+			caller.Go(func() { call(f, tok) })
+			<-held
+			f.time.Advance(time.Second)
+			floor := f.shards[0].log.Stretches()[0].Stretch
+			f.tick()
+			require.Equal(t, floor+2, f.shards[0].log.Stretches()[0].Stretch)
+			close(resume)
+			caller.Wait()
+		})
+	}
 }
 
 func TestSweptKeyStaysOutWhenTheClockGoesBack(t *testing.T) {
@@ -322,7 +340,7 @@ func TestDefaultFreeFloor(t *testing.T) {
 }
 
 func TestErasedBytesLeaveWithCompact(t *testing.T) {
-	f := newFixture(t, Options{FS: disk.OS, tuning: tuning{manualCompaction: true}})
+	f := newFixture(t, Options{FS: disk.OS, IndeterminateRetention: time.Minute, tuning: tuning{manualCompaction: true}})
 	onDisk := func(text string) bool {
 		for _, data := range readTree(t, f.path) {
 			if bytes.Contains(data, []byte(text)) {
@@ -348,4 +366,10 @@ func TestErasedBytesLeaveWithCompact(t *testing.T) {
 	assert.ErrorIs(t, err, ErrCompleted)
 	assert.ErrorIs(t, err, ErrNoResult)
 	assert.EqualValues(t, 2001, f.stats().Records)
+
+	_, err = f.Update(ctx, f.acquire(request("open")), Update{Kind: Abandon, Checkpoint: []byte("secret")})
+	require.NoError(t, err)
+	f.time.Advance(time.Minute)
+	require.NoError(t, f.Compact(ctx))
+	assert.False(t, onDisk("secret"), "an expired open record leaves too")
 }

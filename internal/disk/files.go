@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"syscall"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
@@ -50,20 +51,15 @@ func SyncDir(fsys vfs.FS, dir string) error {
 	return errors.Join(d.Sync(), d.Close())
 }
 
-// MkdirAll creates a directory and its missing parents, durably.
-func MkdirAll(fsys vfs.FS, dir string) error {
-	parent := fsys.PathDir(dir)
-	_, err := fsys.Stat(dir)
-	if !errors.Is(err, fs.ErrNotExist) || parent == dir {
-		return fsys.MkdirAll(dir, DirMode)
-	}
-	if _, err := fsys.Stat(parent); errors.Is(err, fs.ErrNotExist) {
-		if err := MkdirAll(fsys, parent); err != nil {
+// SyncPath makes the way to dir durable, whoever created it. It passes over
+// directories that it may not open, which it cannot have changed either.
+func SyncPath(fsys vfs.FS, dir string) error {
+	for parent := fsys.PathDir(dir); parent != dir; dir, parent = parent, fsys.PathDir(parent) {
+		err := SyncDir(fsys, parent)
+		// Read-only file systems, such as a container's image, refuse a sync.
+		if err != nil && !errors.Is(err, fs.ErrPermission) && !errors.Is(err, syscall.EINVAL) && !errors.Is(err, syscall.EROFS) {
 			return err
 		}
 	}
-	if err := fsys.MkdirAll(dir, DirMode); err != nil {
-		return err
-	}
-	return SyncDir(fsys, parent)
+	return nil
 }

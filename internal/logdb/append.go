@@ -141,7 +141,7 @@ func (l *Log) openBatchLocked(now int64) (*batch, error) {
 func (l *Log) sealIfLocked(b *batch, due bool) {
 	if due || b.last.index() >= lastDataFrame {
 		b.seals = true
-		l.nextFrame, l.activeBytes = frameOf(b.last.stretch()+1, 0), 0
+		l.nextFrame, l.activeBytes = frameOf(b.last.stretch()+1, 1), 0 // seal writes frame 0
 	}
 }
 

@@ -6,8 +6,6 @@ import (
 	"time"
 
 	"github.com/cockroachdb/pebble/v2"
-
-	"github.com/idemkv/idemkv/internal/crypt"
 )
 
 // commitLoop is the only writer of frames. Callers fill the next batch while it
@@ -110,21 +108,14 @@ func (l *Log) linger(woken int, lastCommit time.Duration) {
 	}
 }
 
-// seal writes the summary of the stretch that ends with b. It needs no sync of
-// its own: without it, the stretch is still the active one after a restart.
+// seal ends the stretch of b and begins the next, so that a log never ends in a
+// summary, whose damage would hide where it ends. It needs no sync of its own:
+// without it, the stretch is still the active one after a restart.
 func (l *Log) seal(b *batch) error {
-	w, stretch := &l.writer, b.last.stretch()
-	header := frame{kind: kindEnd, time: l.active.usage.Time, floor: b.floor}
-	w.begin(b.last+1, header)
-	w.end()
-	header.kind = kindLabels
-	w.begin(frameOf(stretch, labelsFrame), header)
-	w.buf = l.active.appendLabels(w.buf)
-	w.end()
-	header.kind = kindSummary
-	w.begin(frameOf(stretch, summaryFrame), header)
-	w.buf = l.active.appendSummary(w.buf)
-	w.end()
+	w, next := &l.writer, frameOf(b.last.stretch()+1, 0)
+	w.put(b.last+1, frame{kind: kindEnd, time: l.active.usage.Time, floor: b.floor})
+	w.putDerived(&l.active, b.floor)
+	w.put(next, frame{kind: kindEntries, floor: b.floor})
 	if err := w.commit(pebble.NoSync); err != nil {
 		return err
 	}
@@ -132,7 +123,8 @@ func (l *Log) seal(b *batch) error {
 	l.usageMu.Lock()
 	defer l.usageMu.Unlock()
 	l.sealed = append(l.sealed, l.active.usage)
-	l.active.reset(stretch + 1)
+	l.active.reset(next.stretch())
+	l.active.reach(next, 0)
 	return nil
 }
 
@@ -142,42 +134,4 @@ func (l *Log) Stalled() time.Duration {
 		return time.Since(b.began)
 	}
 	return 0
-}
-
-// A frameWriter gathers frames, encrypted if there are keys, in a Pebble batch.
-type frameWriter struct {
-	batch *pebble.Batch
-	keys  *crypt.Keyring
-	id    frameID
-	buf   []byte // the frame between begin and end
-
-	sealer        *crypt.Sealer
-	sealerStretch uint64
-}
-
-func newFrameWriter(db *pebble.DB, keys *crypt.Keyring) frameWriter {
-	return frameWriter{batch: db.NewBatch(pebble.WithMaxRetainedSizeBytes(2 * maxBatchBytes)), keys: keys}
-}
-
-func (w *frameWriter) begin(id frameID, header frame) {
-	w.id, w.buf = id, header.appendHeader(w.buf[:0], id)
-}
-
-func (w *frameWriter) end() {
-	if w.keys == nil {
-		_ = w.batch.Set(w.id.key(), w.buf, nil) // fails only in an indexed batch
-		return
-	}
-	if w.sealerStretch != w.id.stretch() {
-		w.sealer, w.sealerStretch = w.keys.NewSealer(), w.id.stretch()
-	}
-	op := w.batch.SetDeferred(keySize, len(w.buf)+crypt.Overhead)
-	copy(op.Key, w.id.key())
-	w.sealer.Seal(op.Value[:0], uint64(w.id), w.buf)
-	_ = op.Finish() // likewise
-}
-
-func (w *frameWriter) commit(opts *pebble.WriteOptions) error {
-	defer w.batch.Reset()
-	return w.batch.Commit(opts)
 }

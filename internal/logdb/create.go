@@ -19,24 +19,24 @@ func createAt(cfg Config, stretch uint64, now int64) error {
 	if err != nil {
 		return err
 	}
-	im.put(frameOf(stretch, 0), frame{kind: kindEntries, time: now, floor: stretch})
+	im.writer.put(frameOf(stretch, 0), frame{kind: kindEntries, time: now, floor: stretch})
 	return im.Close()
 }
 
 // An Importer makes a log from the frames of a Snapshot.
 type Importer struct {
-	cfg    Config
-	source *crypt.Keyring
-	db     *pebble.DB
-	writer frameWriter
+	cfg     Config
+	source  *crypt.Keyring
+	db      *pebble.DB
+	writer  frameWriter
+	stretch builder
 }
 
 // NewImporter starts a log in a directory that holds none. The frames to come
 // are encrypted under source, or not at all if that is nil.
 func NewImporter(cfg Config, source *crypt.Keyring) (*Importer, error) {
-	if err := disk.MkdirAll(cfg.Disk, cfg.Dir); err != nil {
-		return nil, err
-	}
+	_ = cfg.Disk.MkdirAll(cfg.Dir, disk.DirMode) // the guard latches errors
+	_ = disk.SyncDir(cfg.Disk, cfg.Disk.PathDir(cfg.Dir))
 	db, err := cfg.openPebble(accessCreate, nil)
 	if err != nil {
 		return nil, err
@@ -44,26 +44,30 @@ func NewImporter(cfg Config, source *crypt.Keyring) (*Importer, error) {
 	return &Importer{cfg: cfg, source: source, db: db, writer: newFrameWriter(db, cfg.Keys)}, nil
 }
 
-// Add takes the next frame.
+// Add takes the next frame, and derives a stretch's summary after its last.
 func (im *Importer) Add(number uint64, value []byte) error {
 	id := frameID(number)
-	if id <= im.writer.id {
+	if im.writer.id != 0 && id != im.writer.id+1 || im.writer.id == 0 && id.index() != 0 {
 		return damaged(id, "is out of order")
 	}
+	if id.index() == 0 {
+		im.stretch.reset(id.stretch())
+	}
 	err := openFrame(im.source, id, value, func(f frame) error {
-		im.put(id, f)
-		return nil
+		if id.index() >= labelsFrame {
+			return damaged(id, "does not belong in a snapshot")
+		}
+		im.writer.put(id, f)
+		err := im.stretch.addFrame(id, f, im.cfg.Describe)
+		if f.kind == kindEnd {
+			im.writer.putDerived(&im.stretch, f.floor)
+		}
+		return err
 	})
 	if err == nil && im.writer.batch.Len() >= maxBatchBytes {
 		err = im.writer.commit(pebble.NoSync)
 	}
 	return errors.Join(err, im.cfg.Disk.Err())
-}
-
-func (im *Importer) put(id frameID, f frame) {
-	im.writer.begin(id, f)
-	im.writer.buf = append(im.writer.buf, f.payload...)
-	im.writer.end()
 }
 
 // Close makes the log durable and ready for Open.

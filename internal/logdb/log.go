@@ -29,9 +29,6 @@ var (
 	ErrFull     = errors.New("log holds as many stretches as it can address")
 )
 
-// DefaultStretchBytes bounds what a restart scans and what a drop can leave behind.
-const DefaultStretchBytes = 32 << 20
-
 // Config describes a log.
 type Config struct {
 	Dir  string

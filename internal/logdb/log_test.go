@@ -3,9 +3,11 @@ package logdb
 import (
 	"fmt"
 	"log/slog"
+	"slices"
 	"testing"
 	"time"
 
+	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -15,7 +17,7 @@ import (
 
 func testConfig(t *testing.T, firstStretch uint64) Config {
 	cfg := Config{
-		Dir: "log", Disk: disk.NewGuard(vfs.NewMem()), StretchBytes: DefaultStretchBytes, Caches: NewCaches(1<<20, 1),
+		Dir: "log", Disk: disk.NewGuard(vfs.NewMem()), StretchBytes: 32 << 20, Caches: NewCaches(1<<20, 1),
 		Logger: slog.New(slog.DiscardHandler), Committed: func(int, int, time.Duration) {},
 		Describe: func(entry []byte, meta *Meta) error {
 			*meta = Meta{Hash: uint64(entry[0]), Labels: []uint32{uint32(entry[0])}}
@@ -75,18 +77,40 @@ func TestStretchEndsWhenItRunsOutOfFrames(t *testing.T) {
 	assert.NoError(t, l.Verify(firstStretch))
 }
 
+func TestLogThatEndsRightAfterADamagedSummary(t *testing.T) {
+	cfg := testConfig(t, firstStretch)
+	cfg.StretchBytes = 1
+	l, _ := open(t, cfg)
+	pos := write(t, l, "entry", 0)
+	require.NoError(t, l.Close())
+	l, _ = open(t, cfg)
+	levels, err := l.db.SSTables()
+	require.NoError(t, err)
+	require.NoError(t, l.Close())
+	tables := slices.Concat(levels...)
+	i := slices.IndexFunc(tables, func(table pebble.SSTableInfo) bool { return frameOfKey(table.Smallest.UserKey).index() == labelsFrame })
+	f, err := cfg.Disk.OpenReadWrite(fmt.Sprintf("log/%s.sst", tables[i].FileNum), vfs.WriteCategoryUnspecified)
+	require.NoError(t, err)
+	_, _ = f.WriteAt([]byte("damage"), 20)
+	require.NoError(t, f.Close())
+
+	l, loaded := open(t, cfg)
+	assert.Equal(t, []Position{pos}, loaded)
+	assert.ErrorIs(t, l.Verify(firstStretch), ErrDamaged)
+}
+
 func TestOpenFinishesTheSealOfAFullStretch(t *testing.T) {
 	cfg := testConfig(t, firstStretch)
 	cfg.Dir = "crashed"
 	im, err := NewImporter(cfg, nil)
 	require.NoError(t, err)
 	for i := range lastDataFrame + 1 {
-		im.put(frameOf(firstStretch, i), frame{kind: kindEntries, floor: firstStretch})
+		im.writer.put(frameOf(firstStretch, i), frame{kind: kindEntries, floor: firstStretch})
 	}
 	require.NoError(t, im.Close())
 
 	l, _ := open(t, cfg)
-	assert.Equal(t, frameOf(firstStretch+1, 0), locate(write(t, l, "next", 0), firstStretch))
+	assert.Equal(t, frameOf(firstStretch+1, 1), locate(write(t, l, "next", 0), firstStretch))
 	assert.NoError(t, l.Verify(firstStretch))
 }
 

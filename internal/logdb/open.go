@@ -20,7 +20,7 @@ func Open(cfg Config, load func(Item)) (*Log, error) {
 	if l.db, err = cfg.openPebble(accessRead, nil); err != nil {
 		return nil, err
 	}
-	last, err := l.lastFrame()
+	last, err := l.lastFrame(head)
 	if err == nil && last < head {
 		err = damaged(head, "was synced, but the log ends before it")
 	}
@@ -50,13 +50,22 @@ func Open(cfg Config, load func(Item)) (*Log, error) {
 	return l, nil
 }
 
-func (l *Log) lastFrame() (last frameID, err error) {
+// lastFrame finds the end of the log, at or after the stretch of from. It keeps
+// within the last stretch, since a step back from it would read a summary.
+func (l *Log) lastFrame(from frameID) (last frameID, err error) {
 	err = l.use(func() error {
 		it, err := l.db.NewIter(nil)
 		if err != nil {
 			return err
 		}
-		if it.Last() {
+		stretch := from.stretch()
+		for it.SeekGE(frameOf(stretch+1, 0).key()) {
+			stretch = max(frameOfKey(it.Key()).stretch(), stretch+1)
+		}
+		if err := it.Error(); err != nil {
+			return errors.Join(err, it.Close())
+		}
+		if it.SetBounds(frameOf(stretch, 0).key(), nil); it.Last() {
 			last = frameOfKey(it.Key())
 		}
 		return it.Close()
@@ -68,7 +77,9 @@ func (l *Log) lastFrame() (last frameID, err error) {
 // each entry whether a later one replaced it.
 func (l *Log) recover(last frameID, load func(Item)) error {
 	err := l.readFrame(last, func(f frame) error {
-		l.floor.Store(f.floor)
+		if l.floor.Store(f.floor); f.kind != kindEntries || last.index() > lastDataFrame {
+			return damaged(last, "is not one that a log can end in")
+		}
 		return nil
 	})
 	if err != nil {
@@ -76,9 +87,7 @@ func (l *Log) recover(last frameID, load func(Item)) error {
 	}
 	floor := l.floor.Load()
 	l.nextFloor, l.nextFrame = floor, last+1
-	if last.index() == summaryFrame {
-		l.active.reset(l.nextFrame.stretch())
-	} else if err := l.rebuild(&l.active, last); err != nil {
+	if err := l.rebuild(&l.active, last); err != nil {
 		return err
 	}
 	l.activeBytes = l.active.usage.Bytes
@@ -127,14 +136,14 @@ func (l *Log) recover(last frameID, load func(Item)) error {
 
 // resume finishes a seal or a drop that a crash interrupted.
 func (l *Log) resume(last frameID) error {
-	if found, err := l.lastFrame(); err != nil {
+	if found, err := l.lastFrame(last); err != nil {
 		return err
 	} else if found != last {
 		return damaged(last, "is no longer the last one")
 	}
 	l.cfg.Disk.Fail(writeHead(l.head, l.cfg.ID, last))
 	if last.index() == lastDataFrame {
-		l.nextFrame = frameOf(last.stretch()+1, 0)
+		l.nextFrame = frameOf(last.stretch()+1, 1)
 		l.activeBytes = 0
 		l.cfg.Disk.Fail(l.seal(&batch{last: last, floor: l.floor.Load()}))
 	}

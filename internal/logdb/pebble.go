@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"math"
 	"runtime"
+	"syscall"
 
 	"github.com/cockroachdb/pebble/v2"
 
@@ -88,6 +89,10 @@ func (c *Config) openPebble(mode access, flushed func(pebble.FlushInfo)) (*pebbl
 			_ = db.Close()
 		}
 		return nil, failure
+	}
+	// Pebble does not mark a table of the wrong size, or a lost marker file, as corruption.
+	if _, system := errors.AsType[syscall.Errno](err); err != nil && mode == accessRead && !system && !errors.Is(err, disk.ErrLocked) {
+		return nil, fmt.Errorf("%w: %w", ErrDamaged, err)
 	}
 	return db, classify(err)
 }

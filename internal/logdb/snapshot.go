@@ -5,20 +5,22 @@ import "github.com/cockroachdb/pebble/v2"
 // A Snapshot yields a prefix of the log that holds every write acknowledged
 // before it was taken. Stretches that are dropped meanwhile keep their disk
 // space until it is closed. It is for one goroutine, and does not hold up the
-// log's Close.
+// log's Close. It leaves out summaries and labels, which an Importer derives.
 type Snapshot struct {
-	log     *Log
-	it      *pebble.Iterator // nil once closed
-	started bool
+	log           *Log
+	it            *pebble.Iterator // nil once closed
+	started       bool
+	stretch, last uint64
 }
 
 // Snapshot takes a snapshot.
 func (l *Log) Snapshot() (*Snapshot, error) {
-	s := &Snapshot{log: l}
+	s := &Snapshot{log: l, stretch: l.floor.Load()}
 	err := l.use(func() (err error) {
 		if s.it, err = l.db.NewIter(nil); err != nil {
 			return err
 		}
+		s.last = l.lastStretch()
 		l.snapshotsMu.Lock()
 		defer l.snapshotsMu.Unlock()
 		l.snapshots[s] = struct{}{}
@@ -35,14 +37,20 @@ func (l *Log) Snapshot() (*Snapshot, error) {
 // After the last frame the number is zero.
 func (s *Snapshot) Next(buf []byte) (number uint64, value []byte, err error) {
 	err = s.log.use(func() error {
-		step := s.it.Next
-		if !s.started {
-			step, s.started = s.it.First, true
+		for ; s.stretch <= s.last; s.stretch, s.started = s.stretch+1, false {
+			step := s.it.Next
+			if !s.started {
+				s.it.SetBounds(frameOf(s.stretch, 0).key(), frameOf(s.stretch, labelsFrame).key())
+				step, s.started = s.it.First, true
+			}
+			if step() {
+				number, value = uint64(frameOfKey(s.it.Key())), append(buf, s.it.Value()...)
+			}
+			if err := s.it.Error(); number != 0 || err != nil {
+				return err
+			}
 		}
-		if step() {
-			number, value = uint64(frameOfKey(s.it.Key())), append(buf, s.it.Value()...)
-		}
-		return s.it.Error()
+		return nil
 	})
 	return number, value, err
 }

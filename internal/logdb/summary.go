@@ -171,12 +171,14 @@ func (b *builder) summaryFrame() frame {
 // rebuild fills b from the frames of a stretch up to last.
 func (l *Log) rebuild(b *builder, last frameID) error {
 	b.reset(last.stretch())
-	return l.scan(last, func(id frameID, f frame) error {
-		b.reach(id, f.time)
-		return eachEntry(id, f.payload, func(pos, replaces Position, entry []byte) error {
-			_, err := b.add(pos, replaces, Entry{Head: entry}, l.cfg.Describe)
-			return err
-		})
+	return l.scan(last, func(id frameID, f frame) error { return b.addFrame(id, f, l.cfg.Describe) })
+}
+
+func (b *builder) addFrame(id frameID, f frame, describe func([]byte, *Meta) error) error {
+	b.reach(id, f.time)
+	return eachEntry(id, f.payload, func(pos, replaces Position, entry []byte) error {
+		_, err := b.add(pos, replaces, Entry{Head: entry}, describe)
+		return err
 	})
 }
 
