@@ -62,6 +62,7 @@ func TestIdleStoreReturnsDiskAndMemoryByItself(t *testing.T) {
 			assert.EqualValues(t, keys, stats.Expired)
 			assert.LessOrEqual(t, stats.IndexBytes, int64(100<<10))
 			assert.Less(t, f.fileBytes(), 400<<10)
+			assert.Less(t, stats.DiskBytes, int64(400<<10))
 			assert.Zero(t, stats.RewrittenBytes)
 			assert.NoError(t, f.Complete(ctx, stuck, Result{}))
 		})
@@ -341,6 +342,7 @@ func TestDefaultFreeFloor(t *testing.T) {
 
 func TestErasedBytesLeaveWithCompact(t *testing.T) {
 	f := newFixture(t, Options{FS: disk.OS, IndeterminateRetention: time.Minute, tuning: tuning{manualCompaction: true}})
+	const result, checkpoint = "Zq7#kW2!xR9v", "mB4%tL8&jY3c" // compression leaves these as they are
 	onDisk := func(text string) bool {
 		for _, data := range readTree(t, f.path) {
 			if bytes.Contains(data, []byte(text)) {
@@ -351,25 +353,26 @@ func TestErasedBytesLeaveWithCompact(t *testing.T) {
 	}
 	f.putMany("before", 1000, 10<<10)
 	tok := f.acquire(request("k"))
-	_, err := f.Update(ctx, tok, Update{Kind: Renew, Checkpoint: []byte("secret checkpoint")})
+	_, err := f.Update(ctx, tok, Update{Kind: Renew, Checkpoint: []byte(checkpoint)})
 	require.NoError(t, err)
-	require.NoError(t, f.Complete(ctx, tok, Result{Body: []byte("secret result")}))
+	require.NoError(t, f.Complete(ctx, tok, Result{Body: []byte(result)}))
 	f.putMany("after", 1000, 10<<10) // the secret is now in a table and in a spare WAL
-	require.True(t, onDisk("secret result"))
+	require.True(t, onDisk(result) && onDisk(checkpoint))
 
 	_, err = f.Erase(ctx, "merchant", "k", "")
 	require.NoError(t, err)
 	require.NoError(t, f.Compact(ctx))
-	assert.False(t, onDisk("secret"))
+	assert.False(t, onDisk(result) || onDisk(checkpoint))
 	f.reopen()
 	_, err = f.Claim(ctx, request("k"))
 	assert.ErrorIs(t, err, ErrCompleted)
 	assert.ErrorIs(t, err, ErrNoResult)
 	assert.EqualValues(t, 2001, f.stats().Records)
 
-	_, err = f.Update(ctx, f.acquire(request("open")), Update{Kind: Abandon, Checkpoint: []byte("secret")})
+	_, err = f.Update(ctx, f.acquire(request("open")), Update{Kind: Abandon, Checkpoint: []byte(checkpoint)})
 	require.NoError(t, err)
+	require.True(t, onDisk(checkpoint))
 	f.time.Advance(time.Minute)
 	require.NoError(t, f.Compact(ctx))
-	assert.False(t, onDisk("secret"), "an expired open record leaves too")
+	assert.False(t, onDisk(checkpoint), "an expired open record leaves too")
 }

@@ -50,6 +50,7 @@ func (l *Log) Scrub(ctx context.Context) error {
 				l.cfg.Disk.Blank(l.cfg.Disk.PathJoin(l.cfg.Dir, name))
 			}
 		}
+		l.scrubbedAt.Store(l.db.Metrics().Flush.Count)
 		for l.db.Metrics().Table.ObsoleteCount > 0 && ctx.Err() == nil && l.cfg.Disk.Err() == nil {
 			time.Sleep(time.Millisecond)
 		}
@@ -68,6 +69,9 @@ func (l *Log) Footprint() (f Footprint, err error) {
 	err = l.use(func() error {
 		m := l.db.Metrics()
 		f.DiskBytes = int64(m.DiskSpaceUsage())
+		if m.Flush.Count == l.scrubbedAt.Load() { // Pebble does not know that its spare WAL files are empty
+			f.DiskBytes -= int64(m.WAL.ObsoletePhysicalSize)
+		}
 		for _, level := range m.Levels {
 			f.RewrittenBytes += int64(level.TableBytesCompacted)
 		}

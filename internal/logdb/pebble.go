@@ -10,6 +10,7 @@ import (
 	"syscall"
 
 	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/sstable/block"
 
 	"github.com/idemkv/idemkv/internal/disk"
 )
@@ -81,7 +82,7 @@ func (c *Config) openPebble(mode access, flushed func(pebble.FlushInfo)) (*pebbl
 	opts.TargetFileSizes[0] = 4 * memTableBytes
 	opts.FlushSplitBytes = math.MaxInt64 / 16
 	opts.Levels[0].IndexBlockSize = 1 << 20 // one level of index, so a cold read loads one block
-	opts.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionNone })
+	opts.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.UniformDBCompressionSettings(c.compression()) })
 
 	db, err := pebble.Open(c.Dir, opts)
 	if failure := c.Disk.Err(); failure != nil {
@@ -95,6 +96,17 @@ func (c *Config) openPebble(mode access, flushed func(pebble.FlushInfo)) (*pebbl
 		return nil, fmt.Errorf("%w: %w", ErrDamaged, err)
 	}
 	return db, classify(err)
+}
+
+// compression costs about as much time as writing the saved bytes would. It is kept
+// for small gains too, which is all there is when results are compressed already.
+func (c *Config) compression() *block.CompressionProfile {
+	if c.Keys != nil {
+		return block.NoCompression
+	}
+	profile := *block.MinLZCompression
+	profile.MinReductionPercent = 3
+	return &profile
 }
 
 // splitTables ends a table where a stretch's entries end, and again after its
