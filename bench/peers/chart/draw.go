@@ -56,7 +56,7 @@ func drawChart(svg io.Writer, r *report.Report) error {
 	image := vgsvg.New(width, height)
 	page := draw.New(image)
 	page.SetColor(color.White) // stays legible on a dark page
-	page.Fill(page.Rectangle.Path())
+	page.Fill(page.Path())
 	style := text.Style{Color: color.Black, Font: sans(14), Handler: plot.DefaultTextHandler, YAlign: draw.YTop}
 	page.FillText(style, vg.Point{X: margin, Y: height - margin}, "idemkv (blue) and its peers")
 	style.Font = sans(9)

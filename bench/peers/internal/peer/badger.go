@@ -19,7 +19,7 @@ type badgerDB struct {
 func openBadger(_ context.Context, dir string) (*Store, error) {
 	db, err := badger.OpenManaged(badger.DefaultOptions(dir).
 		WithSyncWrites(true).WithDetectConflicts(false).WithMetricsEnabled(false).
-		WithValueThreshold(256).WithLoggingLevel(badger.ERROR))
+		WithLoggingLevel(badger.ERROR))
 	if err != nil {
 		return nil, err
 	}

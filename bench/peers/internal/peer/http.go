@@ -44,7 +44,7 @@ func listenHTTP() (*httpService, error) {
 	}
 	return &httpService{listener: listener, client: &fasthttp.HostClient{
 		Addr: listener.Addr().String(), MaxConns: 1 << 16,
-		MaxIdemponentCallAttempts: 1, //nolint:misspell // fasthttp's name
+		MaxIdemponentCallAttempts: 1, // a silent retry would pass for a replay
 	}}, nil
 }
 

@@ -68,10 +68,7 @@ func openOnPostgres(ctx context.Context, records table, open func(*pgxpool.Pool)
 	}
 	store := &Store{
 		Preload: func(ctx context.Context, completed Completed) error { return records.copy(ctx, server.pool, completed) },
-		Tidy: func(ctx context.Context) error {
-			_, err := server.pool.Exec(ctx, "VACUUM ANALYZE "+records.name.Sanitize())
-			return err
-		},
+		Tidy:    func(ctx context.Context) error { return records.tidy(ctx, server.pool) },
 	}
 	// base holds the tables and indexes. The WAL's size is a setting, not a cost per key.
 	err = server.pool.QueryRow(ctx, "SELECT split_part(current_setting('server_version'), ' ', 1), current_setting('data_directory') || '/base'").
@@ -104,5 +101,17 @@ func (t table) copy(ctx context.Context, pool *pgxpool.Pool, completed Completed
 		}
 		return nil, nil
 	}))
+	return err
+}
+
+// tidy also fills the shared buffers, which requests would have done and COPY avoids.
+func (t table) tidy(ctx context.Context, pool *pgxpool.Pool) error {
+	for _, sql := range []string{"VACUUM ANALYZE " + t.name.Sanitize(), "CREATE EXTENSION pg_prewarm"} {
+		if _, err := pool.Exec(ctx, sql); err != nil {
+			return err
+		}
+	}
+	_, err := pool.Exec(ctx, `SELECT pg_prewarm(oid) FROM pg_class
+		WHERE oid = $1::text::regclass OR oid IN (SELECT indexrelid FROM pg_index WHERE indrelid = $1::text::regclass)`, t.name.Sanitize())
 	return err
 }

@@ -39,7 +39,6 @@ func startRedis(ctx context.Context, dir string) (*redisServer, error) {
 	s.client, err = poll(ctx, 20*time.Second, func() (rueidis.Client, error) {
 		return rueidis.NewClient(rueidis.ClientOption{
 			InitAddress: []string{socket}, ForceSingleClient: true, DisableCache: true,
-			PipelineMultiplex: -1, // one connection, for the longest pipelines
 			DialCtxFn: func(ctx context.Context, path string, dialer *net.Dialer, _ *tls.Config) (net.Conn, error) {
 				return dialer.DialContext(ctx, "unix", path)
 			},
