@@ -82,7 +82,7 @@ func panel(peers []report.Peer, figure int, named bool) (*plot.Plot, error) {
 		better = "higher"
 	}
 	p.Title.Text = fmt.Sprintf("%s (%s, %s is better)", f.Name, f.Unit, better)
-	p.Title.TextStyle.Font = sans(9)
+	p.Title.TextStyle.Font, p.Title.Padding = sans(9), 5
 
 	var values plotter.XYLabels
 	names, longest := make([]string, len(peers)), 1.0

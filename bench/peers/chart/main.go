@@ -31,5 +31,7 @@ func run(args []string) error {
 	if err := drawChart(&svg, r); err != nil {
 		return err
 	}
-	return os.WriteFile(args[1], svg.Bytes(), 0o644)
+	// A browser without the font would fall back on a serif. Arial has the same widths.
+	portable := bytes.ReplaceAll(svg.Bytes(), []byte("font-family:Liberation Sans"), []byte("font-family:Liberation Sans,Arial,sans-serif"))
+	return os.WriteFile(args[1], portable, 0o644)
 }

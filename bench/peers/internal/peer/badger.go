@@ -8,6 +8,7 @@ import (
 	"github.com/dgraph-io/badger/v4"
 
 	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/internal/workload"
 )
 
 // badgerDB is in managed mode, where a read does not wait for the commits of other keys.
@@ -17,13 +18,20 @@ type badgerDB struct {
 }
 
 func openBadger(_ context.Context, dir string) (*Store, error) {
-	db, err := badger.OpenManaged(badger.DefaultOptions(dir).
-		WithSyncWrites(true).WithDetectConflicts(false).WithMetricsEnabled(false).
-		WithLoggingLevel(badger.ERROR))
+	return openBadgerWith(badger.DefaultOptions(dir))
+}
+
+// openBadgerWithValueLog keeps the results, but not the claims, out of the tree.
+func openBadgerWithValueLog(_ context.Context, dir string) (*Store, error) {
+	return openBadgerWith(badger.DefaultOptions(dir).WithValueThreshold(workload.ResultSize / 2))
+}
+
+func openBadgerWith(opts badger.Options) (*Store, error) {
+	db, err := badger.OpenManaged(opts.WithSyncWrites(true).WithDetectConflicts(false).WithMetricsEnabled(false).WithLoggingLevel(badger.ERROR))
 	if err != nil {
 		return nil, err
 	}
-	return groupedStore(&badgerDB{DB: db}, "github.com/dgraph-io/badger/v4", dir), nil
+	return groupedStore(&badgerDB{DB: db}, "github.com/dgraph-io/badger/v4", opts.Dir), nil
 }
 
 func (db *badgerDB) view(key []byte, use func([]byte)) error {

@@ -31,6 +31,7 @@ var All = []Peer{
 	{report.Identity{ID: "pebble", Name: "plain Pebble", Durable: true}, openPlainPebble},
 	{report.Identity{ID: "pebble-grouped", Name: "grouped Pebble", Durable: true}, openGroupedPebble},
 	{report.Identity{ID: "badger", Name: "Badger", Durable: true}, openBadger},
+	{report.Identity{ID: "badger-vlog", Name: "Badger, value log", Durable: true}, openBadgerWithValueLog},
 	{report.Identity{ID: "bbolt", Name: "bbolt", Durable: true}, openBolt},
 	{report.Identity{ID: "redis", Name: "Redis", Durable: true}, openRedis},
 	{report.Identity{ID: "postgres", Name: "PostgreSQL by hand", Durable: true}, openHandWritten},

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
+	"syscall"
 	"time"
 
 	"github.com/idemkv/idemkv"
@@ -16,7 +18,7 @@ import (
 
 // The two sets of sizes.
 var (
-	Full  = report.Sizes{Keys: 1_000_000, Phase: 1500 * time.Millisecond, ArrivalRate: 2000}
+	Full  = report.Sizes{Keys: 1_000_000, Phase: 1400 * time.Millisecond, ArrivalRate: 2000}
 	Quick = report.Sizes{Keys: 10_000, Phase: 60 * time.Millisecond, ArrivalRate: 2000}
 )
 
@@ -26,13 +28,25 @@ const (
 	recentKeys    = 10_000
 )
 
+// A section is a group of figures. The report has them in this order.
+type section int
+
+const (
+	firstTimeRates section = iota
+	replayRates
+	latencies
+	contentionRates
+	costs
+	sections
+)
+
 type trial struct {
 	report.Sizes
 	store   *peer.Store
 	results workload.Bytes
 	empty   footprint
 	served  int // requests 0 to served-1 are completed
-	figures []report.Figure
+	figures [sections][]report.Figure
 }
 
 // Run opens a peer, measures it and removes it. It fails if the peer gives a wrong
@@ -56,11 +70,11 @@ func Run(ctx context.Context, p peer.Peer, sizes report.Sizes) (_ report.Peer, e
 			return report.Peer{}, err
 		}
 	}
-	return report.Peer{Identity: p.Identity, Version: t.store.Version, Figures: t.figures}, nil
+	return report.Peer{Identity: p.Identity, Version: t.store.Version, Figures: slices.Concat(t.figures[:]...)}, nil
 }
 
-func (t *trial) note(name string, unit report.Unit, value float64) {
-	t.figures = append(t.figures, report.Figure{Name: name, Unit: unit, Value: value})
+func (t *trial) note(in section, name string, unit report.Unit, value float64) {
+	t.figures[in] = append(t.figures[in], report.Figure{Name: name, Unit: unit, Value: value})
 }
 
 func (t *trial) result(i int) []byte { return t.results.Result(i, workload.ResultSize) }
@@ -99,6 +113,7 @@ func (t *trial) load(ctx context.Context) (err error) {
 			return fmt.Errorf("tidying: %w", err)
 		}
 	}
+	syscall.Sync() // so that no timed sync waits behind what the load left unwritten
 	if err := awaitIdle(10 * t.Phase); err != nil {
 		return err
 	}
@@ -125,15 +140,15 @@ func (t *trial) replays(context.Context) error {
 		if err != nil {
 			return fmt.Errorf("%s: %w", kind.name, err)
 		}
-		t.note(kind.name, report.RequestsPerSecond, s.Rate())
+		t.note(replayRates, kind.name, report.RequestsPerSecond, s.Rate())
 	}
 	return nil
 }
 
 func (t *trial) size(context.Context) error {
 	full, err := measureFootprint(t.store.DataDir)
-	t.note("memory", report.BytesPerKey, float64(max(full.memory-t.empty.memory, 0))/float64(t.Keys))
-	t.note("disk", report.BytesPerKey, float64(max(full.disk-t.empty.disk, 0))/float64(t.Keys))
+	t.note(costs, "memory", report.BytesPerKey, float64(max(full.memory-t.empty.memory, 0))/float64(t.Keys))
+	t.note(costs, "disk", report.BytesPerKey, float64(max(full.disk-t.empty.disk, 0))/float64(t.Keys))
 	return err
 }
 
@@ -146,7 +161,7 @@ func (t *trial) arrivals(context.Context) error {
 	t.served += n
 	for _, percentile := range []float64{50, 99, 99.9} {
 		name := fmt.Sprintf("p%g at %s arrivals/s", percentile, report.Number(float64(t.ArrivalRate)))
-		t.note(name, report.Microseconds, float64(s.Quantile(percentile/100))/1e3)
+		t.note(latencies, name, report.Microseconds, float64(s.Quantile(percentile/100))/1e3)
 	}
 	return nil
 }
@@ -164,7 +179,7 @@ func (t *trial) firstTimes(context.Context) error {
 		if err != nil {
 			return fmt.Errorf("%s: %w", name, err)
 		}
-		t.note(name, report.RequestsPerSecond, s.Rate())
+		t.note(firstTimeRates, name, report.RequestsPerSecond, s.Rate())
 	}
 	return t.checkReplays(t.Keys, t.served)
 }
@@ -180,6 +195,6 @@ func (t *trial) contention(context.Context) error {
 	if err != nil {
 		return fmt.Errorf("contention: %w", err)
 	}
-	t.note(fmt.Sprintf("%d callers on each key", crowd), report.RequestsPerSecond, s.Rate())
+	t.note(contentionRates, fmt.Sprintf("%d callers on each key", crowd), report.RequestsPerSecond, s.Rate())
 	return t.checkReplays(firstRaced, t.served)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"path/filepath"
 	"sync"
 	"testing"
 
@@ -44,6 +45,14 @@ func TestMissingRedisSaysHowToInstallIt(t *testing.T) {
 	_, err = Run(t.Context(), redis, Quick)
 	require.ErrorIs(t, err, peer.ErrNotInstalled)
 	require.ErrorContains(t, err, "apt-get install redis-server")
+}
+
+func TestPostgresThatCannotStartIsAnError(t *testing.T) {
+	t.Setenv("TMPDIR", filepath.Join(t.TempDir(), "absent"))
+	postgres, err := peer.Find("postgres")
+	require.NoError(t, err)
+	_, err = postgres.Open(t.Context(), "")
+	require.Error(t, err)
 }
 
 // faulty is a store in memory whose answers to retries pass through a fault.
