@@ -149,11 +149,14 @@ func (m *media) appendTo(b []byte) []byte {
 	return appendList(appendList(b, params), m.unparsed)
 }
 
+// maxBoundary is RFC 2046's limit. Parsers disagree about longer boundaries.
+const maxBoundary = 70
+
 // digestMultipart hashes the exact bytes between the delimiters. A parser would
 // drop preambles and mend line ends, where the handler's parser might not, so
 // anything but the plain layout is refused.
 func digestMultipart(body []byte, boundary string) (sum digest, ok bool) {
-	if boundary == "" || !printable(boundary) {
+	if boundary == "" || len(boundary) > maxBoundary || !printable(boundary) || strings.HasSuffix(boundary, " ") {
 		return sum, false
 	}
 	delimiter, lineEnd := []byte("--"+boundary), []byte("\r\n")
@@ -165,7 +168,8 @@ func digestMultipart(body []byte, boundary string) (sum digest, ok bool) {
 		}
 		var part []byte
 		part, rest, ok = bytes.Cut(rest, delimiter)
-		ok = ok && bytes.HasPrefix(part, lineEnd) && bytes.HasSuffix(part, lineEnd)
+		// Without the empty line, a parser would read the next delimiter as a header.
+		ok = ok && bytes.HasPrefix(part, lineEnd) && bytes.HasSuffix(part, lineEnd) && bytes.Contains(part, []byte("\r\n\r\n"))
 		h.Write(binary.AppendUvarint(length, uint64(len(part))))
 		h.Write(part)
 	}

@@ -207,6 +207,7 @@ func FuzzFingerprintMultipart(f *testing.F) {
 	} {
 		f.Add(template, "x", "y-z")
 	}
+	f.Add("--@--", "x", strings.Repeat("y", 5000))
 	f.Fuzz(func(t *testing.T, template, x, y string) {
 		a, b := strings.ReplaceAll(template, "@", x), strings.ReplaceAll(template, "@", y)
 		sumA, okA := digestMultipart([]byte(a), x)
