@@ -144,7 +144,7 @@ func BenchmarkHTTP(b *testing.B) {
 		for _, size := range []struct {
 			name            string
 			bytes, requests int
-		}{{"100B", 100, 90_000}, {"10KiB", 10 << 10, 24_000}, {"1MiB", 1 << 20, 768}} {
+		}{{"100B", 100, 90_000}, {"10KiB", 10 << 10, 24_000}, {"1MiB", 1 << 20, httpTurns * httpConnections}} {
 			b.Run(handler.name+"/"+size.name, func(b *testing.B) {
 				eng := openEngine(b, idemkv.Options{}).Engine
 				idempotent, err := idemhttp.New(eng, idemhttp.Options{
