@@ -90,6 +90,7 @@ func (s *Store) candidates(ctx context.Context, q *idemkv.Query, limit int) ([]i
 	if err := s.usable(ctx); err != nil {
 		return nil, err
 	}
+	// The query mode has each search planned for its own values.
 	conditions, args := []string{isLive}, []any{pgx.QueryExecModeExec, s.clock(), limit}
 	add := func(wanted bool, condition string, value any) {
 		if wanted {
@@ -97,24 +98,28 @@ func (s *Store) candidates(ctx context.Context, q *idemkv.Query, limit int) ([]i
 			conditions = append(conditions, strings.ReplaceAll(condition, "?", fmt.Sprintf("$%d", len(args)-1)))
 		}
 	}
-	// Each arm of an OR has its index.
-	add(q.Reference != "", "(lease_until IS NULL AND reference = ?::bytea OR "+isOpen+" AND reference = ?::bytea)", []byte(q.Reference))
-	add(q.RequestID != "", "(lease_until IS NULL AND request_id = ?::bytea OR "+isOpen+" AND request_id = ?::bytea"+
-		" OR later_request_ids @> ARRAY[?::bytea])", []byte(q.RequestID))
+	add(q.Reference != "", "reference = ?::bytea", []byte(q.Reference))
+	add(q.RequestID != "", "(request_id = ?::bytea OR later_request_ids @> ARRAY[?::bytea])", []byte(q.RequestID))
 	add(q.Scope != "", "scope = ?::bytea", []byte(q.Scope))
 	// The database cuts nanoseconds off, so both bounds are inclusive here.
 	add(!q.Since.IsZero(), "created_at >= ?::timestamptz", q.Since)
 	add(!q.Until.IsZero(), "created_at <= ?::timestamptz", q.Until)
 	add(q.State.Settled(), "state = ?::smallint", int16(q.State))
+
+	// Open and settled records have indexes of their own. The order gets a plain index
+	// scan, which unlike a bitmap scan learns to skip the entries of finished attempts.
+	matching := "(SELECT scope, key FROM {records} WHERE " + strings.Join(conditions, " AND ") + " AND "
+	open := func(condition string) string { return matching + condition + " ORDER BY lease_until LIMIT $2::bigint)" }
+	sql := matching + "lease_until IS NULL LIMIT $2::bigint)"
 	switch q.State {
 	case idemkv.StateInFlight:
-		conditions = append(conditions, isInFlight)
+		sql = open(isInFlight)
 	case idemkv.StateIndeterminate:
-		conditions = append(conditions, isIndeterminate)
+		sql = open(isIndeterminate)
+	case idemkv.StateFree:
+		sql = open("lease_until IS NOT NULL") + " UNION ALL " + sql
 	}
-
-	sql := s.names.Replace("SELECT scope, key FROM {records} WHERE " + strings.Join(conditions, " AND ") + " LIMIT $2::bigint")
-	rows, _ := s.callers.Query(ctx, sql, args...) // rows has the error
+	rows, _ := s.callers.Query(ctx, s.names.Replace(sql), args...) // rows has the error
 	ids, err := pgx.CollectRows(rows, func(r pgx.CollectableRow) (identity, error) {
 		var scope, key []byte
 		err := r.Scan(&scope, &key)
@@ -122,6 +127,3 @@ func (s *Store) candidates(ctx context.Context, q *idemkv.Query, limit int) ([]i
 	})
 	return ids, unavailable(ctx, err)
 }
-
-// isOpen is a range, because the planner would fold IS NOT NULL and IS NULL into no condition.
-const isOpen = "lease_until > '-infinity'"
