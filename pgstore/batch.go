@@ -2,7 +2,6 @@ package pgstore
 
 import (
 	"context"
-	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -10,32 +9,23 @@ import (
 	"github.com/idemkv/idemkv"
 )
 
-// ClaimBatch implements idemkv.Batcher. Items with a Wait do their waiting after
-// all others are claimed, counted from the start of the call.
+// ClaimBatch implements idemkv.Batcher.
 func (s *Store) ClaimBatch(ctx context.Context, reqs []idemkv.Request) []idemkv.ClaimAnswer {
 	start := time.Now()
 	answers := make([]idemkv.ClaimAnswer, len(reqs))
-	claim := func(i int, wait time.Duration) {
-		req := reqs[i]
-		req.Wait = min(req.Wait, wait) // a negative one is still refused
-		answers[i].Claim, answers[i].Err = s.claim(ctx, &req)
+	claim := func(req idemkv.Request) (a idemkv.ClaimAnswer) {
+		a.Claim, a.Err = s.claim(ctx, &req)
+		return a
 	}
 	keys := itemsByKey(len(reqs), func(i int) identity { return identity{reqs[i].Scope, reqs[i].Key} })
 	s.inParallel(keys, func(items []int) {
 		for _, i := range items {
-			claim(i, 0)
+			req := reqs[i]
+			req.Wait = min(req.Wait, 0) // a negative one is still refused
+			answers[i] = claim(req)
 		}
 	})
-	s.inParallel(keys, func(items []int) {
-		for _, i := range items {
-			if reqs[i].Wait > 0 && errors.Is(answers[i].Err, idemkv.ErrInFlight) {
-				claim(i, max(reqs[i].Wait-time.Since(start), 0))
-			}
-			if answers[i].Err == nil {
-				return // later items would wait for this very call
-			}
-		}
-	})
+	idemkv.AwaitBatch(reqs, answers, start, claim)
 	for i := range reqs {
 		s.meter.Claimed(&reqs[i], &answers[i].Record, answers[i].Err)
 	}

@@ -18,12 +18,17 @@ func (s *Store) Claim(ctx context.Context, req idemkv.Request) (idemkv.Claim, er
 }
 
 func (s *Store) claim(ctx context.Context, req *idemkv.Request) (idemkv.Claim, error) {
-	got, err := s.acquire(ctx, req, func(cur *row, w *write) error { return s.saveClaim(ctx, cur, w) })
+	var claim idemkv.Claim
+	got, err := s.acquire(ctx, req, func(cur *row, w *write) error {
+		claim = w.next.Grant()
+		return s.saveClaim(ctx, cur, w)
+	})
 	if err != nil {
 		return idemkv.Claim{Record: got.Record}, err
 	}
 	s.owned.put(&got)
-	return idemkv.Claim{Token: got.Token(), Record: got.Record}, nil
+	claim.Record = got.Record // with the database's times
+	return claim, nil
 }
 
 const (

@@ -56,7 +56,9 @@ var batchTests = []test{
 	{"a claim can wait for someone else's attempt", func(f *fixture) {
 		batcher, owner := as[idemkv.Batcher](f), f.acquire("k", withLease(forever))
 		done := make(chan []idemkv.ClaimAnswer, 1)
-		go func() { done <- batcher.ClaimBatch(f.ctx, requests([]string{"k", "new", "k"}, waiting(forever))) }()
+		go func() {
+			done <- batcher.ClaimBatch(f.ctx, requests([]string{"k", "new", "k"}, waiting(forever), withLease(forever)))
+		}()
 		f.awaitWaiters(1)
 		f.inState(idemkv.StateInFlight, "new")
 		f.report(owner, idemkv.Release)
@@ -64,6 +66,11 @@ var batchTests = []test{
 		f.NoError(answers[0].Err)
 		f.NoError(answers[1].Err)
 		f.ErrorIs(answers[2].Err, idemkv.ErrInFlight)
+	}},
+
+	{"a batch does not wait out its own leases", func(f *fixture) {
+		f.acquire("k", withLease(forever))
+		f.claimBatch([]idemkv.Request{request("k", waiting(forever)), request("new", withLease(shortLease))}, idemkv.ErrInFlight, nil)
 	}},
 
 	{"a key's updates apply in order, on a cancelled context too", func(f *fixture) {

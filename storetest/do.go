@@ -131,6 +131,16 @@ var doTests = []test{
 		f.same(usurper.Record, f.get("k"))
 	}},
 
+	{"a claim that was lost before Run does not run", func(f *fixture) {
+		claim := f.acquire("k", withLease(shortLease))
+		time.Sleep(shortLease)
+		f.advance(shortLease)
+		f.acquire("k", takeOver)
+		res, err := idemkv.Run(f.ctx, f.store, claim, returning(resultOf("k")))
+		f.ErrorIs(err, idemkv.ErrStale)
+		f.Empty(res.Body, "the effect ran")
+	}},
+
 	{"a lost completion never leads to a second run", func(f *fixture) {
 		res, _, err := idemkv.Do(f.ctx, noUpdates{f.store}, request("k"), returning(resultOf("k")))
 		f.ErrorIs(err, idemkv.ErrNotStored)
