@@ -40,6 +40,7 @@ type rig struct {
 	// Set these before serve.
 	outer        func(http.Handler) http.Handler
 	beforeClaim  func() error
+	afterClaim   func()
 	beforeUpdate func(idemkv.Update) error
 }
 
@@ -77,6 +78,9 @@ func (g *rig) Claim(ctx context.Context, req idemkv.Request) (idemkv.Claim, erro
 		if err := g.beforeClaim(); err != nil {
 			return idemkv.Claim{}, err
 		}
+	}
+	if g.afterClaim != nil {
+		defer g.afterClaim()
 	}
 	return g.eng.Load().Claim(ctx, req)
 }

@@ -15,9 +15,10 @@ func (x *exchange) run(claim *idemkv.Claim) *Problem {
 	ctx, cancel := x.detach()
 	defer cancel()
 	rec := &recorder{client: x.w, limit: x.MaxResponseBytes}
-	outcome, timedOut, whole := idemkv.Abandon, false, false
+	outcome, ran, timedOut, whole := idemkv.Abandon, false, false, false
 
 	_, err := idemkv.Run(ctx, x.store, *claim, func(ctx context.Context, core *idemkv.Attempt) (idemkv.Result, error) {
+		ran = true
 		attempt := &Attempt{core: core}
 		x.callHandler(context.WithValue(ctx, attemptKey{}, attempt), rec.writer())
 		// net/http would turn this silence into a 200.
@@ -40,6 +41,9 @@ func (x *exchange) run(claim *idemkv.Claim) *Problem {
 		return res, verdict(core, outcome)
 	})
 
+	if !ran { // the claim took so long that it had to be renewed, and could not be
+		return storeUnavailable(err)
+	}
 	// ErrSettled means that the handler has stored an outcome by its token.
 	lost := errors.Is(err, idemkv.ErrNotStored) && !errors.Is(err, idemkv.ErrSettled)
 	if lost {

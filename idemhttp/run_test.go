@@ -139,6 +139,16 @@ func TestStoreDown(t *testing.T) {
 	})
 }
 
+func TestClaimThatCannotBeRenewedRunsNothing(t *testing.T) {
+	overBoth(t, func(g *rig) {
+		g.beforeUpdate = func(idemkv.Update) error { return idemkv.ErrUnavailable }
+		g.afterClaim = func() { time.Sleep(time.Millisecond) }
+		g.serve(idemhttp.Options{Lease: time.Millisecond}, g.numbered)
+		g.wantProblem(g.post("k"), http.StatusServiceUnavailable, idemhttp.CodeStoreUnavailable)
+		g.wantRuns(0)
+	})
+}
+
 func TestCompletionIsLost(t *testing.T) {
 	overBoth(t, func(g *rig) {
 		logFile, err := os.Create(filepath.Join(g.TempDir(), "log"))

@@ -1,7 +1,6 @@
 package logdb
 
 import (
-	"runtime"
 	"slices"
 	"time"
 
@@ -82,30 +81,6 @@ func (l *Log) commit(b *batch) time.Duration {
 	took := time.Since(b.began)
 	l.cfg.Committed(len(b.entries), b.bytes, took)
 	return took
-}
-
-// linger lets the callers that a commit has just woken run before the next one
-// starts. Many come straight back, and would otherwise just miss it and wait for
-// two syncs. It only yields the processor, and not for long.
-func (l *Log) linger(woken int, lastCommit time.Duration) {
-	if woken < 2 {
-		return
-	}
-	start, before := time.Now(), -1
-	for time.Since(start) < lastCommit/2 {
-		waiting := 0
-		l.queueMu.Lock()
-		full := len(l.queue) > 1
-		if len(l.queue) == 1 {
-			waiting = len(l.queue[0].entries)
-		}
-		l.queueMu.Unlock()
-		if full || waiting == before {
-			return
-		}
-		before = waiting
-		runtime.Gosched()
-	}
 }
 
 // seal ends the stretch of b and begins the next, so that a log never ends in a

@@ -80,6 +80,7 @@ type Log struct {
 	// Of the committer.
 	head       vfs.File
 	writer     frameWriter
+	pacer      pacer
 	stopped    chan struct{}
 	committing atomic.Pointer[batch]
 
