@@ -1,6 +1,6 @@
 module github.com/idemkv/idemkv/bench/peers
 
-go 1.26.8
+go 1.26.0
 
 require (
 	github.com/cenkalti/backoff/v5 v5.0.3
