@@ -134,7 +134,8 @@ func TestCallersOwnTheirSlices(t *testing.T) {
 			clear(rec.Result.Body[:cap(rec.Result.Body)])
 			clear(rec.RequestIDs)
 			require.Equal(t, "k", rec.Key)
-			for found := range f.Find(ctx, Query{WithResults: true}) {
+			for found, err := range f.Find(ctx, Query{WithResults: true}) {
+				require.NoError(t, err)
 				clear(found.Checkpoint)
 				clear(found.Result.Body)
 			}

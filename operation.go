@@ -42,11 +42,12 @@ type operation struct {
 // channel to wait on instead.
 func (e *Engine) load(op *operation, scope, key string, intent index.Intent, into *Stored) (cur *Stored, busy <-chan struct{}, err error) {
 	if intent != index.Reserve {
-		if entry := op.stripe.Recent(op.hash); entry != nil && hasIdentity(entry, scope, key) {
+		// Copying first has the processor fetch all of the entry at once.
+		if entry := slices.Clone(op.stripe.Recent(op.hash)); entry != nil && hasIdentity(entry, scope, key) {
 			if err := e.usable(); err != nil {
 				return nil, nil, err
 			}
-			return into, nil, unavailable(decodeEntry(slices.Clone(entry), into))
+			return into, nil, unavailable(decodeEntry(entry, into))
 		}
 	}
 	for {

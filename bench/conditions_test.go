@@ -27,7 +27,7 @@ func BenchmarkFewCallers(b *testing.B) {
 		for _, callers := range []int{1, 16} {
 			b.Run(fmt.Sprintf("%s/callers=%d", age.name, callers), func(b *testing.B) {
 				ours := workload.FirstTime(openEngine(b, idemkv.Options{}), results, workload.ResultSize)
-				plain := workload.FirstTime(openPlain(b, nil), results, workload.ResultSize)
+				plain := workload.FirstTime(openPlain(b, b.TempDir(), nil), results, workload.ResultSize)
 				loaded := workload.Scale(age.keys)
 				run(b, 256, 0, loaded, plain)
 				run(b, 256, 0, loaded, ours)
@@ -65,8 +65,8 @@ func twoSyncs(b *testing.B) workload.Op {
 }
 
 func firstTimeAgainstPlain(b *testing.B, fs vfs.FS, callers, size, n int) {
-	againstPlain(b, fs, func(b *testing.B, c workload.Contender, compare comparer) {
-		compare(b, "first-time", workload.Bench(b, callers, 0, max(workload.Scale(n), callers), workload.FirstTime(c, results, size)))
+	againstPlain(b, fs, func(b *testing.B, c side) {
+		c.compare(b, "first-time", workload.Bench(b, callers, 0, max(workload.Scale(n), callers), workload.FirstTime(c.Contender, results, size)))
 	})
 }
 

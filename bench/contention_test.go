@@ -34,10 +34,10 @@ func race(b *testing.B, callers int, op func(context.Context, int) (bool, error)
 func BenchmarkContention(b *testing.B) {
 	for _, callers := range crowds {
 		b.Run(fmt.Sprint("callers=", callers), func(b *testing.B) {
-			againstPlain(b, nil, func(b *testing.B, c workload.Contender, compare comparer) {
-				s, keys := race(b, callers, workload.Contend(c, results), nil)
-				compare(b, "race", s)
-				if eng, ok := c.(workload.Engine); ok {
+			againstPlain(b, nil, func(b *testing.B, c side) {
+				s, keys := race(b, callers, workload.Contend(c.Contender, results), nil)
+				c.compare(b, "race", s)
+				if eng, ok := c.Contender.(workload.Engine); ok {
 					b.ReportMetric(float64(stats(b, eng).Writes)/float64(keys), "writes/key")
 				}
 			})

@@ -24,9 +24,9 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-func openPlain(b *testing.B, fs vfs.FS) *workload.Plain {
+func openPlain(b *testing.B, dir string, fs vfs.FS) *workload.Plain {
 	b.Helper()
-	plain, err := workload.OpenPlain(b.TempDir(), fs)
+	plain, err := workload.OpenPlain(dir, fs)
 	require.NoError(b, err)
 	b.Cleanup(func() { require.NoError(b, plain.Close()) })
 	return plain

@@ -42,7 +42,15 @@ func (r *Reader) Bytes(n uint64) []byte {
 }
 
 // Field returns what AppendField wrote.
-func (r *Reader) Field() []byte { return r.Bytes(r.Uvarint()) }
+func (r *Reader) Field() []byte {
+	// Nearly every length takes one byte, and this spares those two calls.
+	if rest := r.buf[r.off:]; len(rest) > 0 && rest[0] < 0x80 && int(rest[0]) < len(rest) {
+		end := 1 + int(rest[0])
+		r.off += end
+		return rest[1:end:end]
+	}
+	return r.Bytes(r.Uvarint())
+}
 
 // Rest returns all unread bytes.
 func (r *Reader) Rest() []byte { return r.Bytes(uint64(r.Len())) }
