@@ -17,6 +17,7 @@ type Attempt struct {
 	// mu is held across each update, so that no renewal follows the last one.
 	mu      sync.Mutex
 	over    bool
+	leased  time.Duration // when the write of the present lease was sent, by sinceStart
 	renewal *time.Timer
 	lapse   *time.Timer // runs while renewals hang or fail
 }
@@ -36,15 +37,21 @@ func startAttempt(ctx context.Context, s Store, claim *Claim) (*Attempt, error) 
 	a := &Attempt{store: s, claim: *claim, running: lazyContext{parent: ctx}}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	due := a.claim.lease()/3 - (sinceStart() - claim.granted)
-	if due <= 0 || claim.granted == 0 {
-		if err := a.updateLocked(ctx, Update{Kind: Renew}); err != nil {
+	a.leased = claim.granted
+	due := a.until(1)
+	if due <= 0 || a.leased == 0 {
+		if err := a.noteLocked(ctx, Update{Kind: Renew}); err != nil {
 			return nil, err
 		}
-		due = a.claim.lease() / 3
+		due = a.until(1)
 	}
 	a.renewal = time.AfterFunc(due, a.renew)
 	return a, nil
+}
+
+// until returns the time until that many thirds of the lease have passed.
+func (a *Attempt) until(thirds time.Duration) time.Duration {
+	return a.leased + a.claim.lease()/3*thirds - sinceStart()
 }
 
 func (c *Claim) lease() time.Duration {
@@ -82,7 +89,18 @@ func (a *Attempt) note(ctx context.Context, u Update) error {
 	if a.over {
 		return fmt.Errorf("%w: its function has returned", ErrStale)
 	}
-	return a.updateLocked(ctx, u)
+	return a.noteLocked(ctx, u)
+}
+
+// noteLocked sends a renewal.
+func (a *Attempt) noteLocked(ctx context.Context, u Update) error {
+	sent := sinceStart()
+	err := a.updateLocked(ctx, u)
+	if err == nil {
+		a.leased = sent
+		a.stopLapseLocked()
+	}
+	return err
 }
 
 func (a *Attempt) updateLocked(ctx context.Context, u Update) error {
@@ -105,12 +123,11 @@ func (a *Attempt) renew() {
 		return
 	}
 	if a.lapse == nil {
-		a.lapse = time.AfterFunc(max(a.claim.lease()*2/3, minLapse), func() { a.running.cancel(errLeaseLapsed) })
+		a.lapse = time.AfterFunc(max(a.until(3), minLapse), func() { a.running.cancel(errLeaseLapsed) })
 	}
-	switch err := a.updateLocked(context.WithoutCancel(a.running.parent), Update{Kind: Renew}); {
+	switch err := a.noteLocked(context.WithoutCancel(a.running.parent), Update{Kind: Renew}); {
 	case err == nil:
-		a.stopLapseLocked()
-		a.renewal.Reset(a.claim.lease() / 3)
+		a.renewal.Reset(max(a.until(1), a.claim.lease()/10))
 	case errors.Is(err, ErrStale):
 		a.stopLapseLocked()
 	default:

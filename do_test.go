@@ -204,6 +204,15 @@ func TestResolveRefusesARecordThatHasMovedOn(t *testing.T) {
 	_, err = Resolve(ctx, f, investigated, void)
 	assert.ErrorIs(t, err, ErrStale, "it is another first attempt")
 	assert.Equal(t, StateIndeterminate, f.state("k"))
+
+	tok := f.acquire(request("slow"))
+	f.time.Advance(DefaultLease)
+	investigated, err = f.Get(ctx, "merchant", "slow")
+	require.NoError(t, err)
+	f.time.Advance(time.Millisecond)
+	require.NoError(t, f.Abandon(ctx, tok))
+	_, err = Resolve(ctx, f, investigated, void)
+	assert.ErrorIs(t, err, ErrStale, "its owner came back, and may have charged")
 }
 
 func TestReconcile(t *testing.T) {

@@ -72,10 +72,11 @@ type Record struct {
 	ExpiresAt time.Time
 }
 
-// AttemptID names the record's latest attempt, for Request.IfAttempt. Unlike the
-// attempt's number, it does not recur when a key is freed and used again.
+// AttemptID names the record's latest attempt as it stands, for Request.IfAttempt.
+// Unlike the attempt's number, it changes when the owner is heard from again, and
+// does not recur when a key is freed and reused.
 func (r Record) AttemptID() string {
-	return strconv.Itoa(r.Attempt) + "-" + strconv.FormatInt(r.CreatedAt.UnixMicro(), 36)
+	return strconv.Itoa(r.Attempt) + "-" + strconv.FormatInt(r.UpdatedAt.UnixMicro(), 36)
 }
 
 func lastOf(ids []string) string {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"time"
 
 	"github.com/idemkv/idemkv"
 )
@@ -33,6 +34,7 @@ type exchange struct {
 	r    *http.Request
 	body *heldBody
 	req  idemkv.Request
+	ran  bool // the handler, under this exchange's claim
 }
 
 func (g *guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -44,6 +46,12 @@ func (g *guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	x := exchange{guard: g, w: w, r: r}
 	x.req.RequestID = g.nameRequest(w, r)
 	if p := x.serve(); p != nil {
+		// An outer instance with another key must not store a refusal that will pass.
+		if outer := AttemptFrom(r.Context()); (p.Retryable || p.Code == CodeOutcomeUnknown) && !x.ran {
+			outer.SetOutcome(idemkv.Release)
+		} else if p.Code == CodeOutcomeUnknown {
+			outer.SetOutcome(idemkv.Abandon)
+		}
 		g.refuse(w, r, x.req.RequestID, p)
 	}
 }
@@ -167,7 +175,7 @@ func (x *exchange) claim() (idemkv.Claim, error) {
 		return claim, err
 	}
 	switch {
-	case x.Reconcile != nil:
+	case x.Reconcile != nil && (x.ReconcileAfter < 0 || time.Since(claim.Record.LeaseUntil) >= x.ReconcileAfter):
 		x.reconcile(&claim.Record)
 	case x.SafeToRerun:
 		rerun := x.req

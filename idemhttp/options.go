@@ -15,9 +15,10 @@ import (
 
 // Defaults of Options and Transport.
 const (
-	DefaultWait         = 5 * time.Second
-	DefaultMaxRunTime   = 5 * time.Minute
-	DefaultMaxBodyBytes = 32 << 20
+	DefaultWait           = 5 * time.Second
+	DefaultReconcileAfter = 30 * time.Second
+	DefaultMaxRunTime     = 5 * time.Minute
+	DefaultMaxBodyBytes   = 32 << 20
 	// DefaultMaxResponseBytes leaves room for headers within a store's default limit.
 	DefaultMaxResponseBytes = idemkv.DefaultMaxResultBytes - 64<<10
 )
@@ -76,6 +77,10 @@ type Options struct {
 	// Reconcile is run by a retry that finds the outcome unknown. After Complete or
 	// Fail the retry gets that result, and after Void it runs the handler.
 	Reconcile idemkv.Investigator
+	// ReconcileAfter is how long an outcome must have been unknown before a retry runs
+	// Reconcile. A request that timed out can still reach the bank, and a prompt "not
+	// found" there would charge twice. The default is 30 seconds; a negative value is none.
+	ReconcileAfter time.Duration
 	// SafeToRerun lets a retry that finds the outcome unknown run the handler again.
 	// Set it only if the handler's effects deduplicate by themselves.
 	SafeToRerun bool
@@ -126,6 +131,7 @@ func (o *Options) resolve(store idemkv.Store) error {
 		o.Methods = defaultMethods
 	}
 	o.Wait = max(cmp.Or(o.Wait, DefaultWait), 0)
+	o.ReconcileAfter = cmp.Or(o.ReconcileAfter, DefaultReconcileAfter)
 	o.MaxRunTime = cmp.Or(o.MaxRunTime, DefaultMaxRunTime)
 	o.MaxBodyBytes = cmp.Or(o.MaxBodyBytes, DefaultMaxBodyBytes)
 	o.MaxResponseBytes = cmp.Or(o.MaxResponseBytes, DefaultMaxResponseBytes)

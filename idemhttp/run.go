@@ -15,10 +15,10 @@ func (x *exchange) run(claim *idemkv.Claim) *Problem {
 	ctx, cancel := x.detach()
 	defer cancel()
 	rec := &recorder{client: x.w, limit: x.MaxResponseBytes}
-	outcome, ran, timedOut, whole := idemkv.Abandon, false, false, false
+	outcome, timedOut, whole := idemkv.Abandon, false, false
 
 	_, err := idemkv.Run(ctx, x.store, *claim, func(ctx context.Context, core *idemkv.Attempt) (idemkv.Result, error) {
-		ran = true
+		x.ran = true
 		attempt := &Attempt{core: core}
 		x.callHandler(context.WithValue(ctx, attemptKey{}, attempt), rec.writer())
 		// net/http would turn this silence into a 200.
@@ -29,6 +29,9 @@ func (x *exchange) run(claim *idemkv.Claim) *Problem {
 		rec.finish()
 		if outcome = idemkv.UpdateKind(attempt.outcome.Load()); outcome == 0 {
 			outcome = x.Outcome(rec.response.Status)
+			if ctx.Err() != nil && outcome != idemkv.Complete { // a 408 or 499 for being cut off proves nothing
+				outcome = idemkv.Abandon
+			}
 		}
 		var res idemkv.Result
 		if isFinal(outcome) {
@@ -41,7 +44,7 @@ func (x *exchange) run(claim *idemkv.Claim) *Problem {
 		return res, verdict(core, outcome)
 	})
 
-	if !ran { // the claim took so long that it had to be renewed, and could not be
+	if !x.ran { // the claim took so long that it had to be renewed, and could not be
 		return storeUnavailable(err)
 	}
 	// ErrSettled means that the handler has stored an outcome by its token.

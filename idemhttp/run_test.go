@@ -322,7 +322,7 @@ func TestRetryReconciles(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			overBoth(t, func(g *rig) {
 				var asked atomic.Int64
-				g.serve(idemhttp.Options{Wait: time.Minute, Reconcile: func(_ context.Context, rec idemkv.Record) (idemkv.Update, error) {
+				g.serve(idemhttp.Options{Wait: time.Minute, ReconcileAfter: -1, Reconcile: func(_ context.Context, rec idemkv.Record) (idemkv.Update, error) {
 					assert.Equal(g, "payout-1", string(rec.Checkpoint))
 					if asked.Add(1) == 1 {
 						return idemkv.Update{}, errors.New("the bank is down")
@@ -363,7 +363,7 @@ func TestKeyOnlyRouteLeavesAnothersUnknownOutcome(t *testing.T) {
 		mux := http.NewServeMux()
 		mux.Handle("/loans", g.guard(idemhttp.Options{KeyOnly: true}, g.failsOnce))
 		mux.Handle("/reruns", g.guard(idemhttp.Options{KeyOnly: true, SafeToRerun: true}, g.numbered))
-		mux.Handle("/reconciles", g.guard(idemhttp.Options{KeyOnly: true, Reconcile: void}, g.numbered))
+		mux.Handle("/reconciles", g.guard(idemhttp.Options{KeyOnly: true, ReconcileAfter: -1, Reconcile: void}, g.numbered))
 		g.listen(mux)
 		g.post("k")
 		g.wantUnknown(g.do(call{key: "k", target: "/reruns"}))
@@ -384,4 +384,46 @@ func TestFailedStoreNeverLeavesAnEmptyReplay(t *testing.T) {
 		assert.Equal(g, "loan 1", g.post("k").body)
 		g.wantUnknown(g.post("k"))
 	})
+}
+
+func TestRetryReconcilesOnlyAfterAQuietPeriod(t *testing.T) {
+	void := func(context.Context, idemkv.Record) (idemkv.Update, error) {
+		return idemkv.Update{Kind: idemkv.Void}, nil
+	}
+	for age, status := range map[time.Duration]int{-time.Hour: http.StatusConflict, idemhttp.DefaultReconcileAfter: http.StatusCreated} {
+		g := newRig(t, 1)
+		g.advance(time.Since(epoch) - age) // the period runs on the real clock
+		g.serve(idemhttp.Options{Reconcile: void}, g.failsOnce)
+		g.post("k")
+		assert.Equal(t, status, g.post("k").status)
+	}
+}
+
+func TestAnswerToBeingCutOffProvesNothing(t *testing.T) {
+	for _, status := range []int{http.StatusRequestTimeout, 499} {
+		g := newRig(t, 1)
+		g.serve(idemhttp.Options{MaxRunTime: time.Millisecond}, func(w http.ResponseWriter, r *http.Request) {
+			<-r.Context().Done() // the charge was sent
+			w.WriteHeader(status)
+		})
+		assert.Equal(t, status, g.post("k").status)
+		g.wantUnknown(g.post("k"))
+		g.wantRuns(1)
+	}
+}
+
+func TestOuterInstanceDoesNotStoreAnInnerRefusalThatWillPass(t *testing.T) {
+	g := newRig(t, 1)
+	handler, open := g.gated()
+	outer, err := idemhttp.New(g, idemhttp.Options{Scope: scopeOf})
+	require.NoError(t, err)
+	g.listen(outer(g.guard(idemhttp.Options{Key: fromField("order"), Wait: -1}, handler)))
+	const body = `{"order":"o1"}`
+	first := g.background(call{key: "a", body: body})
+	g.await("o1", idemkv.StateInFlight)
+	assert.Equal(t, http.StatusConflict, g.do(call{key: "b", body: body}).status)
+	open()
+	<-first
+	assert.Equal(t, http.StatusCreated, g.do(call{key: "b", body: body}).status)
+	g.wantRuns(1)
 }

@@ -71,7 +71,11 @@ func DefaultShouldRetry(resp *http.Response, err error) bool {
 func (t *Transport) RoundTrip(original *http.Request) (*http.Response, error) {
 	key := keyIn(original.Header)
 	if key == "" && !slices.Contains(defaultMethods, original.Method) {
-		return t.base().RoundTrip(original)
+		resp, err := t.base().RoundTrip(original)
+		if key = KeyOf(original.Response); err != nil && key != "" { // the GET that follows a 303
+			err = &SendError{Key: key, Attempts: 1, Err: err}
+		}
+		return resp, err
 	}
 	req := original.WithContext(original.Context())
 	if key == "" {

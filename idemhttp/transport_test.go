@@ -186,3 +186,18 @@ func TestTransportErrors(t *testing.T) {
 	g.use(idemhttp.Transport{MaxRetries: -1})
 	assert.ErrorIs(t, g.try(g.request(call{})).err, idemkv.ErrInvalid)
 }
+
+func TestErrorAfterASeeOtherStillHasTheKey(t *testing.T) {
+	g := newRig(t, 1)
+	g.serve(idemhttp.Options{}, func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodGet {
+			panic(http.ErrAbortHandler)
+		}
+		http.Redirect(w, r, "/loans/1", http.StatusSeeOther)
+	})
+	client := &http.Client{Transport: &idemhttp.Transport{Base: g.client.Transport}}
+	_, err := client.Post(g.url+"/loans", "application/json", strings.NewReader("{}")) //nolint:bodyclose // there is no response
+	var sendErr *idemhttp.SendError
+	require.ErrorAs(t, err, &sendErr)
+	assert.Equal(t, idemkv.StateCompleted, g.record(sendErr.Key).State)
+}

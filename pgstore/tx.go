@@ -150,6 +150,13 @@ func (s *Store) DoTx(ctx context.Context, req idemkv.Request, opts pgx.TxOptions
 		}
 		return err
 	})
+	// A commit that the standby lacks can be read all the same, and a failover would
+	// take the effect back with it.
+	if claimed.State.Settled() && !errors.Is(err, idemkv.ErrConflict) {
+		if unconfirmed := s.confirm(identity{req.Scope, req.Key}); unconfirmed != nil {
+			claimed, err = row{}, unconfirmed
+		}
+	}
 	s.meter.Claimed(&req, &claimed.Record, err)
 	if err != nil {
 		if errors.Is(err, idemkv.ErrCompleted) && !claimed.NoResult {
@@ -185,7 +192,7 @@ func (s *Store) runIn(ctx context.Context, tx pgx.Tx, claimed *row, fn func(cont
 		rec, err = s.updateIn(ctx, tx, claimed.Token(), &u, claimed)
 	}
 	if err == nil {
-		err = s.bounded(ctx, tx.Commit)
+		err = s.bounded(context.WithoutCancel(ctx), tx.Commit) // a cancelled commit may have happened
 	}
 	s.meter.Updated(claimed.Token(), &u, &rec, err == nil, err)
 	if err != nil {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -72,6 +73,16 @@ func (s *Store) Erase(ctx context.Context, scope, key, reason string) (idemkv.Re
 	return c.next.Record, err
 }
 
+// confirm returns nil once a key's record is known to be as durable as a commit makes it.
+func (s *Store) confirm(id identity) error {
+	return s.apply(&change{id: id, rule: func(cur *idemkv.Stored, now time.Time) (idemkv.Stored, bool, error) {
+		if !cur.Live(now) {
+			return idemkv.Stored{}, false, backoff.Permanent(fmt.Errorf("%w: the record went while it was read", idemkv.ErrUnavailable))
+		}
+		return *cur, false, nil
+	}})
+}
+
 // A change applies Rules.Update or Rules.Erase to one key.
 type change struct {
 	id      identity
@@ -116,13 +127,13 @@ func (s *Store) try(c *change) (err error) {
 		return s.try(c)
 	case c.doubt != nil && refusal != nil && !errors.Is(refusal, idemkv.ErrSettled):
 		return backoff.Permanent(c.doubt) // a Release that went through looks like a take-over
-	case refusal != nil || !changed && c.doubt == nil:
+	case refusal != nil:
 		c.next = row{Stored: next}
 		return refusal
 	}
 
-	// A write in doubt that shows in the row is written once more, unchanged:
-	// only a confirmed commit proves that the standby has it.
+	// What the row shows already is written once more, unchanged. It may stem from
+	// a write in doubt, and only a confirmed commit proves that the standby has it.
 	w := s.writeOf(cur, &next)
 	w.restamp = c.restamp && changed
 	inDoubt, err := s.save(w)
@@ -130,7 +141,7 @@ func (s *Store) try(c *change) (err error) {
 	case inDoubt:
 		c.doubt = err
 	case err == nil && w.applied:
-		c.next, c.changed = w.next, true
+		c.next, c.changed = w.next, changed || c.doubt != nil
 	case err == nil && !isCurrent:
 		return s.try(c)
 	case err == nil:

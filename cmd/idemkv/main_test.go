@@ -25,7 +25,7 @@ import (
 
 const (
 	scope   = "merchant-42"
-	payload = "card-4242-4242"
+	payload = "card-4915-7306" // nothing in it repeats, so compression leaves it findable
 	token   = "token-of-the-tests"
 )
 

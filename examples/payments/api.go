@@ -157,6 +157,9 @@ func (a *api) investigate(_ context.Context, rec idemkv.Record) (idemkv.Update, 
 	if err != nil {
 		return idemkv.Update{}, err
 	}
+	if !found && rec.Restored { // its checkpoint may be missing, so leave it to a person
+		return idemkv.Update{}, nil
+	}
 	if !found {
 		return idemkv.Update{Kind: idemkv.Void}, nil
 	}

@@ -1,0 +1,75 @@
+package pgstore_test
+
+import (
+	"context"
+	"net"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/stretchr/testify/require"
+
+	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/internal/pgtest"
+	"github.com/idemkv/idemkv/pgstore"
+)
+
+// hangUpAtCommit cancels a context just after COMMIT was sent.
+type hangUpAtCommit struct {
+	net.Conn
+	cancel func()
+}
+
+func (c hangUpAtCommit) Write(p []byte) (int, error) {
+	n, err := c.Conn.Write(p)
+	if len(p) == 12 && strings.HasSuffix(string(p), "commit\x00") {
+		c.cancel()
+		time.Sleep(50 * time.Millisecond)
+	}
+	return n, err
+}
+
+func TestDoTxCancelledDuringItsCommitSaysThatItCommitted(t *testing.T) {
+	s := newService(t, pgstore.Options{}).withLedger()
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	config, err := pgxpool.ParseConfig(pgtest.Shared(t).URL())
+	require.NoError(t, err)
+	dial := config.ConnConfig.DialFunc
+	config.ConnConfig.DialFunc = func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := dial(ctx, network, address)
+		return hangUpAtCommit{conn, cancel}, err
+	}
+	pool, err := pgxpool.NewWithConfig(t.Context(), config)
+	require.NoError(t, err)
+	t.Cleanup(pool.Close)
+	r := newServiceOn(t, pool, pgstore.Options{Schema: s.schema})
+	_, _, err = r.DoTx(ctx, request("k"), pgx.TxOptions{}, func(ctx context.Context, tx *pgstore.Tx) (idemkv.Result, error) {
+		return paid, s.book(ctx, tx)
+	})
+	require.NoError(t, err)
+	require.Equal(t, idemkv.StateCompleted, s.state("k"))
+}
+
+func TestWhatTheStandbyLacksIsNotAcknowledgedByARetry(t *testing.T) {
+	primary := pgtest.Start(t)
+	standby := primary.Standby(t)
+	s := newServiceOn(t, primary.Pool(t, 2), pgstore.Options{Timeout: time.Second}).withLedger()
+	tok := s.acquire(request("plain"))
+	standby.Crash()
+	for key, settle := range map[string]func() error{
+		"plain": func() error { return s.Complete(t.Context(), tok, paid) },
+		"tx": func() error {
+			_, _, err := s.DoTx(t.Context(), request("tx"), pgx.TxOptions{}, func(ctx context.Context, tx *pgstore.Tx) (idemkv.Result, error) {
+				return paid, s.book(ctx, tx)
+			})
+			return err
+		},
+	} {
+		require.ErrorIs(t, settle(), idemkv.ErrUnavailable)
+		require.Eventually(t, func() bool { return s.state(key) == idemkv.StateCompleted }, time.Minute, 10*time.Millisecond, "the primary shows it")
+		require.ErrorIs(t, settle(), idemkv.ErrUnavailable, key)
+	}
+}
