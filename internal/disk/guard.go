@@ -85,6 +85,11 @@ func (g *Guard) Unwrap() vfs.FS { return g.FS }
 
 // Create implements vfs.FS.
 func (g *Guard) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	// Pebble points a marker at a new manifest with no sync of the directory in
+	// between, so a power loss could keep the marker and lose the manifest.
+	if strings.HasPrefix(g.PathBase(name), "marker.") {
+		_ = g.change(func() error { return SyncDir(g.FS, g.PathDir(name)) })
+	}
 	f, err := g.open(func() (vfs.File, error) { return g.FS.Create(name, category) })
 	return shaped(name, f), err
 }
