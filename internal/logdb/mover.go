@@ -77,6 +77,19 @@ func (m *mover) close() {
 	<-m.stopped
 }
 
+// atOnce is a compaction scheduler that lets each move start at once. Pebble's own
+// has a goroutine, which an Open that fails leaves behind.
+type atOnce struct{}
+
+func (atOnce) Register(int, pebble.DBForCompaction)              {}
+func (atOnce) Unregister()                                       {}
+func (atOnce) TrySchedule() (bool, pebble.CompactionGrantHandle) { return true, atOnce{} }
+func (atOnce) UpdateGetAllowedWithoutPermission()                {}
+func (atOnce) Started()                                          {}
+func (atOnce) MeasureCPU(pebble.CompactionGoroutineKind)         {}
+func (atOnce) CumulativeStats(pebble.CompactionGrantHandleStats) {}
+func (atOnce) Done()                                             {}
+
 // nudge wakes the goroutine that receives from wake, without ever blocking.
 func nudge(wake chan<- struct{}) {
 	select {

@@ -78,6 +78,7 @@ func (c *Config) openPebble(mode access, flushed func(pebble.FlushInfo)) (*pebbl
 		MaxManifestFileSize:         1 << 20,
 	}
 	opts.Experimental.ReadSamplingMultiplier = -1
+	opts.Experimental.CompactionScheduler = atOnce{}
 	opts.Experimental.SpanPolicyFunc = splitTables
 	opts.TargetFileSizes[0] = 4 * memTableBytes
 	opts.FlushSplitBytes = math.MaxInt64 / 16
