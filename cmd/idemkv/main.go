@@ -8,7 +8,9 @@ import (
 	"os"
 	"os/signal"
 	"reflect"
+	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 
 	"github.com/alecthomas/kong"
@@ -57,7 +59,7 @@ func run(args []string) int {
 	if len(args) == 0 {
 		args = []string{"--help"}
 	}
-	command, err := parser.Parse(args)
+	command, err := parser.Parse(verbFirst(args, parser.Model.Children))
 	if err != nil {
 		return report(usage("%v (see idemkv --help)", err))
 	}
@@ -70,6 +72,19 @@ func run(args []string) int {
 		err = errInterrupted
 	}
 	return report(err)
+}
+
+// verbFirst lets a verb's flags stand before it, as in "idemkv --store DIR stats".
+// It leaves the line alone if more than one word could be the verb.
+func verbFirst(args []string, verbs []*kong.Node) []string {
+	isVerb := func(arg string) bool {
+		return slices.ContainsFunc(verbs, func(verb *kong.Node) bool { return verb.Name == arg })
+	}
+	i := slices.IndexFunc(args, isVerb)
+	if i <= 0 || !strings.HasPrefix(args[0], "-") || slices.ContainsFunc(args[i+1:], isVerb) {
+		return args
+	}
+	return slices.Concat(args[i:i+1], args[:i], args[i+1:])
 }
 
 func isTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }

@@ -184,6 +184,12 @@ func TestCompactTakesErasedBytesOffTheDisk(t *testing.T) {
 	sh.ok("get", scope, "0")
 }
 
+func TestFlagsCanStandBeforeTheVerb(t *testing.T) {
+	sh := newShell(t)
+	stoppedStore(t, sh.path("store"), 1, idemkv.Options{})
+	require.Equal(t, sh.ok("get", scope, "0", "--store", "store"), sh.ok("--store", "store", "get", scope, "0"))
+}
+
 func TestEveryVerbHasAnExample(t *testing.T) {
 	sh := newShell(t)
 	require.Contains(t, sh.ok(), "Exit codes")
