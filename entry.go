@@ -83,8 +83,8 @@ func readDuration(r *wire.Reader) time.Duration {
 }
 
 // decodeEntry fills s without copying. The strings alias parts of data that
-// nothing may write to, and the checkpoint and body alias other parts, so a
-// record for a caller is decoded from a copy of its own. It appends request IDs
+// nothing may write to, and the checkpoint and body alias other parts. It
+// appends request IDs
 // to s.RequestIDs[:0].
 func decodeEntry(data []byte, s *Stored) error {
 	r := wire.NewReader(data)
@@ -118,6 +118,24 @@ func decodeEntry(data []byte, s *Stored) error {
 		return errMalformedEntry
 	}
 	return nil
+}
+
+// decodeShared is decodeEntry for data that others read too. It copies the parts
+// that a caller could write to.
+func decodeShared(data []byte, s *Stored) error {
+	err := decodeEntry(data, s)
+	s.Checkpoint, s.Result.Body = clone(s.Checkpoint), clone(s.Result.Body)
+	return err
+}
+
+// clone is written so that the compiler neither clears nor rounds up the copy.
+func clone(b []byte) []byte {
+	if b == nil {
+		return nil
+	}
+	c := make([]byte, len(b))
+	copy(c, b)
+	return c
 }
 
 func readString(r *wire.Reader) string {

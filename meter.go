@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"math/bits"
-	"math/rand/v2"
+	"sync"
 	"sync/atomic"
 	"time"
 )
@@ -14,7 +14,7 @@ import (
 type Meter struct {
 	observer func(Event)
 	// Calls spread over several tallies, so that they do not all write one cache line.
-	tallies         [16]tally
+	tallies         [64]tally
 	expired, writes atomic.Uint64
 	syncLatency     atomicHistogram
 }
@@ -47,7 +47,17 @@ func (h *atomicHistogram) addTo(sum *Histogram) {
 // NewMeter returns a Meter for an observer, which may be nil.
 func NewMeter(observer func(Event)) *Meter { return &Meter{observer: observer} }
 
-func (m *Meter) tally() *tally { return &m.tallies[rand.Uint32()%uint32(len(m.tallies))] }
+// A sync.Pool hands each processor the same number again and again.
+var (
+	lastTally    atomic.Uint32
+	tallyNumbers = sync.Pool{New: func() any { return new(lastTally.Add(1)) }}
+)
+
+func (m *Meter) tally() *tally {
+	n := tallyNumbers.Get().(*uint32)
+	defer tallyNumbers.Put(n)
+	return &m.tallies[*n%uint32(len(m.tallies))]
+}
 
 // Claimed reports the answer to a claim.
 func (m *Meter) Claimed(req *Request, rec *Record, err error) {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/idemkv/idemkv/internal/index"
@@ -42,8 +41,8 @@ type operation struct {
 // channel to wait on instead.
 func (e *Engine) load(op *operation, scope, key string, intent index.Intent, into *Stored) (cur *Stored, busy <-chan struct{}, err error) {
 	if intent != index.Reserve {
-		// Copying first has the processor fetch all of the entry at once.
-		if entry := slices.Clone(op.stripe.Recent(op.hash)); entry != nil && hasIdentity(entry, scope, key) {
+		// Copying all of it first has the processor fetch its lines together.
+		if entry := clone(op.stripe.Recent(op.hash)); entry != nil && hasIdentity(entry, scope, key) {
 			if err := e.usable(); err != nil {
 				return nil, nil, err
 			}
@@ -90,16 +89,10 @@ func (e *Engine) confirm(op *operation, candidates []index.Candidate, scope, key
 			continue
 		}
 		op.old, op.oldEntry = logdb.Ref{Position: c.Position, Size: len(entry)}, c.Pinned
-		if c.Pinned == nil && !op.reserved {
-			op.stripe.Remember(op.hash, c.Position, entry)
+		if c.Pinned != nil || !op.reserved && op.stripe.Remember(op.hash, c.Position, entry) {
+			return into, decodeShared(entry, into)
 		}
-		if err := decodeEntry(entry, into); err != nil {
-			return nil, err
-		}
-		if c.Pinned != nil { // the only part of a shared entry that a caller could write to
-			into.Checkpoint = slices.Clone(into.Checkpoint)
-		}
-		return into, nil
+		return into, decodeEntry(entry, into)
 	}
 	return nil, nil
 }

@@ -66,7 +66,7 @@ func twoSyncs(b *testing.B) workload.Op {
 
 func firstTimeAgainstPlain(b *testing.B, fs vfs.FS, callers, size, n int) {
 	againstPlain(b, fs, func(b *testing.B, c side) {
-		c.compare(b, "first-time", workload.Bench(b, callers, 0, max(workload.Scale(n), callers), workload.FirstTime(c.Contender, results, size)))
+		c.compare(workload.Bench(b, callers, 0, max(workload.Scale(n), callers), workload.FirstTime(c.Contender, results, size)))
 	})
 }
 

@@ -36,7 +36,7 @@ func BenchmarkContention(b *testing.B) {
 		b.Run(fmt.Sprint("callers=", callers), func(b *testing.B) {
 			againstPlain(b, nil, func(b *testing.B, c side) {
 				s, keys := race(b, callers, workload.Contend(c.Contender, results), nil)
-				c.compare(b, "race", s)
+				c.compare(s)
 				if eng, ok := c.Contender.(workload.Engine); ok {
 					b.ReportMetric(float64(stats(b, eng).Writes)/float64(keys), "writes/key")
 				}

@@ -5,76 +5,55 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/cockroachdb/pebble/v2/vfs"
-
 	"github.com/idemkv/idemkv"
 	"github.com/idemkv/idemkv/internal/workload"
 )
 
-// A side is plain Pebble or the engine.
-type side struct {
-	workload.Contender
-	dir string
-	// compare notes the baseline's rate for some work, or reports the engine's against it.
-	compare func(b *testing.B, work string, s workload.Sample)
-}
-
-// cache reads the side's files, which a system may have put out of its page cache.
-func (s side) cache() {
-	_ = filepath.WalkDir(s.dir, func(path string, _ os.DirEntry, _ error) error {
-		_, _ = os.ReadFile(path) // it may be a directory, or compacted away
-		return nil
-	})
-}
-
-// againstPlain runs body on a fresh baseline and then on a fresh engine. One is
-// closed before the other starts, so that its compactions slow nobody else.
-func againstPlain(b *testing.B, fs vfs.FS, body func(*testing.B, side)) {
-	rates := map[string]float64{}
-	b.Run("plain", func(b *testing.B) {
-		dir := b.TempDir()
-		body(b, side{openPlain(b, dir, fs), dir, func(_ *testing.B, work string, s workload.Sample) { rates[work] = s.Rate() }})
-	})
-	b.Run("idemkv", func(b *testing.B) {
-		dir := b.TempDir()
-		body(b, side{openEngineAt(b, dir, idemkv.Options{FS: fs}), dir, func(b *testing.B, work string, s workload.Sample) {
-			if rate, ok := rates[work]; ok {
-				b.ReportMetric(s.Rate()/rate, "x-plain")
-			}
-		}})
-	})
-}
-
-// BenchmarkHeadline loads three million keys from empty and replays them.
+// BenchmarkHeadline loads three million keys from empty into plain Pebble and then
+// into the engine, and replays them on both in turns.
 func BenchmarkHeadline(b *testing.B) {
-	keys := workload.Scale(3_000_000)
-	againstPlain(b, nil, func(b *testing.B, c side) {
-		load, loaded := workload.FirstTime(c.Contender, results, workload.ResultSize), 0
-		b.Run("first-time", func(b *testing.B) {
-			s := workload.Bench(b, 256, loaded, keys, load)
-			loaded += s.Requests
-			c.compare(b, "first-time", s)
-		})
-		for pass, replay := range []struct {
-			name             string
-			latest, requests int
-		}{
-			{"replay-one", 1, 10_000_000},
-			{"replay-recent", 10_000, 5_000_000},
-			{"replay-any-as-left", keys, 1_000_000},
-			{"replay-any", keys, 1_000_000},
-		} {
-			b.Run(replay.name, func(b *testing.B) {
-				if loaded == 0 { // -bench left first-time out
-					loaded = run(b, 256, 0, keys, load).Requests
-				}
-				if replay.name == "replay-any" {
-					c.cache()
-				}
-				latest := min(replay.latest, loaded)
-				op := workload.Replay(c.Contender, results, workload.ResultSize, loaded-latest, latest)
-				c.compare(b, replay.name, workload.Bench(b, 64, pass<<28, workload.Scale(replay.requests), op))
-			})
+	keys, dir := workload.Scale(3_000_000), b.TempDir()
+	plain := openPlain(b, filepath.Join(dir, "plain"), nil)
+	eng := openEngineAt(b, filepath.Join(dir, "idemkv"), idemkv.Options{})
+
+	var plainLoad, ourLoad workload.Sample
+	b.Run("first-time/plain", func(b *testing.B) {
+		plainLoad = workload.Bench(b, 256, plainLoad.Requests, keys, workload.FirstTime(plain, results, workload.ResultSize))
+	})
+	plain.Settle() // or its compactions would run in the engine's time
+	b.Run("first-time/idemkv", func(b *testing.B) {
+		ourLoad = workload.Bench(b, 256, ourLoad.Requests, keys, workload.FirstTime(eng, results, workload.ResultSize))
+		if plainLoad.Requests > 0 {
+			b.ReportMetric(ourLoad.Rate()/plainLoad.Rate(), "x-plain")
 		}
+	})
+
+	for _, replay := range []struct {
+		name             string
+		latest, requests int
+	}{{"replay-one", 1, 10_000_000}, {"replay-recent", min(10_000, keys), 5_000_000}, {"replay-any", keys, 1_500_000}} {
+		b.Run(replay.name, func(b *testing.B) {
+			if plainLoad.Requests == 0 || ourLoad.Requests == 0 {
+				b.Skip("needs both first-time benchmarks")
+			}
+			if replay.latest == keys {
+				readFiles(dir)
+			}
+			op := func(c workload.Contender, loaded int) workload.Op {
+				return workload.Replay(c, results, workload.ResultSize, loaded-replay.latest, replay.latest)
+			}
+			s := alternate(b, 64, 0, workload.Scale(replay.requests), op(eng, ourLoad.Requests), op(plain, plainLoad.Requests))
+			b.ReportMetric(s[1].Rate(), "plain-req/s")
+			b.ReportMetric(s[0].Rate()/s[1].Rate(), "x-plain")
+		})
+	}
+}
+
+// readFiles brings both stores into the page cache, from which a system may have
+// put the one that was loaded first.
+func readFiles(dir string) {
+	_ = filepath.WalkDir(dir, func(path string, _ os.DirEntry, _ error) error {
+		_, _ = os.ReadFile(path) // it may be a directory
+		return nil
 	})
 }

@@ -48,7 +48,7 @@ func alternate(b *testing.B, callers, first, n int, ops ...workload.Op) []worklo
 		for k, op := range ops {
 			shifted[k] = func(ctx context.Context, i int) error { return op(ctx, first+i) }
 		}
-		samples, err := workload.Alternate(callers, n, min(max(n/callers/50, 2), 100), shifted...)
+		samples, err := workload.Alternate(callers, n, min(max(n/callers/50, 2), 40), shifted...)
 		require.NoError(b, err)
 		for k := range samples {
 			totals[k].Add(samples[k])
@@ -57,6 +57,29 @@ func alternate(b *testing.B, callers, first, n int, ops ...workload.Op) []worklo
 	}
 	totals[0].Report(b)
 	return totals
+}
+
+// A side is plain Pebble or the engine.
+type side struct {
+	workload.Contender
+	// compare notes the baseline's rate, or reports the engine's against it.
+	compare func(workload.Sample)
+}
+
+// againstPlain runs body on a fresh baseline and then on a fresh engine. One is
+// closed before the other starts, so that its compactions slow nobody else.
+func againstPlain(b *testing.B, fs vfs.FS, body func(*testing.B, side)) {
+	var rate float64
+	b.Run("plain", func(b *testing.B) {
+		body(b, side{openPlain(b, b.TempDir(), fs), func(s workload.Sample) { rate = s.Rate() }})
+	})
+	b.Run("idemkv", func(b *testing.B) {
+		body(b, side{openEngine(b, idemkv.Options{FS: fs}), func(s workload.Sample) {
+			if rate > 0 {
+				b.ReportMetric(s.Rate()/rate, "x-plain")
+			}
+		}})
+	})
 }
 
 func stats(b *testing.B, eng workload.Engine) idemkv.Stats {

@@ -208,18 +208,20 @@ func (s *Stripe) AppendPinned(buf []Candidate) []Candidate {
 // It takes no lock. The entry of a reserved hash is never in the cache.
 func (s *Stripe) Recent(hash uint64) []byte { return s.recent.get(hash) }
 
-// Remember caches a copy of the entry at pos, if that is still in the index.
-func (s *Stripe) Remember(hash, pos uint64, entry []byte) {
+// Remember caches the entry at pos, if that is still in the index, and reports
+// whether it has. The entry must then never change.
+func (s *Stripe) Remember(hash, pos uint64, entry []byte) bool {
 	if len(entry) > maxCachedEntry {
-		return
+		return false
 	}
-	entry = slices.Clone(entry)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.reservationLocked(hash) < 0 && s.table.contains(slotOf(hash, pos)) {
-		s.recent.forget(hash)
-		s.recent.put(hash, entry)
+	if s.reservationLocked(hash) >= 0 || !s.table.contains(slotOf(hash, pos)) {
+		return false
 	}
+	s.recent.forget(hash)
+	s.recent.put(hash, entry)
+	return true
 }
 
 // TableBytes returns the memory that the stripe's table takes.

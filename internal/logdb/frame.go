@@ -10,7 +10,7 @@ import (
 // frameTarget is the size at which a frame takes no more entries. Sharing one
 // Pebble key divides Pebble's work per key among them, and a read still loads
 // only one block.
-const frameTarget = 4000
+const frameTarget = 2100
 
 type frameKind uint8
 

@@ -82,7 +82,8 @@ func (c *Config) openPebble(mode access, flushed func(pebble.FlushInfo)) (*pebbl
 	opts.Experimental.SpanPolicyFunc = splitTables
 	opts.TargetFileSizes[0] = 4 * memTableBytes
 	opts.FlushSplitBytes = math.MaxInt64 / 16
-	opts.Levels[0].IndexBlockSize = 1 << 20 // one level of index, so a cold read loads one block
+	opts.Levels[0].BlockSize, opts.Levels[0].BlockSizeThreshold = frameTarget, 50 // a full frame is a block of its own
+	opts.Levels[0].IndexBlockSize = 1 << 20                                       // one level of index, so a cold read loads one block
 	opts.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.UniformDBCompressionSettings(c.compression()) })
 
 	db, err := pebble.Open(c.Dir, opts)

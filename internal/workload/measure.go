@@ -31,8 +31,14 @@ const maxLatencies = 200_000
 // Run performs requests first to first+n-1. Each caller starts its next request
 // as soon as its last one has returned.
 func Run(callers, first, n int, op Op) (Sample, error) {
+	return runPart(callers, first, n, n, op)
+}
+
+// runPart is Run for n of a measurement's total requests.
+func runPart(callers, first, n, total int, op Op) (Sample, error) {
 	s := Sample{Requests: n}
-	err := s.measure(func(start time.Time) error { return s.drive(start, callers, first, op) })
+	stride := uint64(max(total/maxLatencies, 1))
+	err := s.measure(func(start time.Time) error { return s.drive(start, callers, first, stride, op) })
 	return s, err
 }
 
@@ -47,14 +53,13 @@ func (s *Sample) measure(work func(start time.Time) error) error {
 	return err
 }
 
-func (s *Sample) drive(start time.Time, callers, first int, op Op) error {
+func (s *Sample) drive(start time.Time, callers, first int, stride uint64, op Op) error {
 	var (
 		n    = s.Requests
 		next atomic.Int64
 		mu   sync.Mutex
 	)
-	stride := uint64(max(n/maxLatencies, 1))
-	step := min(max(n/callers/1000, 1), 64) // so that callers do not contend on next
+	step := int(min(stride, 64)) // so that callers do not contend on next
 	group, shared := errgroup.WithContext(context.Background())
 	for range callers {
 		group.Go(func() error {
@@ -139,7 +144,7 @@ func Alternate(callers, n, turns int, ops ...Op) ([]Sample, error) {
 	for turn := range turns {
 		for k := range ops {
 			k = (k + turn) % len(ops)
-			s, err := Run(callers, next, each, ops[k])
+			s, err := runPart(callers, next, each, n, ops[k])
 			if err != nil {
 				return nil, err
 			}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/bloom"
@@ -62,6 +63,17 @@ func (p *Plain) claim(stripe *sync.Mutex, key []byte, req *idemkv.Request) (Outc
 	}
 	defer func() { _ = closer.Close() }()
 	return Answer(req, value)
+}
+
+// Settle waits until Pebble has no flush or compaction to run.
+func (p *Plain) Settle() {
+	for quiet := 0; quiet < 3; time.Sleep(50 * time.Millisecond) {
+		if m := p.db.Metrics(); m.Compact.NumInProgress+m.Flush.NumInProgress > 0 {
+			quiet = 0
+		} else {
+			quiet++
+		}
+	}
 }
 
 // Close implements Contender.
