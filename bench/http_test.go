@@ -120,18 +120,7 @@ func (t httpTarget) keyed(ctx context.Context, i int) error {
 
 // againstBare reports op's figures, and its rate as a share of bare's.
 func againstBare(b *testing.B, n int, bare, op workload.Op) {
-	var totals [2]workload.Sample
-	first := 0
-	from := func(op workload.Op) workload.Op {
-		return func(ctx context.Context, i int) error { return op(ctx, first+i) }
-	}
-	for b.Loop() {
-		samples, err := workload.Alternate(httpConnections, n, httpTurns, from(bare), from(op))
-		require.NoError(b, err)
-		totals[0].Add(samples[0])
-		totals[1].Add(samples[1])
-		first += 2 * max(n, httpTurns)
-	}
+	totals := inTurns(b, httpConnections, 0, n, httpTurns, bare, op)
 	totals[1].Report(b)
 	b.ReportMetric(totals[0].Rate(), "bare-req/s")
 	b.ReportMetric(totals[1].Rate()/totals[0].Rate(), "x-bare")

@@ -42,20 +42,27 @@ func run(b *testing.B, callers, first, n int, op workload.Op) workload.Sample {
 // alternate is workload.Alternate as the body of a benchmark, which reports the first op.
 func alternate(b *testing.B, callers, first, n int, ops ...workload.Op) []workload.Sample {
 	b.Helper()
+	totals := inTurns(b, callers, first, n, min(max(n/callers/50, 2), 40), ops...)
+	totals[0].Report(b)
+	return totals
+}
+
+// inTurns runs workload.Alternate once for each iteration, on requests of its own.
+func inTurns(b *testing.B, callers, first, n, turns int, ops ...workload.Op) []workload.Sample {
+	b.Helper()
 	totals := make([]workload.Sample, len(ops))
 	for b.Loop() {
 		shifted := make([]workload.Op, len(ops))
 		for k, op := range ops {
 			shifted[k] = func(ctx context.Context, i int) error { return op(ctx, first+i) }
 		}
-		samples, err := workload.Alternate(callers, n, min(max(n/callers/50, 2), 40), shifted...)
+		samples, err := workload.Alternate(callers, n, turns, shifted...)
 		require.NoError(b, err)
 		for k := range samples {
 			totals[k].Add(samples[k])
 		}
-		first += max(n, 100) * len(ops)
+		first += max(n, turns) * len(ops)
 	}
-	totals[0].Report(b)
 	return totals
 }
 
