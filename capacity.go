@@ -14,15 +14,14 @@ const maxUndoing = 10_000
 
 // admit decides whether a claim that the rules allow may be written, and counts
 // its record. A take-over adds none, and is how a full store gets reconciled.
-func (e *Engine) admit(op *operation, takeOver bool) error {
-	op.takeOver = takeOver
+func (e *Engine) admit(op *operation) error {
 	if e.phase.Load() != phaseOpen {
 		return errShuttingDown
 	}
 	if e.undoing.Load() >= maxUndoing {
 		return fmt.Errorf("%w: the disk has yet to take %d claims that gave up on it", ErrUnavailable, maxUndoing)
 	}
-	if low := op.shard.lowSpace.Load(); low != nil && !takeOver {
+	if low := op.shard.lowSpace.Load(); low != nil && !op.takeOver {
 		return *low
 	}
 	if op.old.Position == 0 && e.records.Add(1) > e.opts.MaxRecords {

@@ -95,6 +95,16 @@ func (d *descriptor) rekey(keys *crypt.Keyring, master []byte) {
 	d.Keys = keys.Wrap(master)
 }
 
+// newKeys gives a new store its first data key under master, or none if that is nil.
+func (d *descriptor) newKeys(master []byte) *crypt.Keyring {
+	if d.Keys = nil; master == nil {
+		return nil
+	}
+	keys := new(crypt.Keyring)
+	d.rekey(keys, master)
+	return keys
+}
+
 // setRetention remembers a shorter former retention for as long as it narrows the horizon.
 func (d *descriptor) setRetention(retention time.Duration, now time.Time) {
 	former := append(slices.Clone(d.Former), pastRetention{d.Retention, now.UTC()})

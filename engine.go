@@ -123,7 +123,8 @@ func (e *Engine) beginClaim(ctx context.Context, op *operation, req *Request, cl
 		claim.Record = next.Record
 		return nil, op.abort(err)
 	}
-	if err := e.admit(op, cur.Live(now)); err != nil {
+	op.takeOver = cur.Live(now)
+	if err := e.admit(op); err != nil {
 		return nil, op.abort(err)
 	}
 	if err := e.write(op, encodeEntry(&next), now.UnixNano()); err != nil {

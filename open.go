@@ -120,11 +120,7 @@ func (e *Engine) create() error {
 		ID: randomUint64(), Seed: randomUint64(), Shards: cmp.Or(e.opts.Shards, 1),
 		Created: e.clock.now().UTC(), Retention: e.rules.Retention,
 	}
-	var keys *crypt.Keyring
-	if e.opts.EncryptionKey != nil {
-		keys = new(crypt.Keyring)
-		e.desc.rekey(keys, e.opts.EncryptionKey)
-	}
+	keys := e.desc.newKeys(e.opts.EncryptionKey)
 	if err := e.dir.begin(creatingName); err != nil {
 		return err
 	}

@@ -100,16 +100,15 @@ func (e *Engine) confirm(op *operation, candidates []index.Candidate, scope, key
 // read is load for a caller that will not write.
 func (e *Engine) read(ctx context.Context, scope, key string, into *Stored) (*Stored, error) {
 	op := operation{route: e.routeOf(e.hashOf(scope, key))}
-	for err := ctx.Err(); ; {
-		if err != nil {
-			return nil, err
-		}
+	err := ctx.Err()
+	for err == nil {
 		cur, busy, loadErr := e.load(&op, scope, key, index.Read, into)
 		if busy == nil {
 			return cur, loadErr
 		}
 		err = await(ctx, busy)
 	}
+	return nil, err
 }
 
 // abort lets go of the key without a change, and returns err.

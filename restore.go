@@ -79,7 +79,7 @@ func (r *restoration) run(backup io.Reader, dir string, opts Options) (err error
 	if found == holdsStore {
 		return fmt.Errorf("%w: %s already holds a store; restore into an empty directory", ErrInvalid, dir)
 	}
-	r.desc, r.desc.ID, r.desc.Keys = desc, randomUint64(), nil
+	r.desc, r.desc.ID = desc, randomUint64()
 	r.report.Forgotten.From = timeOf(int64(header.number)).UTC()
 	if err := r.dir.begin(restoringName); err != nil {
 		return err
@@ -95,11 +95,7 @@ func (r *restoration) run(backup io.Reader, dir string, opts Options) (err error
 }
 
 func (r *restoration) fill(source *crypt.Keyring) error {
-	var keys *crypt.Keyring
-	if r.opts.EncryptionKey != nil { // a fresh data key, so that an old master key opens nothing here
-		keys = new(crypt.Keyring)
-		r.desc.rekey(keys, r.opts.EncryptionKey)
-	}
+	keys := r.desc.newKeys(r.opts.EncryptionKey) // so that an old master key opens nothing here
 	if err := r.importLogs(source, keys); err != nil {
 		return err
 	}
