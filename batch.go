@@ -6,6 +6,8 @@ import (
 	"math"
 	"slices"
 	"time"
+
+	"github.com/idemkv/idemkv/internal/ctxwait"
 )
 
 // ClaimBatch implements Batcher.
@@ -22,7 +24,7 @@ func (e *Engine) ClaimBatch(ctx context.Context, reqs []Request) []ClaimAnswer {
 			return busy
 		},
 		finish: func(i int, op *operation) { answers[i].Err = e.finishClaim(ctx, op, &answers[i].Claim) },
-		wait:   func(busy <-chan struct{}) { _ = await(ctx, busy) }, // begin reports a cancellation
+		wait:   func(busy <-chan struct{}) { _ = ctxwait.For(ctx, busy) }, // begin reports a cancellation
 	})
 
 	AwaitBatch(reqs, answers, start, func(req Request) (a ClaimAnswer) {

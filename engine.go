@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/idemkv/idemkv/internal/ctxwait"
 	"github.com/idemkv/idemkv/internal/index"
 	"github.com/idemkv/idemkv/internal/logdb"
 )
@@ -41,7 +42,7 @@ type Engine struct {
 	_       [64]byte     // keeps the counters below off the cache line of the read-only fields
 	records atomic.Int64 // in the index, or reserved for it
 	waiters atomic.Int64
-	stripes [index.Stripes]index.Stripe
+	stripes [index.Stripes]stripe
 }
 
 var (
@@ -82,7 +83,7 @@ func (e *Engine) claim(ctx context.Context, req *Request, claim *Claim) error {
 		busy, err := e.beginClaim(ctx, &op, req, claim)
 		switch {
 		case busy != nil:
-			err = await(ctx, busy)
+			err = ctxwait.For(ctx, busy)
 		case err == nil:
 			return e.finishClaim(ctx, &op, claim)
 		case req.Wait > 0 && errors.Is(err, ErrInFlight):
@@ -137,7 +138,7 @@ func (e *Engine) beginClaim(ctx context.Context, op *operation, req *Request, cl
 // finishClaim waits for a queued claim. If ctx ends first, nobody will run the
 // effect, so the claim is undone before anyone else can see it.
 func (e *Engine) finishClaim(ctx context.Context, op *operation, claim *Claim) error {
-	err := await(ctx, op.ticket.Done())
+	err := ctxwait.For(ctx, op.ticket.Done())
 	if err == nil {
 		err = e.commit(op)
 	} else {

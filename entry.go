@@ -83,9 +83,8 @@ func readDuration(r *wire.Reader) time.Duration {
 }
 
 // decodeEntry fills s without copying. The strings alias parts of data that
-// nothing may write to, and the checkpoint and body alias other parts. It
-// appends request IDs
-// to s.RequestIDs[:0].
+// nothing may write to, and the checkpoint and body alias other parts. It appends
+// request IDs to s.RequestIDs[:0].
 func decodeEntry(data []byte, s *Stored) error {
 	r := wire.NewReader(data)
 	flags := r.Byte()
@@ -128,13 +127,21 @@ func decodeShared(data []byte, s *Stored) error {
 	return err
 }
 
+// storedSize is what a decoded entry takes on top of its bytes.
+const storedSize = int(unsafe.Sizeof(Stored{}))
+
+// unshare gives a copy of a record slices of its own.
+func (r *Record) unshare() {
+	r.RequestIDs, r.Checkpoint, r.Result.Body = clone(r.RequestIDs), clone(r.Checkpoint), clone(r.Result.Body)
+}
+
 // clone is written so that the compiler neither clears nor rounds up the copy.
-func clone(b []byte) []byte {
-	if b == nil {
+func clone[T byte | string](s []T) []T {
+	if s == nil {
 		return nil
 	}
-	c := make([]byte, len(b))
-	copy(c, b)
+	c := make([]T, len(s))
+	copy(c, s)
 	return c
 }
 

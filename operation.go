@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/idemkv/idemkv/internal/ctxwait"
 	"github.com/idemkv/idemkv/internal/index"
 	"github.com/idemkv/idemkv/internal/logdb"
 )
@@ -41,12 +42,13 @@ type operation struct {
 // channel to wait on instead.
 func (e *Engine) load(op *operation, scope, key string, intent index.Intent, into *Stored) (cur *Stored, busy <-chan struct{}, err error) {
 	if intent != index.Reserve {
-		// Copying all of it first has the processor fetch its lines together.
-		if entry := clone(op.stripe.Recent(op.hash)); entry != nil && hasIdentity(entry, scope, key) {
+		if recent := op.stripe.Recent(op.hash); recent != nil && recent.Key == key && recent.Scope == scope {
 			if err := e.usable(); err != nil {
 				return nil, nil, err
 			}
-			return into, nil, unavailable(decodeEntry(entry, into))
+			*into = *recent
+			into.unshare()
+			return into, nil, nil
 		}
 	}
 	for {
@@ -89,10 +91,16 @@ func (e *Engine) confirm(op *operation, candidates []index.Candidate, scope, key
 			continue
 		}
 		op.old, op.oldEntry = logdb.Ref{Position: c.Position, Size: len(entry)}, c.Pinned
-		if c.Pinned != nil || !op.reserved && op.stripe.Remember(op.hash, c.Position, entry) {
+		if c.Pinned != nil {
 			return into, decodeShared(entry, into)
 		}
-		return into, decodeEntry(entry, into)
+		if err := decodeEntry(entry, into); err != nil {
+			return nil, err
+		}
+		if !op.reserved && op.stripe.Remember(op.hash, c.Position, new(*into), len(entry)+storedSize) {
+			into.unshare()
+		}
+		return into, nil
 	}
 	return nil, nil
 }
@@ -106,7 +114,7 @@ func (e *Engine) read(ctx context.Context, scope, key string, into *Stored) (*St
 		if busy == nil {
 			return cur, loadErr
 		}
-		err = await(ctx, busy)
+		err = ctxwait.For(ctx, busy)
 	}
 	return nil, err
 }
@@ -216,20 +224,6 @@ func (e *Engine) undo(op *operation) {
 		op.entry, op.ticket = former, ticket
 	}
 	_ = e.commit(op) // the caller has its error already, and Health has this one
-}
-
-// await waits for done. It returns ctx's error if that has ended, even if done is closed too.
-func await(ctx context.Context, done <-chan struct{}) error {
-	cancelled := ctx.Done()
-	if cancelled == nil {
-		<-done
-		return nil
-	}
-	select {
-	case <-done:
-	case <-cancelled:
-	}
-	return ctx.Err()
 }
 
 // unavailable gives a storage error its public kind.

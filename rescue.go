@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/idemkv/idemkv/internal/ctxwait"
 	"github.com/idemkv/idemkv/internal/index"
 	"github.com/idemkv/idemkv/internal/logdb"
 )
@@ -43,7 +44,7 @@ func (c *compaction) rescue(survivors []logdb.Item, copied *int64) error {
 		}
 		ops = ops[:0]
 		if err == nil && busy != nil {
-			err = await(c.ctx, busy)
+			err = ctxwait.For(c.ctx, busy)
 		}
 		if err != nil {
 			return err

@@ -24,10 +24,12 @@ type shard struct {
 	unchecked int                   // bytes committed since the last look at the disk
 }
 
+type stripe = index.Stripe[Stored]
+
 // A route is where a key lives.
 type route struct {
 	hash   uint64
-	stripe *index.Stripe
+	stripe *stripe
 	shard  *shard
 }
 
@@ -36,12 +38,14 @@ func (e *Engine) hashOf(scope, key string) uint64 {
 	return hash >> (64 - index.HashBits) &^ e.opts.tuning.hashMask
 }
 
-func (e *Engine) stripeOf(hash uint64) *index.Stripe { return &e.stripes[index.StripeOf(hash)] }
+func (e *Engine) stripeOf(hash uint64) *stripe { return &e.stripes[index.StripeOf(hash)] }
 
-func (e *Engine) shardOf(stripe int) *shard { return &e.shards[uint32(stripe)%uint32(len(e.shards))] }
+func (e *Engine) shardOf(hash uint64) *shard {
+	return &e.shards[uint32(index.StripeOf(hash))%uint32(len(e.shards))]
+}
 
 func (e *Engine) routeOf(hash uint64) route {
-	return route{hash, e.stripeOf(hash), e.shardOf(index.StripeOf(hash))}
+	return route{hash, e.stripeOf(hash), e.shardOf(hash)}
 }
 
 // labelOf hashes a reference or a request ID, for Find.

@@ -9,21 +9,20 @@ const (
 	maxCachedEntry = 16 << 10
 )
 
-// A cache holds the entries of a stripe that were last read from the log,
-// first in, first out. Writers
-// hold the stripe's mutex; readers hold nothing, so that replays of one key do
-// not contend. A reader may pair a tag with the entry that displaced its own,
-// which is no worse than a hash collision.
-type cache struct {
+// A cache holds the entries of a stripe that were last read from the log, decoded,
+// first in, first out. Writers hold the stripe's mutex; readers hold nothing, so
+// that replays of one key do not contend. A reader may pair a tag with the entry
+// that displaced its own, which is no worse than a hash collision.
+type cache[T any] struct {
 	tags    [cacheWays]atomic.Uint32
-	entries [cacheWays]atomic.Pointer[[]byte]
+	entries [cacheWays]atomic.Pointer[T]
 	sizes   [cacheWays]uint16
 	next    int
 	bytes   int
 }
 
 // way returns where hash is cached, or -1. Zero is the tag of an empty way.
-func (c *cache) way(hash uint64) int {
+func (c *cache[T]) way(hash uint64) int {
 	for i := range c.tags {
 		if c.tags[i].Load() == cacheTag(hash) {
 			return i
@@ -34,21 +33,19 @@ func (c *cache) way(hash uint64) int {
 
 func cacheTag(hash uint64) uint32 { return uint32(hash) | 1<<31 }
 
-func (c *cache) get(hash uint64) []byte {
+func (c *cache[T]) get(hash uint64) *T {
 	if i := c.way(hash); i >= 0 {
-		if entry := c.entries[i].Load(); entry != nil {
-			return *entry
-		}
+		return c.entries[i].Load()
 	}
 	return nil
 }
 
-func (c *cache) put(hash uint64, entry []byte) {
+func (c *cache[T]) put(hash uint64, entry *T, size int) {
 	i := c.next
 	c.next = (i + 1) % cacheWays
-	c.bytes += len(entry) - int(c.sizes[i])
-	c.sizes[i] = uint16(len(entry))
-	c.entries[i].Store(&entry)
+	c.bytes += size - int(c.sizes[i])
+	c.sizes[i] = uint16(size)
+	c.entries[i].Store(entry)
 	c.tags[i].Store(cacheTag(hash))
 	for oldest := c.next; c.bytes > cacheBytes; oldest = (oldest + 1) % cacheWays {
 		c.clear(oldest)
@@ -56,13 +53,13 @@ func (c *cache) put(hash uint64, entry []byte) {
 }
 
 // forget drops every entry under hash; colliding keys can each have one.
-func (c *cache) forget(hash uint64) {
+func (c *cache[T]) forget(hash uint64) {
 	for i := c.way(hash); i >= 0; i = c.way(hash) {
 		c.clear(i)
 	}
 }
 
-func (c *cache) clear(i int) {
+func (c *cache[T]) clear(i int) {
 	c.tags[i].Store(0)
 	c.entries[i].Store(nil)
 	c.bytes -= int(c.sizes[i])

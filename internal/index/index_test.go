@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func positions(s *Stripe, hash uint64) (found []uint64) {
+func positions(s *Stripe[string], hash uint64) (found []uint64) {
 	candidates, _, _ := s.Lookup(hash, Read, nil)
 	for _, c := range candidates {
 		found = append(found, c.Position)
@@ -17,7 +17,7 @@ func positions(s *Stripe, hash uint64) (found []uint64) {
 	return found
 }
 
-func change(s *Stripe, hash uint64, c Change) {
+func change(s *Stripe[string], hash uint64, c Change) {
 	s.Lookup(hash, Reserve, nil)
 	s.Commit(hash, c)
 }
@@ -31,7 +31,7 @@ func TestStripeAgainstAMap(t *testing.T) {
 		"all with tag zero": func(*rand.Rand) uint64 { return 0 },
 	} {
 		t.Run(name, func(t *testing.T) {
-			var s Stripe
+			var s Stripe[string]
 			want, random := map[uint64][]uint64{}, rand.New(rand.NewPCG(1, 2))
 			for step := range uint64(10_000) {
 				hash, pos := tagOf(random)<<tagShift, (step*0x9e3779b1)%(1<<PositionBits-1)+1
@@ -59,9 +59,9 @@ func TestStripeAgainstAMap(t *testing.T) {
 }
 
 func TestBytesPerKeyWhileGrowingAndShrinking(t *testing.T) {
-	var s, loaded Stripe
+	var s, loaded Stripe[string]
 	hashes, random := make([]uint64, 30_000), rand.New(rand.NewPCG(1, 2))
-	check := func(s *Stripe, keys int) {
+	check := func(s *Stripe[string], keys int) {
 		if keys > 2000 {
 			require.LessOrEqual(t, s.TableBytes(), 16*keys)
 		}
@@ -82,29 +82,29 @@ func TestBytesPerKeyWhileGrowingAndShrinking(t *testing.T) {
 }
 
 func TestReservedHashIsLeftAlone(t *testing.T) {
-	var s Stripe
+	var s Stripe[string]
 	change(&s, 7, Change{To: 1})
-	s.Remember(7, 1, []byte("entry"))
-	require.Equal(t, "entry", string(s.Recent(7)))
+	s.Remember(7, 1, new("entry"), 5)
+	require.Equal(t, "entry", *s.Recent(7))
 
 	_, reserved, _ := s.Lookup(7, Reserve, nil)
 	require.True(t, reserved)
 	_, reserved, busy := s.Lookup(7, Reserve, nil)
 	require.False(t, reserved)
-	s.Remember(7, 1, []byte("entry"))
+	s.Remember(7, 1, new("entry"), 5)
 	assert.Nil(t, s.Recent(7))
 	assert.Equal(t, Unsure, s.Probe(7, 1, true))
 
 	s.Commit(7, Change{From: 1, To: 2})
 	<-busy
-	s.Remember(7, 1, []byte("entry"))
+	s.Remember(7, 1, new("entry"), 5)
 	assert.Nil(t, s.Recent(7), "a replaced entry must not enter the cache")
 }
 
 func TestCacheKeepsToItsBytes(t *testing.T) {
-	var c cache
+	var c cache[uint64]
 	for hash := range uint64(100) {
-		c.put(hash, make([]byte, 1+hash*150))
+		c.put(hash, &hash, int(1+hash*150))
 		require.NotNil(t, c.get(hash))
 		require.LessOrEqual(t, c.bytes, cacheBytes)
 	}

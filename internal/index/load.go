@@ -7,7 +7,7 @@ package index
 const loadChunk = 256
 
 // Load notes an entry for FinishLoad.
-func (s *Stripe) Load(hash, pos uint64) {
+func (s *Stripe[T]) Load(hash, pos uint64) {
 	last := len(s.loading) - 1
 	if last < 0 || len(s.loading[last]) == loadChunk {
 		s.loading = append(s.loading, make([]slot, 0, loadChunk))
@@ -17,11 +17,11 @@ func (s *Stripe) Load(hash, pos uint64) {
 }
 
 // LoadPinned keeps the bytes of an entry that was given to Load.
-func (s *Stripe) LoadPinned(pos uint64, entry []byte) { s.pinLocked(pos, entry) }
+func (s *Stripe[T]) LoadPinned(pos uint64, entry []byte) { s.pinLocked(pos, entry) }
 
 // FinishLoad builds the table by a counting sort on homes, and returns the number
 // of entries in it.
-func (s *Stripe) FinishLoad() int {
+func (s *Stripe[T]) FinishLoad() int {
 	if len(s.loading) == 0 {
 		return 0
 	}

@@ -5,7 +5,7 @@ import (
 	"sync"
 )
 
-// A Stripe is one lock's share of the index.
+// A Stripe is one lock's share of the index. T is a decoded entry, for its cache.
 //
 // A writer reserves a hash, writes to the log, and calls Commit once the write
 // is durable. So the stripe shows only what is on disk, a reserved hash does
@@ -13,13 +13,13 @@ import (
 // whose hashes collide share a reservation and take turns.
 //
 // The mutex is a leaf: no other lock is taken while it is held.
-type Stripe struct {
+type Stripe[T any] struct {
 	mu       sync.Mutex
 	table    table
 	reserved []reservation
 	pinned   map[uint64]pinned // by position
 	loading  [][]slot
-	recent   cache
+	recent   cache[T]
 }
 
 type reservation struct {
@@ -67,7 +67,7 @@ const (
 // Lookup appends the candidates for hash to buf, and reserves it if intent says
 // so. If someone else holds the hash it does neither, and returns a channel
 // that is closed when they are done.
-func (s *Stripe) Lookup(hash uint64, intent Intent, buf []Candidate) (found []Candidate, reserved bool, busy <-chan struct{}) {
+func (s *Stripe[T]) Lookup(hash uint64, intent Intent, buf []Candidate) (found []Candidate, reserved bool, busy <-chan struct{}) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if i := s.reservationLocked(hash); i >= 0 {
@@ -87,7 +87,7 @@ func (s *Stripe) Lookup(hash uint64, intent Intent, buf []Candidate) (found []Ca
 	return buf, reserved, nil
 }
 
-func (s *Stripe) reservationLocked(hash uint64) int {
+func (s *Stripe[T]) reservationLocked(hash uint64) int {
 	for i := range s.reserved {
 		if s.reserved[i].hash == hash {
 			return i
@@ -97,13 +97,13 @@ func (s *Stripe) reservationLocked(hash uint64) int {
 }
 
 // Release ends a reservation and changes nothing.
-func (s *Stripe) Release(hash uint64) {
+func (s *Stripe[T]) Release(hash uint64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.releaseLocked(hash)
 }
 
-func (s *Stripe) releaseLocked(hash uint64) {
+func (s *Stripe[T]) releaseLocked(hash uint64) {
 	i := s.reservationLocked(hash)
 	s.reserved[i].ended.fire()
 	s.reserved = slices.Delete(s.reserved, i, i+1)
@@ -117,14 +117,14 @@ type Change struct {
 }
 
 // Commit applies a durable change and ends the reservation.
-func (s *Stripe) Commit(hash uint64, c Change) {
+func (s *Stripe[T]) Commit(hash uint64, c Change) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.applyLocked(hash, c)
 	s.releaseLocked(hash)
 }
 
-func (s *Stripe) applyLocked(hash uint64, c Change) {
+func (s *Stripe[T]) applyLocked(hash uint64, c Change) {
 	switch {
 	case c.From == 0 && c.To == 0:
 		return
@@ -144,7 +144,7 @@ func (s *Stripe) applyLocked(hash uint64, c Change) {
 	}
 }
 
-func (s *Stripe) pinLocked(pos uint64, entry []byte) {
+func (s *Stripe[T]) pinLocked(pos uint64, entry []byte) {
 	if s.pinned == nil {
 		s.pinned = make(map[uint64]pinned)
 	}
@@ -164,7 +164,7 @@ const (
 
 // Probe tells whether the entry at pos is in the index. With evict it takes the
 // entry out if it can.
-func (s *Stripe) Probe(hash, pos uint64, evict bool) Presence {
+func (s *Stripe[T]) Probe(hash, pos uint64, evict bool) Presence {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
@@ -182,7 +182,7 @@ func (s *Stripe) Probe(hash, pos uint64, evict bool) Presence {
 
 // Watch returns a channel that is closed when the pinned entry at pos is
 // replaced, or nil if that has happened.
-func (s *Stripe) Watch(pos uint64) <-chan struct{} {
+func (s *Stripe[T]) Watch(pos uint64) <-chan struct{} {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	p, ok := s.pinned[pos]
@@ -195,7 +195,7 @@ func (s *Stripe) Watch(pos uint64) <-chan struct{} {
 }
 
 // AppendPinned appends the stripe's pinned entries to buf.
-func (s *Stripe) AppendPinned(buf []Candidate) []Candidate {
+func (s *Stripe[T]) AppendPinned(buf []Candidate) []Candidate {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for pos, p := range s.pinned {
@@ -206,12 +206,12 @@ func (s *Stripe) AppendPinned(buf []Candidate) []Candidate {
 
 // Recent returns a cached, read-only entry whose hash may be this one, or nil.
 // It takes no lock. The entry of a reserved hash is never in the cache.
-func (s *Stripe) Recent(hash uint64) []byte { return s.recent.get(hash) }
+func (s *Stripe[T]) Recent(hash uint64) *T { return s.recent.get(hash) }
 
 // Remember caches the entry at pos, if that is still in the index, and reports
 // whether it has. The entry must then never change.
-func (s *Stripe) Remember(hash, pos uint64, entry []byte) bool {
-	if len(entry) > maxCachedEntry {
+func (s *Stripe[T]) Remember(hash, pos uint64, entry *T, size int) bool {
+	if size > maxCachedEntry {
 		return false
 	}
 	s.mu.Lock()
@@ -220,19 +220,19 @@ func (s *Stripe) Remember(hash, pos uint64, entry []byte) bool {
 		return false
 	}
 	s.recent.forget(hash)
-	s.recent.put(hash, entry)
+	s.recent.put(hash, entry, size)
 	return true
 }
 
 // TableBytes returns the memory that the stripe's table takes.
-func (s *Stripe) TableBytes() int {
+func (s *Stripe[T]) TableBytes() int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return 8 * cap(s.table.slots)
 }
 
 // Reserved returns how many hashes are reserved.
-func (s *Stripe) Reserved() int {
+func (s *Stripe[T]) Reserved() int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return len(s.reserved)

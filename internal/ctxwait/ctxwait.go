@@ -1,0 +1,18 @@
+// Package ctxwait waits on a channel under a context.
+package ctxwait
+
+import "context"
+
+// For waits for done. It returns ctx's error if that has ended, even if done is closed too.
+func For(ctx context.Context, done <-chan struct{}) error {
+	cancelled := ctx.Done()
+	if cancelled == nil {
+		<-done
+		return nil
+	}
+	select {
+	case <-done:
+	case <-cancelled:
+	}
+	return ctx.Err()
+}
