@@ -1,6 +1,7 @@
 package idemkv
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math"
@@ -85,6 +86,24 @@ func (e *Engine) UpdateBatch(_ context.Context, updates []TokenUpdate) []UpdateA
 		e.meter.Updated(updates[i].Token, &updates[i].Update, &answers[i].Record, changed[i], answers[i].Err)
 	}
 	return answers
+}
+
+// rewrite runs a batch of the store's own writes, up to the first error. It gives
+// begin an operation that is routed by hash.
+func (e *Engine) rewrite(ctx context.Context, n int, hash func(i int) uint64, begin func(i int, op *operation) (busy <-chan struct{}, err error)) (err error) {
+	runBatch(n, batchSteps{
+		hash: hash,
+		begin: func(i int, op *operation) (busy <-chan struct{}) {
+			if err = cmp.Or(err, ctx.Err()); err == nil {
+				op.route = e.routeOf(hash(i))
+				busy, err = begin(i, op)
+			}
+			return busy
+		},
+		finish: func(_ int, op *operation) { err = cmp.Or(err, e.commit(op)) },
+		wait:   func(busy <-chan struct{}) { _ = ctxwait.For(ctx, busy) }, // begin reports a cancellation
+	})
+	return err
 }
 
 type batchSteps struct {

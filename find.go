@@ -47,13 +47,9 @@ func (s *search) run() error {
 	if err := cmp.Or(s.query.Check(), s.ctx.Err(), s.usable()); err != nil {
 		return err
 	}
-	var open []index.Candidate
-	for i := range s.stripes {
-		open = s.stripes[i].AppendPinned(open[:0])
-		for _, c := range open {
-			if err := s.offer(c.Pinned, nil); err != nil {
-				return err
-			}
+	for stored := range openRecords(s.stripes[:]) {
+		if err := s.offer(stored, 0); err != nil {
+			return err
 		}
 	}
 	if state := s.query.State; state == StateInFlight || state == StateIndeterminate {
@@ -94,15 +90,21 @@ func (s *search) searchStretch(log *logdb.Log, stretch uint64) error {
 	if err != nil {
 		return unavailable(err)
 	}
-	reader := log.NewReader()
-	for _, pos := range positions {
-		entry, err := reader.Read(pos)
+	var stored Stored
+	for len(positions) > 0 {
+		entries, err := log.ReadRun(positions)
 		if err != nil {
 			return unavailable(err)
 		}
-		if err := s.offer(entry, &pos); err != nil {
-			return err
+		for i, entry := range entries {
+			if err := decodeEntry(entry, &stored); err != nil {
+				return unavailable(err)
+			}
+			if err := s.offer(&stored, positions[i]); err != nil {
+				return err
+			}
 		}
+		positions = positions[len(entries):]
 	}
 	return nil
 }
@@ -129,21 +131,17 @@ func (s *search) candidates(log *logdb.Log, stretch uint64) (positions []logdb.P
 	return positions, err
 }
 
-// offer yields the record of entry if it matches. An entry from the log, at pos,
+// offer yields a record if it matches. One from the log, at a pos other than zero,
 // may have been replaced, and then stands for whatever its key has now.
-func (s *search) offer(entry []byte, pos *logdb.Position) error {
-	var stored Stored
-	if err := decodeEntry(entry, &stored); err != nil {
-		return unavailable(err)
-	}
-	rec, ok := s.query.Select(&stored, s.clock.now())
+func (s *search) offer(stored *Stored, pos logdb.Position) error {
+	rec, ok := s.query.Select(stored, s.clock.now())
 	if !ok {
 		return nil
 	}
 	if err := cmp.Or(s.ctx.Err(), s.usable()); err != nil {
 		return err
 	}
-	if hash := s.hashOf(rec.Scope, rec.Key); pos != nil && s.stripeOf(hash).Probe(hash, *pos, false) != index.Present {
+	if hash := s.hashOf(rec.Scope, rec.Key); pos != 0 && s.stripeOf(hash).Probe(hash, pos, false) != index.Present {
 		cur, err := s.read(s.ctx, rec.Scope, rec.Key, new(Stored))
 		if err != nil {
 			return err
@@ -172,6 +170,7 @@ func detach(rec *Record) {
 	for _, s := range []*string{&rec.Scope, &rec.Key, &rec.Operation, &rec.Reference, &rec.Result.Type} {
 		*s = strings.Clone(*s)
 	}
+	rec.RequestIDs = append([]string(nil), rec.RequestIDs...)
 	for i, id := range rec.RequestIDs {
 		rec.RequestIDs[i] = strings.Clone(id)
 	}

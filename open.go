@@ -198,6 +198,9 @@ func (e *Engine) openShard(sh *shard, cfg logdb.Config) (err error) {
 	}
 	for _, item := range pinned {
 		entry, err := sh.log.Read(item.Position)
+		if err == nil {
+			err = decodeEntry(entry, new(Stored))
+		}
 		if err != nil {
 			return err
 		}

@@ -1,11 +1,9 @@
 package idemkv
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 
-	"github.com/idemkv/idemkv/internal/ctxwait"
 	"github.com/idemkv/idemkv/internal/index"
 	"github.com/idemkv/idemkv/internal/logdb"
 )
@@ -23,54 +21,56 @@ func (c *compaction) rescue(survivors []logdb.Item, copied *int64) error {
 	}
 	*copied += size
 
-	reader := c.shard.log.NewReader()
-	ops := make([]operation, 0, min(len(survivors), copyChunk))
-	for len(survivors) > 0 {
-		var busy <-chan struct{}
-		var bytes int
-		err := c.interrupted()
-		for err == nil && busy == nil && len(survivors) > 0 && len(ops) < copyChunk && bytes < smallLog {
-			var op operation
-			if busy, err = c.beginCopy(&op, survivors[0], reader); busy == nil {
-				survivors = survivors[1:]
-			}
-			if op.queued {
-				ops, bytes = append(ops, op), bytes+op.entry.Size()
-			}
-		}
-		c.step("copying")
-		for i := range ops {
-			err = cmp.Or(err, c.commit(&ops[i]))
-		}
-		ops = ops[:0]
-		if err == nil && busy != nil {
-			err = ctxwait.For(c.ctx, busy)
+	pinned := slices.DeleteFunc(slices.Clone(survivors), func(item logdb.Item) bool { return !item.Pinned })
+	if err := c.copy(pinned, make([][]byte, len(pinned))); err != nil {
+		return err
+	}
+	settled := slices.DeleteFunc(survivors, func(item logdb.Item) bool { return item.Pinned })
+	positions := make([]logdb.Position, len(settled))
+	for i, item := range settled {
+		positions[i] = item.Position
+	}
+	for done := 0; done < len(settled); {
+		// An entry never changes, so it can be read before its key is reserved.
+		entries, err := c.shard.log.ReadRun(positions[done:])
+		if err == nil {
+			err = c.copy(settled[done:], entries)
 		}
 		if err != nil {
 			return err
 		}
+		done += len(entries)
 	}
 	return nil
 }
 
-// beginCopy queues a copy of item if that is still its key's entry.
-func (c *compaction) beginCopy(op *operation, item logdb.Item, reader *logdb.Reader) (busy <-chan struct{}, err error) {
+// copy writes each entry again if its item is still current. A nil entry is a pinned one.
+func (c *compaction) copy(items []logdb.Item, entries [][]byte) error {
+	if err := c.interrupted(); err != nil {
+		return err
+	}
+	return c.rewrite(c.ctx, len(entries), func(i int) uint64 { return items[i].Hash },
+		func(i int, op *operation) (<-chan struct{}, error) {
+			if i == len(entries)-1 {
+				defer c.step("copying")
+			}
+			return c.beginCopy(op, items[i].Position, entries[i])
+		})
+}
+
+func (c *compaction) beginCopy(op *operation, pos logdb.Position, entry []byte) (busy <-chan struct{}, err error) {
 	var space [4]index.Candidate
 	var candidates []index.Candidate
-	op.route = c.routeOf(item.Hash)
 	if candidates, op.reserved, busy = op.stripe.Lookup(op.hash, index.Reserve, space[:0]); busy != nil {
 		return busy, nil
 	}
-	i := slices.IndexFunc(candidates, func(c index.Candidate) bool { return c.Position == item.Position })
+	i := slices.IndexFunc(candidates, func(c index.Candidate) bool { return c.Position == pos })
 	if i < 0 {
 		return nil, op.abort(nil)
 	}
-	entry := candidates[i].Pinned
 	if entry == nil {
-		if entry, err = reader.Read(item.Position); err != nil {
-			return nil, op.abort(err)
-		}
+		entry = candidates[i].Pinned
 	}
-	op.old = logdb.Ref{Position: item.Position, Size: len(entry)}
+	op.old = logdb.Ref{Position: pos, Size: len(entry)}
 	return nil, c.write(op, logdb.Entry{Head: entry}, c.now)
 }

@@ -1,7 +1,6 @@
 package idemkv
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -134,36 +133,23 @@ func (r *restoration) importLogs(source, keys *crypt.Keyring) error {
 
 // fenceAll makes every open record indeterminate as of now, under a token that
 // nobody has. The backup cannot know which of the old tokens were fenced out since.
-func (r *restoration) fenceAll() (err error) {
-	var open []Stored
-	for i := range r.stripes {
-		for _, c := range r.stripes[i].AppendPinned(nil) {
-			open = append(open, Stored{})
-			if err := decodeEntry(c.Pinned, &open[len(open)-1]); err != nil {
-				return err
-			}
-		}
+func (r *restoration) fenceAll() error {
+	var open []Token
+	for s := range openRecords(r.stripes[:]) {
+		open = append(open, s.Token())
 	}
-	hash := func(i int) uint64 { return r.hashOf(open[i].Scope, open[i].Key) }
-	runBatch(len(open), batchSteps{
-		hash: hash,
-		begin: func(i int, op *operation) <-chan struct{} {
-			op.route = r.routeOf(hash(i))
-			s, busy, loadErr := r.load(op, open[i].Scope, open[i].Key, index.Reserve, new(Stored))
-			switch {
-			case s != nil:
-				now := r.clock.now()
-				s.Fence, s.Restored = NewFence(), true
-				r.rules.leaveOpen(s, StateIndeterminate, now, 0)
-				loadErr = r.write(op, encodeEntry(s), now.UnixNano())
-			case busy == nil && loadErr == nil:
-				loadErr = op.abort(errMalformedEntry) // its summary has another hash for it
+	return r.rewrite(r.ctx, len(open), func(i int) uint64 { return r.hashOf(open[i].scope, open[i].key) },
+		func(i int, op *operation) (<-chan struct{}, error) {
+			s, busy, err := r.load(op, open[i].scope, open[i].key, index.Reserve, new(Stored))
+			if busy != nil || err != nil {
+				return busy, err
 			}
-			err = cmp.Or(err, loadErr)
-			return busy
-		},
-		finish: func(_ int, op *operation) { err = cmp.Or(r.commit(op), err) },
-		wait:   func(busy <-chan struct{}) { <-busy },
-	})
-	return err
+			if s == nil { // its summary has another hash for it
+				return nil, op.abort(errMalformedEntry)
+			}
+			now := r.clock.now()
+			s.Fence, s.Restored = NewFence(), true
+			r.rules.leaveOpen(s, StateIndeterminate, now, 0)
+			return nil, r.write(op, encodeEntry(s), now.UnixNano())
+		})
 }

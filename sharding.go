@@ -1,6 +1,7 @@
 package idemkv
 
 import (
+	"iter"
 	"sync"
 	"sync/atomic"
 
@@ -46,6 +47,24 @@ func (e *Engine) shardOf(hash uint64) *shard {
 
 func (e *Engine) routeOf(hash uint64) route {
 	return route{hash, e.stripeOf(hash), e.shardOf(hash)}
+}
+
+// openRecords yields the records in stripes that are not settled, expired ones
+// included. They are read-only, and each is valid until the next.
+func openRecords(stripes []stripe) iter.Seq[*Stored] {
+	return func(yield func(*Stored) bool) {
+		var s Stored
+		var pinned [][]byte
+		for i := range stripes {
+			pinned = stripes[i].AppendPinned(pinned[:0])
+			for _, entry := range pinned {
+				_ = decodeEntry(entry, &s) // Open has checked the entries that were not encoded here
+				if !yield(&s) {
+					return
+				}
+			}
+		}
+	}
 }
 
 // labelOf hashes a reference or a request ID, for Find.

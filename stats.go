@@ -3,8 +3,6 @@ package idemkv
 import (
 	"context"
 	"time"
-
-	"github.com/idemkv/idemkv/internal/index"
 )
 
 // Stats is a store's state at one moment. Counters count this process's calls
@@ -67,24 +65,17 @@ func (e *Engine) Stats(context.Context) (Stats, error) {
 	stats.Records, stats.Waiters = e.records.Load(), e.waiters.Load()
 
 	now := e.clock.now()
-	var s Stored
-	var open []index.Candidate
-	for i := range e.stripes {
-		stats.IndexBytes += int64(e.stripes[i].TableBytes())
-		open = e.stripes[i].AppendPinned(open[:0])
-		for _, c := range open {
-			if err := decodeEntry(c.Pinned, &s); err != nil {
-				return stats, unavailable(err)
-			}
-			if s.stateAt(now) == StateInFlight {
-				stats.InFlight++
-			} else if s.Live(now) {
-				stats.Indeterminate++
-				stats.OldestIndeterminate = max(stats.OldestIndeterminate, now.Sub(s.CreatedAt))
-			}
+	for s := range openRecords(e.stripes[:]) {
+		if s.stateAt(now) == StateInFlight {
+			stats.InFlight++
+		} else if s.Live(now) {
+			stats.Indeterminate++
+			stats.OldestIndeterminate = max(stats.OldestIndeterminate, now.Sub(s.CreatedAt))
 		}
 	}
-
+	for i := range e.stripes {
+		stats.IndexBytes += int64(e.stripes[i].TableBytes())
+	}
 	for i := range e.shards {
 		log := e.shards[i].log
 		footprint, err := log.Footprint()

@@ -3,7 +3,6 @@ package idemkv
 import (
 	"context"
 	"errors"
-	"time"
 
 	"github.com/idemkv/idemkv/internal/index"
 	"github.com/idemkv/idemkv/internal/logdb"
@@ -21,52 +20,12 @@ import (
 //   - The time of a sweep is in the log before the sweep evicts anything, so that
 //     a restart leaves out the same entries whatever its clock says.
 
-const (
-	// stretchOverhead is what a sealed stretch counts as dead on top of its
-	// entries. It keeps short stretches from piling up behind a long-lived one.
-	stretchOverhead = 64 << 10
-	// smallLog is the size below which dead bytes are no reason to act, and below
-	// which Pebble's spare WAL files would outweigh the log.
-	smallLog = 1 << 20
-	// copyChunk is how many survivors share a sync.
-	copyChunk = 512
-)
-
 // Compact removes every record that has expired, and every result that was
 // erased, from memory and from the store's files, and waits for that. It copies
 // the live records that are older than the last of those, so it can be slow on a
 // large store. A store compacts itself in the background, more lazily.
 func (e *Engine) Compact(ctx context.Context) error {
 	return e.compact(ctx, true)
-}
-
-// maintain is the background work of an open store.
-func (e *Engine) maintain() {
-	tick := time.NewTicker(min(max(e.rules.Retention/32, 20*time.Millisecond), time.Second))
-	defer tick.Stop()
-	var reported string
-	for {
-		select {
-		case <-tick.C:
-		case <-e.life.Done():
-			return
-		case <-e.dir.disk.Failed():
-			e.opts.Logger.Error("idemkv: a write failed, and the store must be reopened", "error", e.dir.disk.Err())
-			e.endLife() // releases the waiters
-			return
-		}
-		for i := range e.shards {
-			e.checkFreeSpace(&e.shards[i])
-		}
-		_, _ = e.refreshDescriptor() // a failure is latched
-		if e.opts.tuning.manualCompaction {
-			continue
-		}
-		if err := e.compact(e.life, false); err != nil && e.usable() == nil && err.Error() != reported {
-			reported = err.Error()
-			e.opts.Logger.Warn("idemkv: compaction failed, and will be retried", "error", err)
-		}
-	}
 }
 
 func (e *Engine) compact(ctx context.Context, thorough bool) (err error) {
@@ -114,7 +73,7 @@ func (c *compaction) run() error {
 	dirty, pressed := 0, c.lowSpace || c.atRecordLimit()
 	for i, u := range stretches[:len(stretches)-1] {
 		if c.thorough || u.Due <= c.now || pressed && u.FirstDeadline <= c.now {
-			_, holdsRemoved, err := c.sweep(u.Stretch)
+			_, holdsRemoved, err := c.sweep(u, c.thorough)
 			if sweepErr = errors.Join(sweepErr, err); holdsRemoved && c.thorough {
 				dirty = i + 1
 			}
@@ -151,29 +110,10 @@ func (c *compaction) interrupted() error {
 	return c.ctx.Err()
 }
 
-// shouldSeal reports whether the active stretch should end early, as it must in a
-// store too quiet to fill it.
-func (c *compaction) shouldSeal() bool {
-	stretches := c.shard.log.Stretches()
-	active := stretches[len(stretches)-1]
-	expired := active.FirstDeadline <= c.now
-	switch {
-	case c.thorough:
-		return active.Bytes > 0
-	case !expired && active.Bytes < smallLog:
-		return false
-	}
-	live := c.shard.log.ActiveLive(c.now)
-	if expired && live < active.Live && (c.lowSpace || c.atRecordLimit()) {
-		return true
-	}
-	// Replaced entries alone are a reason only if sealing lets them be dropped.
-	return 2*live <= active.Bytes && (expired && live < active.Live || len(stretches) == 1 && 8*live <= active.Bytes)
-}
-
 // sweep evicts a sealed stretch's expired entries. It returns those that may still
 // be current, and whether the stretch holds a settled or expired entry that no longer is.
-func (c *compaction) sweep(stretch uint64) (survivors []logdb.Item, holdsRemoved bool, err error) {
+// Unless exact, it spares the index a look at the settled entries that have not expired.
+func (c *compaction) sweep(u logdb.Usage, exact bool) (survivors []logdb.Item, holdsRemoved bool, err error) {
 	if !c.marked {
 		if err := c.shard.log.Mark(c.now); err != nil {
 			return nil, false, err
@@ -181,58 +121,24 @@ func (c *compaction) sweep(stretch uint64) (survivors []logdb.Item, holdsRemoved
 		c.marked = true
 	}
 	evicted := 0
-	survivors, err = c.shard.log.Survey(stretch, func(item logdb.Item) bool {
-		presence := c.stripeOf(item.Hash).Probe(item.Hash, item.Position, item.Expired(c.now))
+	survivors, err = c.shard.log.Survey(u.Stretch, func(item logdb.Item) bool {
+		expired, presence := item.Expired(c.now), index.Unsure
+		switch {
+		case expired && item.Deadline < u.FirstDeadline: // an earlier sweep saw it go
+			presence = index.Absent
+		case expired || exact || item.Pinned:
+			presence = c.stripeOf(item.Hash).Probe(item.Hash, item.Position, expired)
+		}
 		if presence == index.Evicted {
 			evicted++
 		}
 		// An entry that is reserved just now may be one that was erased before.
-		holdsRemoved = holdsRemoved || presence != index.Present && (!item.Pinned || item.Expired(c.now))
+		holdsRemoved = holdsRemoved || presence != index.Present && (!item.Pinned || expired)
 		return presence == index.Present || presence == index.Unsure
 	})
 	c.records.Add(-int64(evicted))
 	c.meter.Expired(evicted)
 	return survivors, holdsRemoved, err
-}
-
-func logBytes(stretches []logdb.Usage) (bytes int64) {
-	for _, u := range stretches {
-		bytes += u.Bytes
-	}
-	return bytes
-}
-
-// worthDropping returns how many of the oldest stretches to drop: those that are
-// next to dead together, and as many more as keep the log under half dead. Both
-// rules free at least as much as they copy, in the long run. Short of disk, an
-// eighth dead is enough.
-func worthDropping(stretches []logdb.Usage, now int64, lowSpace bool) (count int) {
-	sealed := stretches[:len(stretches)-1]
-	var bytes, live int64
-	for i, u := range sealed {
-		bytes, live = bytes+u.Bytes, live+u.Live
-		// Survivors that are about to expire anyway are not worth a copy.
-		staying := u.Due-now > (now-u.Time)/8
-		if 8*live <= bytes && (u.Live == 0 || 8*u.Live <= u.Bytes && staying) {
-			count = i + 1
-		}
-	}
-
-	active := stretches[len(sealed)]
-	live += active.Live
-	// Of the active stretch only the live bytes count, since no drop frees the rest.
-	dead := bytes + active.Live - live + int64(len(sealed))*stretchOverhead
-	tolerated := live + stretchOverhead
-	if lowSpace {
-		tolerated = live/7 + stretchOverhead
-	}
-	for i, u := range sealed {
-		if dead <= tolerated && len(sealed)-i < logdb.MaxStretches/2 {
-			return max(count, i)
-		}
-		dead -= u.Bytes - u.Live + stretchOverhead
-	}
-	return len(sealed)
 }
 
 // drop removes stretches from the front of the log. It goes in steps, so that it
@@ -243,7 +149,7 @@ func (c *compaction) drop(stretches []logdb.Usage) error {
 		if err := c.interrupted(); err != nil {
 			return err
 		}
-		survivors, _, err := c.sweep(u.Stretch)
+		survivors, _, err := c.sweep(u, true)
 		if err == nil {
 			err = c.rescue(survivors, &copied)
 		}

@@ -195,11 +195,11 @@ func (s *Stripe[T]) Watch(pos uint64) <-chan struct{} {
 }
 
 // AppendPinned appends the stripe's pinned entries to buf.
-func (s *Stripe[T]) AppendPinned(buf []Candidate) []Candidate {
+func (s *Stripe[T]) AppendPinned(buf [][]byte) [][]byte {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for pos, p := range s.pinned {
-		buf = append(buf, Candidate{pos, p.entry})
+	for _, p := range s.pinned {
+		buf = append(buf, p.entry)
 	}
 	return buf
 }

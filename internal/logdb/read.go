@@ -1,6 +1,7 @@
 package logdb
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"sync"
@@ -20,28 +21,53 @@ func (l *Log) Read(pos Position) (entry []byte, err error) {
 	return entry, err
 }
 
-// A Reader is Read for positions in log order. It keeps the last frame.
-type Reader struct {
-	log     *Log
-	id      frameID
-	payload []byte
+// Limits of one ReadRun. They keep it from holding up Close, and bound its memory.
+const (
+	maxRunEntries = 512
+	maxRunBytes   = 1 << 20
+)
+
+// ReadRun is Read for positions that ascend within one stretch, at a fraction of
+// the cost. It returns the entries at the first of them, and at least one.
+func (l *Log) ReadRun(positions []Position) (entries [][]byte, err error) {
+	positions = positions[:min(len(positions), maxRunEntries)]
+	entries = make([][]byte, 0, len(positions))
+	floor, bytes := l.floor.Load(), 0
+	// take copies the next entries from their frame.
+	take := func(id frameID, f frame) error {
+		for len(entries) < len(positions) && locate(positions[len(entries)], floor) == id {
+			entry, err := copyEntry(id, f.payload, positions[len(entries)])
+			if err != nil {
+				return err
+			}
+			entries, bytes = append(entries, entry), bytes+len(entry)
+		}
+		return nil
+	}
+	err = l.iterate(locate(positions[0], floor), locate(positions[len(positions)-1], floor), func(it *pebble.Iterator) (err error) {
+		for err == nil && len(entries) < len(positions) && bytes < maxRunBytes {
+			id := locate(positions[len(entries)], floor)
+			if !it.SeekGE(id.key()) || frameOfKey(it.Key()) != id {
+				return l.missing(id)
+			}
+			err = openFrame(l.cfg.Keys, id, it.Value(), func(f frame) error { return take(id, f) })
+		}
+		return err
+	})
+	return entries, err
 }
 
-// NewReader returns a Reader for one goroutine.
-func (l *Log) NewReader() *Reader { return &Reader{log: l} }
-
-// Read is Log.Read.
-func (r *Reader) Read(pos Position) ([]byte, error) {
-	if id := locate(pos, r.log.floor.Load()); id != r.id {
-		err := r.log.readFrame(id, func(f frame) error {
-			r.id, r.payload = id, append(r.payload[:0], f.payload...)
-			return nil
-		})
+// iterate runs do with an iterator over the frames from first to last. An error of
+// the iterator comes before that of do, to which it looks like a missing frame.
+func (l *Log) iterate(first, last frameID, do func(*pebble.Iterator) error) error {
+	return l.use(func() error {
+		it, err := l.db.NewIter(&pebble.IterOptions{LowerBound: first.key(), UpperBound: (last + 1).key()})
 		if err != nil {
-			return nil, err
+			return err
 		}
-	}
-	return copyEntry(r.id, r.payload, pos)
+		err = do(it)
+		return cmp.Or(it.Close(), err)
+	})
 }
 
 func copyEntry(id frameID, payload []byte, pos Position) (entry []byte, err error) {
@@ -106,27 +132,20 @@ func openFrame(keys *crypt.Keyring, id frameID, value []byte, visit func(frame) 
 // scan visits the frames of a stretch in order, from its start to last or to its
 // end frame, and fails if one is missing. Visit must not call the log.
 func (l *Log) scan(last frameID, visit func(frameID, frame) error) error {
-	return l.use(func() error {
-		id := frameOf(last.stretch(), 0)
-		it, err := l.db.NewIter(&pebble.IterOptions{LowerBound: id.key(), UpperBound: (last + 1).key()})
-		if err != nil {
-			return err
-		}
+	id := frameOf(last.stretch(), 0)
+	return l.iterate(id, last, func(it *pebble.Iterator) error {
 		ended := false
 		for ok := it.First(); ok && frameOfKey(it.Key()) == id; ok = it.Next() {
-			err = openFrame(l.cfg.Keys, id, it.Value(), func(f frame) error {
+			err := openFrame(l.cfg.Keys, id, it.Value(), func(f frame) error {
 				ended = id == last || f.kind == kindEnd
 				return visit(id, f)
 			})
 			if err != nil || ended {
-				break
+				return err
 			}
 			id++
 		}
-		if err = errors.Join(err, it.Close()); err == nil && !ended {
-			return l.missing(id)
-		}
-		return err
+		return l.missing(id)
 	})
 }
 

@@ -3,6 +3,7 @@ package logdb
 import (
 	"encoding/binary"
 	"errors"
+	"slices"
 
 	"github.com/idemkv/idemkv/internal/wire"
 )
@@ -96,7 +97,10 @@ const (
 	itemFlagBits = iota
 )
 
-const hashSize = 5
+const (
+	hashSize      = 5
+	usualItemSize = hashSize + 5
+)
 
 func (b *builder) appendSummary(dst []byte) []byte {
 	dst = binary.AppendUvarint(dst, uint64(b.usage.Bytes))
@@ -139,6 +143,7 @@ func (s *summary) parse(stretch uint64, f frame) error {
 	for range r.Count() {
 		s.ends = append(s.ends, r.Uvarint())
 	}
+	s.items = slices.Grow(s.items, r.Len()/usualItemSize)
 	pos, deadline := frameOf(stretch, 0).position(0), int64(0)
 	for r.Len() > 0 {
 		hash := r.Bytes(hashSize)

@@ -1,19 +1,19 @@
 package logdb
 
 import (
-	"cmp"
+	"math/bits"
 	"slices"
 )
 
 // Usage tells how much of a stretch still matters. It guides what to drop and
-// when, and nothing's safety rests on it.
+// when, and no live entry's safety rests on it.
 type Usage struct {
 	Stretch uint64
 	Bytes   int64 // of its entries
 	Live    int64 // of those not known to be replaced or expired
 	Time    int64 // the latest stored in it
-	// FirstDeadline is the earliest among the live entries. Due is when enough of
-	// them will have expired to pay for another Survey.
+	// No live entry expires before FirstDeadline. Due is when enough of them will
+	// have expired to pay for another Survey.
 	FirstDeadline, Due int64
 }
 
@@ -80,7 +80,7 @@ func (l *Log) sealedLocked(stretch uint64) *Usage {
 }
 
 // Survey shows keep the items of a sealed stretch, sets the stretch's usage by
-// those that it keeps, and returns them in log order.
+// those that it keeps, and returns them in log order. Keep may err towards true.
 func (l *Log) Survey(stretch uint64, keep func(Item) bool) ([]Item, error) {
 	var s summary
 	if err := l.readSummary(stretch, &s); err != nil {
@@ -91,26 +91,40 @@ func (l *Log) Survey(stretch uint64, keep func(Item) bool) ([]Item, error) {
 	for _, item := range kept {
 		usage.keep(item)
 	}
-	usage.Due = due(kept, usage.Live)
+	usage.Due = usage.due(kept)
 
 	l.usageMu.Lock()
 	defer l.usageMu.Unlock()
 	if u := l.sealedLocked(stretch); u != nil {
+		usage.Live = min(usage.Live, u.Live)
 		*u = usage
 	}
 	return kept, nil
 }
 
-// due returns when an eighth of the live bytes will have expired, or all that
+// due returns when about an eighth of the live bytes will have expired, or all that
 // ever will. Surveys then cost a constant per entry, however deadlines are spread.
-func due(items []Item, live int64) int64 {
-	mortal := slices.DeleteFunc(slices.Clone(items), func(item Item) bool { return item.Deadline == 0 })
-	slices.SortFunc(mortal, func(a, b Item) int { return cmp.Compare(a.Deadline, b.Deadline) })
-	deadline, expired := int64(never), int64(0)
-	for _, item := range mortal {
-		if deadline, expired = item.Deadline, expired+int64(item.Size); expired >= live/8 {
-			break
+// It spares a sort by counting in buckets that double in width, and is never late.
+func (u *Usage) due(live []Item) int64 {
+	if u.FirstDeadline == never {
+		return never
+	}
+	var buckets [64]struct{ bytes, earliest int64 }
+	var latest, expired int64
+	for _, item := range live {
+		if item.Deadline == 0 {
+			continue
+		}
+		b := &buckets[bits.Len64(uint64(item.Deadline-u.FirstDeadline))%len(buckets)]
+		if b.bytes == 0 || item.Deadline < b.earliest {
+			b.earliest = item.Deadline
+		}
+		b.bytes, latest = b.bytes+int64(item.Size), max(latest, item.Deadline)
+	}
+	for _, b := range buckets {
+		if expired += b.bytes; 8*expired > u.Live {
+			return b.earliest
 		}
 	}
-	return deadline
+	return latest
 }
