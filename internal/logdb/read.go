@@ -44,10 +44,15 @@ func (l *Log) ReadRun(positions []Position) (entries [][]byte, err error) {
 		}
 		return nil
 	}
-	err = l.iterate(locate(positions[0], floor), locate(positions[len(positions)-1], floor), func(it *pebble.Iterator) (err error) {
+	last := locate(positions[len(positions)-1], floor)
+	err = l.iterate(locate(positions[0], floor), last, func(it *pebble.Iterator) (err error) {
 		for err == nil && len(entries) < len(positions) && bytes < maxRunBytes {
-			id := locate(positions[len(entries)], floor)
-			if !it.SeekGE(id.key()) || frameOfKey(it.Key()) != id {
+			id, step := locate(positions[len(entries)], floor), it.Next
+			if !it.Valid() || frameOfKey(it.Key()) != id-1 {
+				it.SetBounds(id.key(), (last + 1).key()) // SeekGE would read the blocks in between
+				step = it.First
+			}
+			if !step() || frameOfKey(it.Key()) != id {
 				return l.missing(id)
 			}
 			err = openFrame(l.cfg.Keys, id, it.Value(), func(f frame) error { return take(id, f) })
