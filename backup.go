@@ -33,7 +33,6 @@ const chunkHeaderSize = 1 + 8 + 4
 // time. It holds every write that was acknowledged before then, and is encrypted
 // if the store is. Until it is written, compaction frees no disk space.
 func (e *Engine) Backup(ctx context.Context, w io.Writer) (time.Time, error) {
-	desc, _ := e.refreshDescriptor() // usable reports a failure
 	if err := e.usable(); err != nil {
 		return time.Time{}, err
 	}
@@ -46,6 +45,11 @@ func (e *Engine) Backup(ctx context.Context, w io.Writer) (time.Time, error) {
 		}
 		defer snapshot.Close()
 		snapshots[i] = snapshot
+	}
+	// After the snapshots, so that its format covers them.
+	desc, err := e.refreshDescriptor()
+	if err != nil {
+		return time.Time{}, unavailable(err)
 	}
 
 	sum := sha256.New()
@@ -65,7 +69,7 @@ func (e *Engine) Backup(ctx context.Context, w io.Writer) (time.Time, error) {
 		}
 	}
 	_ = writeChunk(out, 0, 0, nil)
-	err := out.Flush()
+	err = out.Flush()
 	if err == nil {
 		_, err = w.Write(sum.Sum(nil))
 	}

@@ -13,8 +13,13 @@ import (
 	"github.com/idemkv/idemkv/internal/crypt"
 )
 
-// formatVersion covers the descriptor, the logs and backups.
-const formatVersion = 1
+// A format covers the descriptor, the logs and backups. A store keeps the lowest one
+// that describes it, so that a service can be rolled back for as long as possible.
+const (
+	firstFormat    = 1
+	formatWithGaps = 2 // a log can lack stretches above its floor
+	latestFormat   = formatWithGaps
+)
 
 const (
 	descriptorHeader   = "idemkv format %d\n"
@@ -24,6 +29,7 @@ const (
 
 // A descriptor is what a store keeps outside its logs.
 type descriptor struct {
+	Format  int       `json:"-"` // in the header
 	ID      uint64    `json:"id,string"`
 	Seed    uint64    `json:"seed,string"`
 	Shards  int       `json:"shards"`
@@ -40,11 +46,6 @@ type descriptor struct {
 	Gaps      []Gap           `json:"gaps,omitempty"`
 }
 
-type pastRetention struct {
-	Retention time.Duration `json:"retention"`
-	Until     time.Time     `json:"until"`
-}
-
 func randomUint64() uint64 {
 	var b [8]byte
 	_, _ = rand.Read(b[:]) // never fails
@@ -53,18 +54,17 @@ func randomUint64() uint64 {
 
 func (d *descriptor) encode() []byte {
 	body, _ := json.Marshal(d) // no field can fail
-	text := fmt.Appendf(nil, descriptorHeader+"%s\n", formatVersion, body)
+	text := fmt.Appendf(nil, descriptorHeader+"%s\n", d.Format, body)
 	return fmt.Appendf(text, descriptorChecksum, crc32.ChecksumIEEE(text))
 }
 
 // decodeDescriptor insists on the checksum: under a wrong seed every key would look new.
 func decodeDescriptor(text []byte) (d descriptor, err error) {
 	lines := bytes.SplitAfter(text, []byte("\n"))
-	var version int
-	if _, err := fmt.Sscanf(string(lines[0]), descriptorHeader, &version); err == nil && version > formatVersion {
-		return d, fmt.Errorf("%w: the data has format %d, and this release reads up to %d", ErrNewerFormat, version, formatVersion)
+	if _, err := fmt.Sscanf(string(lines[0]), descriptorHeader, &d.Format); err == nil && d.Format > latestFormat {
+		return d, fmt.Errorf("%w: the data has format %d, and this release reads up to %d", ErrNewerFormat, d.Format, latestFormat)
 	}
-	if version != formatVersion || len(lines) != 4 || len(lines[3]) > 0 ||
+	if d.Format < firstFormat || len(lines) != 4 || len(lines[3]) > 0 ||
 		string(lines[2]) != fmt.Sprintf(descriptorChecksum, crc32.ChecksumIEEE(slices.Concat(lines[0], lines[1]))) ||
 		json.Unmarshal(lines[1], &d) != nil || d.Shards < 1 || d.Shards > maxShards {
 		return d, fmt.Errorf("%w: the %s descriptor fails its checksum", ErrDamaged, descriptorName)
@@ -103,24 +103,4 @@ func (d *descriptor) newKeys(master []byte) *crypt.Keyring {
 	keys := new(crypt.Keyring)
 	d.rekey(keys, master)
 	return keys
-}
-
-// setRetention remembers a shorter former retention for as long as it narrows the horizon.
-func (d *descriptor) setRetention(retention time.Duration, now time.Time) {
-	former := append(slices.Clone(d.Former), pastRetention{d.Retention, now.UTC()})
-	d.Former = nil
-	for _, p := range former {
-		// A later change from a retention no longer than p's makes p irrelevant.
-		d.Former = append(slices.DeleteFunc(d.Former, func(q pastRetention) bool { return q.Retention >= p.Retention }), p)
-	}
-	d.Retention = retention
-}
-
-func (d *descriptor) horizon(now time.Time) Horizon {
-	bounds := []time.Time{d.Created, now.Add(-d.Retention)}
-	for _, p := range d.Former {
-		bounds = append(bounds, slices.MinFunc([]time.Time{p.Until, now.Add(-p.Retention)}, time.Time.Compare))
-	}
-	since := slices.MaxFunc(bounds, time.Time.Compare)
-	return Horizon{since, slices.DeleteFunc(slices.Clone(d.Gaps), func(g Gap) bool { return g.To.Before(since) })}
 }

@@ -235,9 +235,3 @@ func (e *Engine) Erase(ctx context.Context, scope, key, reason string) (rec Reco
 	}
 	return rec, err
 }
-
-// Horizon implements Operable.
-func (e *Engine) Horizon(context.Context) (Horizon, error) {
-	desc, _ := e.refreshDescriptor() // usable reports a failure
-	return desc.horizon(e.clock.now()), e.usable()
-}

@@ -74,7 +74,7 @@ func (s *search) searchLog(log *logdb.Log) error {
 		}
 		err := s.searchStretch(log, u.Stretch)
 		if errors.Is(err, logdb.ErrDropped) { // its survivors are now at the end
-			stretches = log.Stretches()
+			stretches = slices.DeleteFunc(log.Stretches(), func(next logdb.Usage) bool { return next.Stretch <= u.Stretch })
 		} else if err != nil {
 			return err
 		}

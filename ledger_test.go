@@ -22,6 +22,7 @@ type ledger struct {
 	keys    [48]ledgerKey
 	ids     atomic.Int64
 	acks    atomic.Int64
+	gapped  int         // how many of its lives began with a gap in the log
 	failure func(error) // is given each error that is not an answer of the rules
 }
 
@@ -186,6 +187,9 @@ func (l *ledger) life(dir string, opts Options, random *rand.Rand, steps int) {
 	if err != nil {
 		l.failure(err)
 		return
+	}
+	if hasGap(e) {
+		l.gapped++
 	}
 	for second := 0; l.audit(e) && second < 3; second++ {
 		l.work(e, random, steps)

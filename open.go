@@ -90,34 +90,9 @@ func (e *Engine) open(found contents) error {
 	return e.dir.finish()
 }
 
-// refreshDescriptor stores the settings that have changed since Open, and returns
-// the present descriptor.
-func (e *Engine) refreshDescriptor() (descriptor, error) {
-	e.savedMu.Lock()
-	defer e.savedMu.Unlock()
-	if e.opts.ReadOnly || e.released {
-		return e.saved, nil
-	}
-	next := e.saved
-	if lag := e.clock.lag(); (lag - next.ClockLag).Abs() > time.Second {
-		next.ClockLag = lag
-	}
-	// A tool that opens the store with no retention, and adds no key, says nothing about the service's.
-	if next.Retention != e.rules.Retention {
-		if counts := e.meter.Stats(); e.opts.Retention != 0 || !e.opts.MustExist || counts.Claims > counts.TakeOvers {
-			next.setRetention(e.rules.Retention, e.opened)
-		}
-	}
-	if next.ClockLag == e.saved.ClockLag && next.Retention == e.saved.Retention {
-		return next, nil
-	}
-	e.saved = next
-	return next, e.dir.writeDescriptor(&next)
-}
-
 func (e *Engine) create() error {
 	e.desc = descriptor{
-		ID: randomUint64(), Seed: randomUint64(), Shards: cmp.Or(e.opts.Shards, 1),
+		Format: firstFormat, ID: randomUint64(), Seed: randomUint64(), Shards: cmp.Or(e.opts.Shards, 1),
 		Created: e.clock.now().UTC(), Retention: e.rules.Retention,
 	}
 	keys := e.desc.newKeys(e.opts.EncryptionKey)

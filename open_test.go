@@ -67,10 +67,10 @@ func TestOpenRefusesBadOptions(t *testing.T) {
 func TestOpenRefusesANewerFormat(t *testing.T) {
 	f := newFixture(t, Options{})
 	require.NoError(t, f.Close())
-	require.NoError(t, os.WriteFile(filepath.Join(f.path, descriptorName), []byte("idemkv format 2\nanything"), 0o600))
+	require.NoError(t, os.WriteFile(filepath.Join(f.path, descriptorName), []byte("idemkv format 3\nanything"), 0o600))
 	_, err := Open(f.path, Options{})
 	require.ErrorIs(t, err, ErrNewerFormat)
-	assert.ErrorContains(t, err, "format 2")
+	assert.ErrorContains(t, err, "format 3")
 }
 
 func TestShards(t *testing.T) {

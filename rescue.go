@@ -8,9 +8,9 @@ import (
 	"github.com/idemkv/idemkv/internal/logdb"
 )
 
-// rescue copies a stretch's survivors to the end of the log, and adds their size
-// to copied. When it returns nil, the index no longer points into the stretch.
-func (c *compaction) rescue(survivors []logdb.Item, copied *int64) error {
+// rescue copies a stretch's survivors to the end of the log. When it returns nil,
+// the index no longer points into the stretch.
+func (c *compaction) rescue(survivors []logdb.Item) error {
 	var size int64
 	for _, item := range survivors {
 		size += int64(item.Size)
@@ -19,7 +19,6 @@ func (c *compaction) rescue(survivors []logdb.Item, copied *int64) error {
 	if size > 0 && c.checkFreeSpace(c.shard) < 2*size+smallLog {
 		return fmt.Errorf("%w: no room to copy %d bytes of live records", ErrFull, size)
 	}
-	*copied += size
 
 	pinned := slices.DeleteFunc(slices.Clone(survivors), func(item logdb.Item) bool { return !item.Pinned })
 	if err := c.copy(pinned, make([][]byte, len(pinned))); err != nil {

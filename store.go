@@ -164,21 +164,6 @@ type Operable interface {
 	Stats(ctx context.Context) (Stats, error)
 }
 
-// A Horizon bounds what a store remembers. A key that it does not know was not
-// used since Since, unless that was in a gap, or the attempt was released or
-// voided, or the request or IndeterminateRetention set a shorter retention.
-type Horizon struct {
-	Since time.Time `json:"since"`
-	Gaps  []Gap     `json:"gaps,omitempty"`
-}
-
-// A Gap is the time between a backup and its restore. Keys first used in it are
-// forgotten, and would run again.
-type Gap struct {
-	From time.Time `json:"from"`
-	To   time.Time `json:"to"`
-}
-
 func nameOf(i int, names ...string) string {
 	if i < len(names) && names[i] != "" {
 		return names[i]

@@ -1,24 +1,26 @@
 package idemkv
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/idemkv/idemkv/internal/index"
 	"github.com/idemkv/idemkv/internal/logdb"
 )
 
 // TTL compaction has two halves. A sweep reads a stretch's summary and takes
-// expired entries out of the index. A drop copies the survivors of the oldest
-// stretches to the end of the log, and removes those stretches from the disk.
+// expired entries out of the index. A drop copies a stretch's survivors to the end
+// of the log, and removes the stretch from the disk.
 //
 // What must stay true:
-//   - Stretches go strictly oldest first. An entry therefore leaves the log
-//     before the one that replaced it, and cannot come back to life.
 //   - A survivor is copied under its key's reservation, only if it is still
 //     current, and the index points at the synced copy before the stretch goes.
 //   - The time of a sweep is in the log before the sweep evicts anything, so that
 //     a restart leaves out the same entries whatever its clock says.
+//   - No entry comes back to life. A stretch that goes before an older one leaves
+//     behind which of that one's entries it replaced, and a time as late as its own.
 
 // Compact removes every record that has expired, and every result that was
 // erased, from memory and from the store's files, and waits for that. It copies
@@ -67,14 +69,17 @@ func (c *compaction) run() error {
 	}
 	c.step("sealed")
 
-	// A stretch that cannot be swept must not keep the others in memory.
-	var sweepErr error
+	// A stretch that cannot be swept or dropped must not hold up the others.
+	var failures error
 	stretches := log.Stretches()
+	sealed := len(stretches) - 1 // any that are sealed from now on lie behind the mark
 	dirty, pressed := 0, c.lowSpace || c.atRecordLimit()
-	for i, u := range stretches[:len(stretches)-1] {
+	for i, u := range stretches[:sealed] {
 		if c.thorough || u.Due <= c.now || pressed && u.FirstDeadline <= c.now {
 			_, holdsRemoved, err := c.sweep(u, c.thorough)
-			if sweepErr = errors.Join(sweepErr, err); holdsRemoved && c.thorough {
+			failures = errors.Join(failures, err)
+			// Earlier entries of a removed record can be in any older stretch.
+			if followedByGap := stretches[i+1].Stretch != u.Stretch+1; c.thorough && (holdsRemoved || followedByGap) {
 				dirty = i + 1
 			}
 		}
@@ -84,17 +89,17 @@ func (c *compaction) run() error {
 	}
 	c.step("swept")
 
-	sealed := len(stretches) - 1 // any sealed since then lie behind the mark
 	stretches = log.Stretches()
-	count := min(max(dirty, worthDropping(stretches, c.now, c.lowSpace)), sealed)
-	if err := c.drop(stretches[:count]); err != nil {
-		return errors.Join(sweepErr, err)
+	picks := slices.Concat(stretches[:dirty], c.worthDropping(stretches[dirty:sealed], stretches[sealed:]))
+	dropped, err := c.dropAll(picks)
+	if failures = errors.Join(failures, err); c.interrupted() != nil {
+		return cmp.Or(failures, c.interrupted())
 	}
-	if c.thorough || count > 0 && (c.lowSpace || logBytes(log.Stretches()) < smallLog) {
-		sweepErr = errors.Join(sweepErr, log.Scrub(c.ctx))
+	if c.thorough || dropped && (c.lowSpace || logBytes(log.Stretches()) < smallLog) {
+		failures = errors.Join(failures, log.Scrub(c.ctx))
 		c.step("scrubbed")
 	}
-	return sweepErr
+	return failures
 }
 
 func (c *compaction) step(name string) {
@@ -141,32 +146,46 @@ func (c *compaction) sweep(u logdb.Usage, exact bool) (survivors []logdb.Item, h
 	return survivors, holdsRemoved, err
 }
 
-// drop removes stretches from the front of the log. It goes in steps, so that it
-// needs free space for the survivors of about one stretch.
-func (c *compaction) drop(stretches []logdb.Usage) error {
-	var copied int64
-	for i, u := range stretches {
-		if err := c.interrupted(); err != nil {
+// dropAll reports whether any drop succeeded, and the first error.
+func (c *compaction) dropAll(picks []logdb.Usage) (dropped bool, err error) {
+	apart := c.shouldCopyApart(picks)
+	if apart {
+		err = c.shard.log.Seal(c.now)
+	}
+	for _, u := range picks {
+		if stop := c.interrupted(); stop != nil {
+			return dropped, stop
+		}
+		dropErr := c.drop(u)
+		dropped, err = dropped || dropErr == nil, cmp.Or(err, dropErr)
+	}
+	if apart && dropped {
+		err = cmp.Or(err, c.shard.log.Seal(c.now))
+	}
+	return dropped, err
+}
+
+// drop removes a stretch from the log.
+func (c *compaction) drop(u logdb.Usage) error {
+	if u.Stretch != c.shard.log.Oldest() {
+		if u.Time > c.now { // it was sealed during this pass, or Options.Now went back
+			return nil
+		}
+		if err := c.raiseFormat(formatWithGaps); err != nil {
 			return err
-		}
-		survivors, _, err := c.sweep(u, true)
-		if err == nil {
-			err = c.rescue(survivors, &copied)
-		}
-		if err != nil {
-			if i > 0 { // those before it are clear, and dropping them may cure err
-				err = errors.Join(err, c.shard.log.Drop(u.Stretch, c.now))
-			}
-			return err
-		}
-		c.step("copied")
-		if i == len(stretches)-1 || copied >= c.shard.stretchBytes/2 {
-			if err := c.shard.log.Drop(u.Stretch+1, c.now); err != nil {
-				return err
-			}
-			copied = 0
-			c.step("dropped")
 		}
 	}
+	survivors, _, err := c.sweep(u, true)
+	if err != nil {
+		return err
+	}
+	if err := c.rescue(survivors); err != nil {
+		return err
+	}
+	c.step("copied")
+	if err := c.shard.log.Drop(u.Stretch, c.now); err != nil {
+		return err
+	}
+	c.step("dropped")
 	return nil
 }

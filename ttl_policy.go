@@ -1,13 +1,20 @@
 package idemkv
 
-import "github.com/idemkv/idemkv/internal/logdb"
+import (
+	"cmp"
+	"slices"
+
+	"github.com/idemkv/idemkv/internal/logdb"
+)
 
 // When compaction acts. These rules trade disk against copying; no record's safety rests on them.
 
 const (
-	// stretchOverhead is what a sealed stretch counts as dead on top of its
-	// entries. It keeps short stretches from piling up behind a long-lived one.
-	stretchOverhead = 64 << 10
+	// How many dead bytes the log tolerates for each live one.
+	deadPerLive      = 1.0
+	deadPerLiveIfLow = 1.0 / 7 // when the disk is below its floor
+	// endBytes is about what it takes to state again that an entry was replaced.
+	endBytes = 8
 	// smallLog is the size below which dead bytes are no reason to act, and below
 	// which Pebble's spare WAL files would outweigh the log.
 	smallLog = 1 << 20
@@ -29,8 +36,18 @@ func (c *compaction) shouldSeal() bool {
 	if expired && live < active.Live && (c.lowSpace || c.atRecordLimit()) {
 		return true
 	}
-	// Replaced entries alone are a reason only if sealing lets them be dropped.
+	// Replaced entries alone are a reason only if they are nearly all of the log.
 	return 2*live <= active.Bytes && (expired && live < active.Live || len(stretches) == 1 && 8*live <= active.Bytes)
+}
+
+// shouldCopyApart reports whether the survivors of picks are enough for stretches of
+// their own. Among new records, most of which die young, they would soon be copied again.
+func (c *compaction) shouldCopyApart(picks []logdb.Usage) bool {
+	var live int64
+	for _, u := range picks {
+		live += u.Live
+	}
+	return !c.thorough && live > c.shard.stretchBytes/8
 }
 
 func logBytes(stretches []logdb.Usage) (bytes int64) {
@@ -40,35 +57,54 @@ func logBytes(stretches []logdb.Usage) (bytes int64) {
 	return bytes
 }
 
-// worthDropping returns how many of the oldest stretches to drop: those that are
-// next to dead together, and as many more as keep the log under half dead. Both
-// rules free at least as much as they copy, in the long run. Short of disk, an
-// eighth dead is enough.
-func worthDropping(stretches []logdb.Usage, now int64, lowSpace bool) (count int) {
-	sealed := stretches[:len(stretches)-1]
-	var bytes, live int64
+// A prospect is what dropping a stretch would cost and gain, in bytes.
+type prospect struct {
+	logdb.Usage
+	cost, gain int64
+	// staying is false if the survivors are about to expire, and so not worth a copy.
+	staying bool
+}
+
+// worthDropping picks from sealed, which recent follows, and returns its picks oldest
+// first. A stretch that is next to dead goes at once. The sparsest of the others go
+// when the log has more dead bytes than it tolerates. No drop copies more than
+// the tolerance lets it free.
+func (c *compaction) worthDropping(sealed, recent []logdb.Usage) (picks []logdb.Usage) {
+	// An overhead for each stretch keeps short ones from piling up.
+	overhead, tolerance := c.shard.stretchBytes/512, deadPerLive
+	if c.lowSpace {
+		tolerance = deadPerLiveIfLow
+	}
+	var live, dead int64
+	for _, u := range recent { // no drop frees their dead bytes yet
+		live += u.Live
+	}
+	var sparse []prospect
 	for i, u := range sealed {
-		bytes, live = bytes+u.Bytes, live+u.Live
-		// Survivors that are about to expire anyway are not worth a copy.
-		staying := u.Due-now > (now-u.Time)/8
-		if 8*live <= bytes && (u.Live == 0 || 8*u.Live <= u.Bytes && staying) {
-			count = i + 1
+		p := prospect{u, u.Live, u.Bytes - u.Live + overhead, u.Due-c.now > (c.now-u.Time)/8}
+		if len(picks) < i { // an older one stays
+			p.cost += endBytes * int64(u.Ends)
 		}
+		live += u.Live
+		if 32*p.cost <= p.gain && (u.Live == 0 || p.staying) || recent[0].Stretch-u.Stretch >= logdb.MaxStretches/2 {
+			picks = append(picks, u)
+		} else if dead += p.gain; float64(p.gain) > tolerance*float64(p.cost) {
+			sparse = append(sparse, p)
+		}
+	}
+	excess := dead - int64(tolerance*float64(live)) - overhead
+	if excess <= 0 {
+		return picks
 	}
 
-	active := stretches[len(sealed)]
-	live += active.Live
-	// Of the active stretch only the live bytes count, since no drop frees the rest.
-	dead := bytes + active.Live - live + int64(len(sealed))*stretchOverhead
-	tolerated := live + stretchOverhead
-	if lowSpace {
-		tolerated = live/7 + stretchOverhead
-	}
-	for i, u := range sealed {
-		if dead <= tolerated && len(sealed)-i < logdb.MaxStretches/2 {
-			return max(count, i)
+	slices.SortStableFunc(sparse, func(a, b prospect) int { return cmp.Compare(a.cost*b.gain, b.cost*a.gain) })
+	var copied int64
+	for _, p := range sparse {
+		// Copying a stretch's worth in one go brings the long-lived records together, where they can stay.
+		if excess > 0 || copied < c.shard.stretchBytes && p.staying && 2*p.cost <= p.gain {
+			picks, excess, copied = append(picks, p.Usage), excess-p.gain, copied+p.Live
 		}
-		dead -= u.Bytes - u.Live + stretchOverhead
 	}
-	return len(sealed)
+	slices.SortFunc(picks, func(a, b logdb.Usage) int { return cmp.Compare(a.Stretch, b.Stretch) })
+	return picks
 }

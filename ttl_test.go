@@ -33,6 +33,15 @@ func (f *fixture) fileBytes() (total int) {
 	return total
 }
 
+func (f *fixture) onDisk(text string) bool {
+	for _, data := range readTree(f.t, f.path) {
+		if bytes.Contains(data, []byte(text)) {
+			return true
+		}
+	}
+	return false
+}
+
 func (f *fixture) putMany(prefix string, n, size int) {
 	f.t.Helper()
 	reqs, updates := make([]Request, n), make([]TokenUpdate, n)
@@ -343,26 +352,18 @@ func TestDefaultFreeFloor(t *testing.T) {
 func TestErasedBytesLeaveWithCompact(t *testing.T) {
 	f := newFixture(t, Options{FS: disk.OS, IndeterminateRetention: time.Minute, tuning: tuning{manualCompaction: true}})
 	const result, checkpoint = "Zq7#kW2!xR9v", "mB4%tL8&jY3c" // compression leaves these as they are
-	onDisk := func(text string) bool {
-		for _, data := range readTree(t, f.path) {
-			if bytes.Contains(data, []byte(text)) {
-				return true
-			}
-		}
-		return false
-	}
 	f.putMany("before", 1000, 10<<10)
 	tok := f.acquire(request("k"))
 	_, err := f.Update(ctx, tok, Update{Kind: Renew, Checkpoint: []byte(checkpoint)})
 	require.NoError(t, err)
 	require.NoError(t, f.Complete(ctx, tok, Result{Body: []byte(result)}))
 	f.putMany("after", 1000, 10<<10) // the secret is now in a table and in a spare WAL
-	require.True(t, onDisk(result) && onDisk(checkpoint))
+	require.True(t, f.onDisk(result) && f.onDisk(checkpoint))
 
 	_, err = f.Erase(ctx, "merchant", "k", "")
 	require.NoError(t, err)
 	require.NoError(t, f.Compact(ctx))
-	assert.False(t, onDisk(result) || onDisk(checkpoint))
+	assert.False(t, f.onDisk(result) || f.onDisk(checkpoint))
 	f.reopen()
 	_, err = f.Claim(ctx, request("k"))
 	assert.ErrorIs(t, err, ErrCompleted)
@@ -371,8 +372,8 @@ func TestErasedBytesLeaveWithCompact(t *testing.T) {
 
 	_, err = f.Update(ctx, f.acquire(request("open")), Update{Kind: Abandon, Checkpoint: []byte(checkpoint)})
 	require.NoError(t, err)
-	require.True(t, onDisk(checkpoint))
+	require.True(t, f.onDisk(checkpoint))
 	f.time.Advance(time.Minute)
 	require.NoError(t, f.Compact(ctx))
-	assert.False(t, onDisk(checkpoint), "an expired open record leaves too")
+	assert.False(t, f.onDisk(checkpoint), "an expired open record leaves too")
 }

@@ -47,7 +47,9 @@ func NewImporter(cfg Config, source *crypt.Keyring) (*Importer, error) {
 // Add takes the next frame, and derives a stretch's summary after its last.
 func (im *Importer) Add(number uint64, value []byte) error {
 	id := frameID(number)
-	if im.writer.id != 0 && id != im.writer.id+1 || im.writer.id == 0 && id.index() != 0 {
+	// Open checks that each gap between stretches is marked.
+	begins := id.index() == 0 && id > im.writer.id && (im.writer.id == 0 || im.writer.id.index() == summaryFrame)
+	if !begins && (im.writer.id == 0 || id != im.writer.id+1) {
 		return damaged(id, "is out of order")
 	}
 	if id.index() == 0 {

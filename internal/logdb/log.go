@@ -3,7 +3,7 @@
 // Entries are packed into frames, each the value of one Pebble key, and the keys
 // ascend. So tables never overlap and Pebble rewrites nothing. Frames form
 // stretches. A sealed stretch ends in a summary of its entries, from which the
-// caller rebuilds its index, and stretches leave the log oldest first.
+// caller rebuilds its index, and stretches leave the log whole.
 package logdb
 
 import (
@@ -85,7 +85,7 @@ type Log struct {
 	committing atomic.Pointer[batch]
 
 	usageMu sync.Mutex
-	sealed  []Usage
+	sealed  []Usage // ascending, from the floor
 	active  builder
 
 	snapshotsMu sync.Mutex

@@ -55,7 +55,7 @@ func TestPositionsWrapAround(t *testing.T) {
 
 	l, loaded := open(t, cfg)
 	assert.ElementsMatch(t, []Position{kept, current}, loaded)
-	require.NoError(t, l.Drop(first+1, 1))
+	require.NoError(t, l.Drop(first, 1))
 	_, err := l.Read(kept)
 	assert.ErrorIs(t, err, ErrDropped)
 	entry, err := l.Read(current)
@@ -121,7 +121,9 @@ func TestNoTableIsRewrittenOrLeftInLevelZero(t *testing.T) {
 	for range 100 {
 		write(t, l, string(make([]byte, 100<<10)), 0)
 	}
-	require.NoError(t, l.Drop(10, 1))
+	for _, stretch := range []uint64{1, 2, 5, 7, 6} {
+		require.NoError(t, l.Drop(stretch, 1))
+	}
 	require.Eventually(t, func() bool { return l.db.Metrics().Levels[0].TablesCount == 0 }, time.Minute, time.Millisecond)
 	metrics := l.db.Metrics()
 	assert.Positive(t, metrics.Levels[6].TablesCount)

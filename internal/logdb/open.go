@@ -73,67 +73,6 @@ func (l *Log) lastFrame(from frameID) (last frameID, err error) {
 	return last, err
 }
 
-// recover reads the summaries from the newest to the oldest, so that it knows of
-// each entry whether a later one replaced it.
-func (l *Log) recover(last frameID, load func(Item)) error {
-	err := l.readFrame(last, func(f frame) error {
-		if l.floor.Store(f.floor); f.kind != kindEntries || last.index() > lastDataFrame {
-			return damaged(last, "is not one that a log can end in")
-		}
-		return nil
-	})
-	if err != nil {
-		return err
-	}
-	floor := l.floor.Load()
-	l.nextFloor, l.nextFrame = floor, last+1
-	if err := l.rebuild(&l.active, last); err != nil {
-		return err
-	}
-	l.activeBytes = l.active.usage.Bytes
-
-	var (
-		s     summary
-		later int64 // the latest time in any later stretch
-		ended = map[uint64]map[Position]bool{}
-	)
-	active := l.active.usage.Stretch
-	l.sealed = make([]Usage, active-floor)
-	for stretch := active; stretch >= floor; stretch-- {
-		if stretch == active {
-			err = s.parse(stretch, l.active.summaryFrame())
-		} else {
-			err = l.readSummary(stretch, &s)
-		}
-		if err != nil {
-			return err
-		}
-		usage, replaced := s.emptyUsage(stretch), ended[stretch]
-		for _, item := range s.items {
-			// An entry that expired before a later stretch may have left the index, and
-			// its key may have a new entry that does not name it. It must stay out.
-			if !item.replaced && !item.Expired(later) && (replaced == nil || !replaced[item.Position]) {
-				usage.keep(item)
-				load(item)
-			}
-		}
-		if stretch != active {
-			l.sealed[stretch-floor] = usage
-		}
-		delete(ended, stretch)
-		later = max(later, s.time)
-		for _, pos := range s.ends {
-			if target := locate(pos, floor).stretch(); target < stretch {
-				if ended[target] == nil {
-					ended[target] = map[Position]bool{}
-				}
-				ended[target][pos] = true
-			}
-		}
-	}
-	return nil
-}
-
 // resume finishes a seal or a drop that a crash interrupted.
 func (l *Log) resume(last frameID) error {
 	if found, err := l.lastFrame(last); err != nil {
@@ -147,8 +86,5 @@ func (l *Log) resume(last frameID) error {
 		l.activeBytes = 0
 		l.cfg.Disk.Fail(l.seal(&batch{last: last, floor: l.floor.Load()}))
 	}
-	if l.floor.Load() > firstStretch {
-		return l.excise()
-	}
-	return l.cfg.Disk.Err()
+	return l.finishDrops()
 }

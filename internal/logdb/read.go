@@ -110,7 +110,10 @@ func (l *Log) readFrame(id frameID, visit func(frame) error) error {
 
 // missing explains why a frame is not there.
 func (l *Log) missing(id frameID) error {
-	if id.stretch() < l.floor.Load() || id.stretch() > l.lastStretch() {
+	l.usageMu.Lock()
+	dropped := id.stretch() < l.active.usage.Stretch && l.sealedLocked(id.stretch()) == nil
+	l.usageMu.Unlock()
+	if dropped || id.stretch() > l.lastStretch() {
 		return ErrDropped
 	}
 	return damaged(id, "is missing")

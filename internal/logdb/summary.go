@@ -57,6 +57,7 @@ func (b *builder) reach(id frameID, time int64) {
 func (b *builder) add(pos, replaces Position, entry Entry, describe func([]byte, *Meta) error) (earlier bool, err error) {
 	if earlier = replaces != 0 && replaces-offsetOf(replaces) != pos-offsetOf(pos); earlier {
 		b.ends = append(b.ends, replaces)
+		b.usage.Ends++
 	} else if replaces != 0 {
 		old := b.item(replaces)
 		if old == nil {

@@ -11,6 +11,7 @@ type Usage struct {
 	Stretch uint64
 	Bytes   int64 // of its entries
 	Live    int64 // of those not known to be replaced or expired
+	Ends    int   // how many entries of earlier stretches it replaces, which Drop may have to restate
 	Time    int64 // the latest stored in it
 	// No live entry expires before FirstDeadline. Due is when enough of them will
 	// have expired to pay for another Survey.
@@ -25,7 +26,7 @@ func (u *Usage) keep(item Item) {
 }
 
 func (s *summary) emptyUsage(stretch uint64) Usage {
-	return Usage{Stretch: stretch, Bytes: s.bytes, Time: s.time, FirstDeadline: never, Due: never}
+	return Usage{Stretch: stretch, Bytes: s.bytes, Ends: len(s.ends), Time: s.time, FirstDeadline: never, Due: never}
 }
 
 // Stretches returns the usage of each stretch, oldest first. The last one is active.
@@ -34,6 +35,9 @@ func (l *Log) Stretches() []Usage {
 	defer l.usageMu.Unlock()
 	return append(append(make([]Usage, 0, len(l.sealed)+1), l.sealed...), l.active.usage)
 }
+
+// Oldest returns the oldest stretch.
+func (l *Log) Oldest() uint64 { return l.floor.Load() }
 
 // ActiveLive returns the bytes of the active stretch that are live at now.
 func (l *Log) ActiveLive(now int64) (live int64) {
@@ -73,10 +77,10 @@ func (l *Log) accountLocked(b *batch) error {
 }
 
 func (l *Log) sealedLocked(stretch uint64) *Usage {
-	if len(l.sealed) == 0 || stretch-l.sealed[0].Stretch >= uint64(len(l.sealed)) {
-		return nil
+	if i, found := l.searchLocked(stretch); found {
+		return &l.sealed[i]
 	}
-	return &l.sealed[stretch-l.sealed[0].Stretch]
+	return nil
 }
 
 // Survey shows keep the items of a sealed stretch, sets the stretch's usage by

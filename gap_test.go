@@ -1,0 +1,216 @@
+package idemkv
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/idemkv/idemkv/internal/disk"
+)
+
+// hasGap reports whether a stretch of e has left before an older one.
+func hasGap(e *Engine) bool {
+	for i := range e.shards {
+		stretches := e.shards[i].log.Stretches()
+		if stretches[len(stretches)-1].Stretch-stretches[0].Stretch >= uint64(len(stretches)) {
+			return true
+		}
+	}
+	return false
+}
+
+// sealByHand makes a store whose stretches end only where the test says.
+func sealByHand(opts Options) Options {
+	opts.tuning.manualCompaction = true
+	return opts
+}
+
+func (f *fixture) seal() {
+	f.t.Helper()
+	for i := range f.shards {
+		require.NoError(f.t, f.shards[i].log.Seal(f.clock.nanos()))
+	}
+}
+
+// anchor ends a stretch that is too full of live records to be dropped.
+func (f *fixture) anchor(name string) {
+	f.t.Helper()
+	f.putMany(name, 16, 16<<10)
+	f.seal()
+}
+
+// Each case writes to a stretch that stays, and overrules that in one that goes.
+func TestNothingComesBackThroughAGap(t *testing.T) {
+	for name, overrule := range map[string]func(*fixture, Token) State{
+		"released": func(f *fixture, tok Token) State {
+			require.NoError(t, f.Release(ctx, tok))
+			return StateFree
+		},
+		"completed and expired": func(f *fixture, tok Token) State {
+			require.NoError(t, f.Complete(ctx, tok, Result{}))
+			f.time.Advance(time.Second)
+			return StateFree
+		},
+		"completed and copied": func(f *fixture, tok Token) State {
+			require.NoError(t, f.Complete(ctx, tok, Result{}))
+			return StateCompleted
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newFixture(t, sealByHand(Options{FS: vfs.NewMem()}))
+			req := request("k")
+			req.Retention = time.Second
+			tok := f.acquire(req)
+			f.anchor("old")
+			want := overrule(f, tok)
+			for range 4 { // each drop hands the word on to a stretch that the next one drops
+				f.seal()
+				f.tick()
+				require.Len(t, f.shards[0].log.Stretches(), 2)
+				f.reopen()
+				require.True(t, hasGap(f.Engine))
+				require.Equal(t, want, f.state("k"))
+				require.Zero(t, f.stats().InFlight)
+			}
+
+			var backup bytes.Buffer
+			_, err := f.Backup(ctx, &backup)
+			require.NoError(t, err)
+			restored, err := Restore(ctx, &backup, "restored", f.given)
+			require.NoError(t, err)
+			assert.Equal(t, f.stats().Records, restored.Records)
+			assert.Zero(t, restored.Indeterminate)
+			assert.NoError(t, f.Verify(ctx, nil))
+		})
+	}
+}
+
+func TestTimeOfASweepOutlivesItsStretch(t *testing.T) {
+	f := newFixture(t, sealByHand(Options{FS: vfs.NewMem()}))
+	f.putMany("ballast", 16, 16<<10)
+	short := request("k")
+	short.Retention = time.Minute
+	require.NoError(t, f.Complete(ctx, f.acquire(short), Result{Body: make([]byte, 64<<10)}))
+	f.seal()
+	f.time.Advance(time.Minute)
+	f.tick()
+	require.EqualValues(t, 1, f.stats().Expired)
+
+	f.time.Advance(-time.Minute)
+	f.seal()
+	tok := f.acquire(request("k"))
+	f.tick()
+	f.reopen()
+	assert.EqualValues(t, 17, f.stats().Records)
+	assert.NoError(t, f.Complete(ctx, tok, Result{}))
+}
+
+func TestLongLivedRecordsAreNotCopiedAgainAndAgain(t *testing.T) {
+	f := newFixture(t, sealByHand(Options{FS: vfs.NewMem()}))
+	f.anchor("old")
+	before := f.stats().Writes
+	const rounds = 20
+	for round := range rounds {
+		req := request(fmt.Sprint(round))
+		req.Retention = time.Second
+		require.NoError(t, f.Complete(ctx, f.acquire(req), Result{Body: make([]byte, 1<<20)}))
+		f.time.Advance(time.Second)
+		f.tick()
+		require.Less(t, f.logBytes(), int64(300<<10))
+	}
+	// A claim, a completion, and the markers of the old gap and the new one.
+	assert.LessOrEqual(t, f.stats().Writes-before, uint64(4*rounds))
+	assert.Len(t, f.keys(f.Find(ctx, Query{})), 16)
+}
+
+func TestFormatIsRaisedOnlyByTheFirstGap(t *testing.T) {
+	f := newFixture(t, sealByHand(Options{}))
+	header := func() string { return string(bytes.SplitN(readTree(t, f.path)[descriptorName], []byte("\n"), 2)[0]) }
+	expireOne := func() {
+		f.put("short", time.Second)
+		f.seal()
+		f.time.Advance(time.Second)
+		f.tick()
+	}
+	expireOne()
+	f.anchor("old")
+	f.reopen()
+	assert.Equal(t, "idemkv format 1", header())
+	expireOne()
+	assert.Equal(t, "idemkv format 2", header())
+	f.given.Retention = time.Hour // rewrites the descriptor
+	f.reopen()
+	assert.Equal(t, "idemkv format 2", header())
+}
+
+func TestCompactRemovesWhatAGapLeftBehind(t *testing.T) {
+	f := newFixture(t, sealByHand(Options{FS: disk.OS}))
+	const checkpoint = "mB4%tL8&jY3c" // compression leaves it as it is
+	req := request("k")
+	req.Retention = time.Second
+	tok := f.acquire(req)
+	_, err := f.Update(ctx, tok, Update{Kind: Renew, Checkpoint: []byte(checkpoint)})
+	require.NoError(t, err)
+	f.anchor("old")
+	require.NoError(t, f.Complete(ctx, tok, Result{}))
+	f.seal()
+	f.time.Advance(time.Second)
+	f.tick()
+	require.True(t, hasGap(f.Engine) && f.onDisk(checkpoint))
+
+	require.NoError(t, f.Compact(ctx))
+	assert.False(t, f.onDisk(checkpoint))
+}
+
+func TestUnreadableRecordHoldsUpOnlyItsOwnStretch(t *testing.T) {
+	f := newFixture(t, sealByHand(Options{FS: disk.OS, EncryptionKey: testKey(1)})) // so that sizes are known
+	require.NoError(t, f.Complete(ctx, f.acquire(request("damaged")), Result{Body: make([]byte, 100<<10)}))
+	f.put("expired", time.Second)
+	f.seal()
+	f.reopen()
+	require.NoError(t, f.Close())
+	for name, data := range readTree(t, f.path) {
+		if filepath.Ext(name) == ".sst" && len(data) > 100<<10 {
+			data[50<<10] ^= 1
+			require.NoError(t, os.WriteFile(filepath.Join(f.path, name), data, 0o600))
+		}
+	}
+	f.start()
+	short := request("short")
+	short.Retention = time.Second
+	require.NoError(t, f.Complete(ctx, f.acquire(short), Result{Body: make([]byte, 2<<20)}))
+	f.time.Advance(time.Second)
+
+	assert.ErrorIs(t, f.Compact(ctx), ErrDamaged)
+	assert.Less(t, f.logBytes(), int64(200<<10))
+	f.reopen()
+	_, err := f.Claim(ctx, request("damaged"))
+	assert.ErrorIs(t, err, ErrDamaged)
+}
+
+func TestFindFollowsRecordsOutOfAGap(t *testing.T) {
+	f := newFixture(t, sealByHand(Options{FS: vfs.NewMem()}))
+	f.anchor("old")
+	f.put("moved", 0)
+	f.seal()
+	f.anchor("new")
+	var found []string
+	for rec, err := range f.Find(ctx, Query{}) {
+		require.NoError(t, err)
+		if found = append(found, rec.Key); len(found) == 1 {
+			f.seal() // the copy then lands in a stretch that the search has not heard of
+			f.tick()
+			require.True(t, hasGap(f.Engine))
+		}
+	}
+	assert.Len(t, found, 33)
+	assert.True(t, slices.Contains(found, "moved"))
+}

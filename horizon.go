@@ -1,0 +1,53 @@
+package idemkv
+
+import (
+	"context"
+	"slices"
+	"time"
+)
+
+// A Horizon bounds what a store remembers. A key that it does not know was not
+// used since Since, unless that was in a gap, or the attempt was released or
+// voided, or the request or IndeterminateRetention set a shorter retention.
+type Horizon struct {
+	Since time.Time `json:"since"`
+	Gaps  []Gap     `json:"gaps,omitempty"`
+}
+
+// A Gap is the time between a backup and its restore. Keys first used in it are
+// forgotten, and would run again.
+type Gap struct {
+	From time.Time `json:"from"`
+	To   time.Time `json:"to"`
+}
+
+// Horizon implements Operable.
+func (e *Engine) Horizon(context.Context) (Horizon, error) {
+	desc, _ := e.refreshDescriptor() // usable reports a failure
+	return desc.horizon(e.clock.now()), e.usable()
+}
+
+type pastRetention struct {
+	Retention time.Duration `json:"retention"`
+	Until     time.Time     `json:"until"`
+}
+
+// setRetention remembers a shorter former retention for as long as it narrows the horizon.
+func (d *descriptor) setRetention(retention time.Duration, now time.Time) {
+	former := append(slices.Clone(d.Former), pastRetention{d.Retention, now.UTC()})
+	d.Former = nil
+	for _, p := range former {
+		// A later change from a retention no longer than p's makes p irrelevant.
+		d.Former = append(slices.DeleteFunc(d.Former, func(q pastRetention) bool { return q.Retention >= p.Retention }), p)
+	}
+	d.Retention = retention
+}
+
+func (d *descriptor) horizon(now time.Time) Horizon {
+	bounds := []time.Time{d.Created, now.Add(-d.Retention)}
+	for _, p := range d.Former {
+		bounds = append(bounds, slices.MinFunc([]time.Time{p.Until, now.Add(-p.Retention)}, time.Time.Compare))
+	}
+	since := slices.MaxFunc(bounds, time.Time.Compare)
+	return Horizon{since, slices.DeleteFunc(slices.Clone(d.Gaps), func(g Gap) bool { return g.To.Before(since) })}
+}
