@@ -12,7 +12,6 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -149,7 +148,7 @@ func (t *Transport) send(req *http.Request) (resp *http.Response, attempts int, 
 	pauses.InitialInterval = min(cmp.Or(t.MinBackoff, 100*time.Millisecond), pauses.MaxInterval)
 
 	for attempts = 1; ; attempts++ {
-		resp, err = t.base().RoundTrip(sentOnce(req, body))
+		resp, err = sendOnce(t.base(), req, body)
 		if attempts > t.MaxRetries || ctx.Err() != nil || !shouldRetry(resp, err) {
 			return resp, attempts, err
 		}
@@ -167,25 +166,6 @@ func (t *Transport) send(req *http.Request) (resp *http.Response, attempts int, 
 			return nil, attempts, err
 		}
 	}
-}
-
-// sentOnce returns a request that http.Transport will not resend by itself. It does
-// that when a reused connection dies, if it sees a key and can get the body again.
-func sentOnce(req *http.Request, body io.ReadCloser) *http.Request {
-	once := req.WithContext(req.Context())
-	once.Body, once.GetBody = body, nil
-	if hasBody(once) {
-		return once
-	}
-	// With no body to withhold, hide the key: it looks for these spellings only.
-	once.Header = req.Header.Clone()
-	for _, name := range []string{HeaderKey, "X-Idempotency-Key"} {
-		if values, ok := once.Header[name]; ok {
-			delete(once.Header, name)
-			once.Header[strings.ToLower(name)] = values
-		}
-	}
-	return once
 }
 
 // maxDrainBytes is how much of an unwanted response is read to keep its connection.
