@@ -20,11 +20,10 @@ var bodyBuffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
 // A heldBody is a request's body in pooled memory. The lock keeps a goroutine
 // that outlives its handler from reading the next request's bytes.
 type heldBody struct {
-	mu  sync.Mutex
-	buf *bytes.Buffer // nil once closed
+	mu      sync.Mutex
+	buf     *bytes.Buffer // nil once closed
+	wasRead bool
 }
-
-var errBodyConsumed = errors.New("outer middleware has read the request body without replacing it, so requests cannot be told apart")
 
 // holdBody reads the whole body, so that nothing is claimed for half a request.
 func holdBody(w http.ResponseWriter, r *http.Request, limit int64) (*heldBody, *Problem) {
@@ -43,15 +42,14 @@ func holdBody(w http.ResponseWriter, r *http.Request, limit int64) (*heldBody, *
 		}
 	}
 	_, err := body.buf.ReadFrom(src)
-	parsedAlready := r.ContentLength > 0 || len(r.PostForm) > 0 || r.MultipartForm != nil
-	if err == nil && (body.buf.Len() > 0 || !parsedAlready) {
+	if err == nil {
 		return body, nil
 	}
 	_ = body.Close()
 	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		return nil, bodyTooLarge(tooLarge.Limit)
 	}
-	if err == nil || errors.Is(err, http.ErrBodyReadAfterClose) {
+	if errors.Is(err, http.ErrBodyReadAfterClose) {
 		return nil, misconfigured(errBodyConsumed)
 	}
 	return nil, newProblem(CodeBodyUnreadable, "this request did nothing; send it again unchanged")
@@ -64,12 +62,19 @@ func bodyTooLarge(limit int64) *Problem {
 // bytes is valid until the first Read or Close.
 func (b *heldBody) bytes() []byte { return b.buf.Bytes() }
 
+func (b *heldBody) isUnread() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return !b.wasRead
+}
+
 func (b *heldBody) Read(p []byte) (int, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.buf == nil {
 		return 0, http.ErrBodyReadAfterClose
 	}
+	b.wasRead = true
 	return b.buf.Read(p)
 }
 

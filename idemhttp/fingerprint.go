@@ -117,19 +117,27 @@ func parseMedia(lines []string) media {
 	return m
 }
 
-func (m *media) isJSON() bool {
+func (m media) isJSON() bool {
 	return m.name == "application/json" || strings.HasSuffix(m.name, "+json")
+}
+
+func (m media) isMultipart() bool { return strings.HasPrefix(m.name, "multipart/") }
+
+// isDocument reports whether the type is JSON, XML or a form.
+func (m media) isDocument() bool {
+	return m.isJSON() || m.isMultipart() || m.name == "application/x-www-form-urlencoded" ||
+		strings.HasSuffix(m.name, "/xml") || strings.HasSuffix(m.name, "+xml")
 }
 
 // normalise returns the digest of what body means, or formBytes if only its bytes
 // can tell. It drops a boundary that no longer counts from m.
-func (m *media) normalise(body []byte) (form byte, sum digest) {
+func (m media) normalise(body []byte) (form byte, sum digest) {
 	switch {
 	case m.isJSON() && m.params["charset"] == "":
 		if sum, ok := digestJSON(body); ok {
 			return formJSON, sum
 		}
-	case strings.HasPrefix(m.name, "multipart/"):
+	case m.isMultipart():
 		if sum, ok := digestMultipart(body, m.params["boundary"]); ok {
 			delete(m.params, "boundary")
 			return formMultipart, sum
@@ -138,7 +146,7 @@ func (m *media) normalise(body []byte) (form byte, sum digest) {
 	return formBytes, sum
 }
 
-func (m *media) appendTo(b []byte) []byte {
+func (m media) appendTo(b []byte) []byte {
 	b = wire.AppendField(b, m.name)
 	var params []string
 	if len(m.params) > 0 {

@@ -64,10 +64,15 @@ func (x *exchange) serve() (p *Problem) {
 			return p
 		}
 	}
+	before := stateOf(x.r)
 	if x.body, p = holdBody(x.w, x.r, x.MaxBodyBytes); p != nil {
 		return p
 	}
 	defer x.body.Close()
+	bodyDecides := !x.KeyOnly || x.Key != nil
+	if consumed(x.r, x.body.bytes()) || bodyDecides && likelyConsumed(x.r, before, x.body.bytes()) {
+		return misconfigured(errBodyConsumed)
+	}
 	if x.Key != nil {
 		if p = x.identify(x.Key(x.r, x.body.bytes())); p != nil {
 			return p

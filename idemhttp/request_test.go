@@ -217,19 +217,6 @@ func TestIncompleteBodies(t *testing.T) {
 	assert.Equal(t, "loan 1", g.do(call{key: "k", body: strings.Repeat("x", 32<<20)}).body)
 }
 
-func TestConsumedBodyIsRefused(t *testing.T) {
-	overBoth(t, func(g *rig) {
-		guarded := g.guard(idemhttp.Options{}, g.numbered)
-		g.listen(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			assert.NoError(g, r.ParseForm())
-			guarded.ServeHTTP(w, r)
-		}))
-		form := call{key: "k", body: "amount=1", header: http.Header{"Content-Type": {"application/x-www-form-urlencoded"}}}
-		g.wantProblem(g.do(form), http.StatusInternalServerError, idemhttp.CodeMisconfigured)
-		g.wantRuns(0)
-	})
-}
-
 func TestBodyEndsWithItsRequest(t *testing.T) {
 	g, kept := newRig(t, 1), make(chan io.Reader, 2)
 	g.serve(idemhttp.Options{}, func(_ http.ResponseWriter, r *http.Request) { kept <- r.Body })

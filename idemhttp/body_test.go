@@ -1,0 +1,106 @@
+package idemhttp_test
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/idemkv/idemkv/idemhttp"
+)
+
+// before makes step the rig's outer middleware.
+func (g *rig) before(step func(*http.Request)) {
+	g.outer = func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { step(r); next.ServeHTTP(w, r) })
+	}
+}
+
+// send posts body with its length, or else chunked.
+func (g *rig) send(key, mediaType, body string, chunked bool) answer {
+	req := g.request(call{key: key, body: body})
+	req.Header.Del("Content-Type")
+	if mediaType != "" {
+		req.Header.Set("Content-Type", mediaType)
+	}
+	if chunked {
+		req.Body, req.GetBody, req.ContentLength = io.NopCloser(strings.NewReader(body)), nil, -1
+	}
+	return g.try(req)
+}
+
+func drain(r *http.Request) { _, _ = io.Copy(io.Discard, r.Body) }
+
+func limit(r *http.Request) { r.Body = http.MaxBytesReader(nil, r.Body, 1<<20) }
+
+func putBack(r *http.Request) {
+	body, _ := io.ReadAll(r.Body)
+	r.Body = io.NopCloser(bytes.NewReader(body))
+}
+
+func TestConsumedBodyIsRefused(t *testing.T) {
+	const object = `{"amount":1}`
+	decode := func(r *http.Request) {
+		_ = json.NewDecoder(io.LimitReader(r.Body, int64(len(object)))).Decode(new(any))
+	}
+	for name, c := range map[string]struct {
+		mediaType, body string
+		consume         func(*http.Request)
+	}{
+		"drained JSON":       {"application/json", object, drain},
+		"decoded JSON":       {"application/json", object, decode},
+		"all but a line end": {"application/merge-patch+json", object + "\n", decode},
+		"drained form":       {"application/x-www-form-urlencoded", "amount=1", drain},
+		"parsed form":        {"application/x-www-form-urlencoded", "amount=1", func(r *http.Request) { _ = r.ParseForm() }},
+		"drained bytes":      {"application/octet-stream", "1", drain},
+		"no media type":      {"", object, drain},
+		"drained and closed": {"", object, func(r *http.Request) { drain(r); _ = r.Body.Close() }},
+		"behind a wrapper":   {"application/x-protobuf", "1", func(r *http.Request) { limit(r); drain(r) }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			overBoth(t, func(g *rig) {
+				g.before(c.consume)
+				g.serve(idemhttp.Options{}, g.numbered)
+				for _, chunked := range []bool{true, false} {
+					g.wantProblem(g.send("k", c.mediaType, c.body, chunked), http.StatusInternalServerError, idemhttp.CodeMisconfigured)
+				}
+				g.wantRuns(0)
+			})
+		})
+	}
+}
+
+func TestEmptyBodyIsServed(t *testing.T) {
+	overBoth(t, func(g *rig) {
+		untouched := func(*http.Request) {}
+		for i, c := range []struct {
+			mediaType, body string
+			chunked         bool
+			outer           func(*http.Request)
+			opts            idemhttp.Options
+		}{
+			{mediaType: "application/json", outer: untouched},
+			{mediaType: "application/json", outer: drain},
+			{mediaType: "application/json", body: "\n", outer: untouched},
+			{mediaType: "application/json", chunked: true, outer: untouched, opts: idemhttp.Options{KeyOnly: true}},
+			{mediaType: "application/octet-stream", chunked: true, outer: untouched},
+			{mediaType: "text/plain", body: "\n", chunked: true, outer: limit},
+			{chunked: true, outer: untouched},
+			{chunked: true, outer: limit},
+			{chunked: true, outer: putBack},
+			{mediaType: "application/json", body: "{}", chunked: true, outer: putBack},
+		} {
+			g.before(c.outer)
+			g.serve(c.opts, g.guard(c.opts, g.numbered).ServeHTTP)
+			key := fmt.Sprint(i)
+			first := g.send(key, c.mediaType, c.body, c.chunked)
+			assert.Equal(g, http.StatusCreated, first.status, key)
+			g.wantReplay(first, g.send(key, c.mediaType, c.body, false))
+		}
+	})
+}
