@@ -93,9 +93,9 @@ func (x *exchange) serve() (p *Problem) {
 	case errors.Is(err, idemkv.ErrCompleted), errors.Is(err, idemkv.ErrFailed):
 		return replay(x.w, &claim.Record)
 	case errors.Is(err, idemkv.ErrConflict):
-		return newProblem(CodeKeyReused, "a retry must have the same method, URL and body; a new request needs a new key")
+		return x.conflict(&claim.Record)
 	case errors.Is(err, idemkv.ErrInFlight):
-		return newProblem(CodeInFlight, "send this request again unchanged to get its response").about(&claim.Record)
+		return inFlight().about(&claim.Record)
 	case errors.Is(err, idemkv.ErrIndeterminate):
 		return outcomeUnknown(&claim.Record)
 	}

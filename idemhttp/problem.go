@@ -98,6 +98,10 @@ func originalRequestID(rec *idemkv.Record) string {
 	return rec.RequestIDs[0]
 }
 
+func inFlight() *Problem {
+	return newProblem(CodeInFlight, "send this request again unchanged to get its response")
+}
+
 func outcomeUnknown(rec *idemkv.Record) *Problem {
 	p := newProblem(CodeOutcomeUnknown, "it may have taken effect, and must be reconciled; do not send it under a new key").about(rec)
 	p.State = idemkv.StateIndeterminate

@@ -40,6 +40,8 @@ func (x *exchange) run(claim *idemkv.Claim) *Problem {
 			if whole = err == nil && !rec.streaming; !whole {
 				return idemkv.Result{}, x.settleWithoutResult(ctx, core, outcome)
 			}
+		} else if outcome == idemkv.Release || outcome == idemkv.Void {
+			x.noteRedirect(ctx, rec.response)
 		}
 		return res, verdict(core, outcome)
 	})
