@@ -24,6 +24,7 @@ func TestMemoryIsASmallMultipleOfTheBody(t *testing.T) {
 		"nested objects": repeat("", `{"":`, ""),
 		"many deep":      repeat("[", deep, "0]"),
 		"many members":   repeat("{", `"":0,`, `"":0}`),
+		"case twins":     repeat("{", `"":0,`, `"é":0}`),
 		"many objects":   repeat("[", "{},", "{}]"),
 		"escapes":        repeat(`"`, `\n`, `"`),
 	} {
