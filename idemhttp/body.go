@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"sync"
+	"sync/atomic"
 )
 
 // trustedLength is how much memory a Content-Length can reserve until that many bytes have arrived.
@@ -23,6 +24,7 @@ type heldBody struct {
 	mu      sync.Mutex
 	buf     *bytes.Buffer // nil once closed
 	wasRead bool
+	lent    atomic.Int32 // writers that are reading buf, which must not be reused under them
 }
 
 // holdBody reads the whole body, so that nothing is claimed for half a request.
@@ -78,10 +80,26 @@ func (b *heldBody) Read(p []byte) (int, error) {
 	return b.buf.Read(p)
 }
 
+// WriteTo spares io.Copy its copy. It holds no lock while it writes, so that Close
+// does not wait for a slow writer.
+func (b *heldBody) WriteTo(w io.Writer) (int64, error) {
+	b.mu.Lock()
+	if b.buf == nil {
+		b.mu.Unlock()
+		return 0, http.ErrBodyReadAfterClose
+	}
+	rest := b.buf.Next(b.buf.Len())
+	b.wasRead = true
+	b.lent.Add(1)
+	defer b.lent.Add(-1)
+	b.mu.Unlock()
+	return bytes.NewBuffer(rest).WriteTo(w)
+}
+
 func (b *heldBody) Close() error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.buf != nil && b.buf.Cap() <= maxPooledBytes {
+	if b.buf != nil && b.lent.Load() == 0 && b.buf.Cap() <= maxPooledBytes {
 		b.buf.Reset()
 		bodyBuffers.Put(b.buf)
 	}

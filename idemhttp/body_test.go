@@ -75,6 +75,32 @@ func TestConsumedBodyIsRefused(t *testing.T) {
 	}
 }
 
+type writerFunc func([]byte) (int, error)
+
+func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
+
+func TestCopyThatOutlivesItsHandlerKeepsItsBytes(t *testing.T) {
+	g, begun, resume, copied := newRig(t, 1), make(chan struct{}), make(chan struct{}), make(chan string)
+	g.serve(idemhttp.Options{}, func(_ http.ResponseWriter, r *http.Request) {
+		if g.runs.Load() > 1 {
+			return
+		}
+		go io.Copy(writerFunc(func(p []byte) (int, error) { //nolint:errcheck // the writer never fails
+			close(begun)
+			<-resume
+			copied <- string(p)
+			return len(p), nil
+		}), r.Body)
+		<-begun
+	})
+	g.do(call{key: "first", body: "mine"})
+	for i := range 20 {
+		g.do(call{key: fmt.Sprint(i), body: "theirs"})
+	}
+	close(resume)
+	assert.Equal(t, "mine", <-copied)
+}
+
 func TestEmptyBodyIsServed(t *testing.T) {
 	overBoth(t, func(g *rig) {
 		untouched := func(*http.Request) {}

@@ -29,7 +29,8 @@ func (x *exchange) run(claim *idemkv.Claim) *Problem {
 		rec.finish()
 		if outcome = idemkv.UpdateKind(attempt.outcome.Load()); outcome == 0 {
 			outcome = x.Outcome(rec.response.Status)
-			if ctx.Err() != nil && outcome != idemkv.Complete { // a 408 or 499 for being cut off proves nothing
+			// A 408 or 499 for being cut off proves nothing. Err is last: its first call builds the context.
+			if outcome != idemkv.Complete && ctx.Err() != nil {
 				outcome = idemkv.Abandon
 			}
 		}
