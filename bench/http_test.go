@@ -3,12 +3,14 @@ package bench
 import (
 	"bytes"
 	"context"
+	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
 	"strconv"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -22,6 +24,11 @@ const (
 	httpConnections = 256
 	httpTurns       = 6
 )
+
+var httpSizes = []struct {
+	name            string
+	bytes, requests int
+}{{"100B", 100, 90_000}, {"10KiB", 10 << 10, 24_000}, {"1MiB", 1 << 20, httpTurns * httpConnections}}
 
 type httpItem struct {
 	ID, Customer, Currency, Status, Trace string
@@ -48,8 +55,8 @@ func newHTTPBody(size int) httpBody {
 }
 
 // httpHandlers answer with a result of the usual size and have no effect, so they
-// are cheaper than any handler worth protecting. The second is the floor: it does
-// not even look at the body, which the middleware must.
+// are cheaper than any handler worth protecting. The second does not even
+// look at the body, which the middleware must.
 var httpHandlers = []struct {
 	name string
 	read func(io.Reader) error
@@ -130,10 +137,7 @@ func againstBare(b *testing.B, n int, bare, op workload.Op) {
 // both syncs, with the same handler alone. Every key has a body of its own.
 func BenchmarkHTTP(b *testing.B) {
 	for _, handler := range httpHandlers {
-		for _, size := range []struct {
-			name            string
-			bytes, requests int
-		}{{"100B", 100, 90_000}, {"10KiB", 10 << 10, 24_000}, {"1MiB", 1 << 20, httpTurns * httpConnections}} {
+		for _, size := range httpSizes {
 			b.Run(handler.name+"/"+size.name, func(b *testing.B) {
 				eng := openEngine(b, idemkv.Options{}).Engine
 				idempotent, err := idemhttp.New(eng, idemhttp.Options{
@@ -165,6 +169,29 @@ func BenchmarkHTTP(b *testing.B) {
 				})
 			})
 		}
+	}
+}
+
+// BenchmarkHTTPFloor compares a handler that only takes the SHA-256 of its body with
+// the one that discards it. No middleware that compares bodies safely can do better.
+func BenchmarkHTTPFloor(b *testing.B) {
+	buffers := sync.Pool{New: func() any { return new([64 << 10]byte) }}
+	hash := func(body io.Reader) error {
+		h, buf := sha256.New(), buffers.Get().(*[64 << 10]byte)
+		defer buffers.Put(buf)
+		_, err := io.CopyBuffer(h, body, buf[:])
+		h.Sum(buf[:0])
+		return err
+	}
+	for _, size := range httpSizes {
+		b.Run(size.name, func(b *testing.B) {
+			body, n := newHTTPBody(size.bytes), workload.Scale(size.requests)
+			bare, hashing := newHTTPTarget(b, httpHandler(httpHandlers[1].read), body), newHTTPTarget(b, httpHandler(hash), body)
+			for _, target := range []httpTarget{bare, hashing} {
+				run(b, httpConnections, 0, max(n/10, min(n, httpConnections)), target.keyed)
+			}
+			againstBare(b, n, bare.keyed, hashing.keyed)
+		})
 	}
 }
 
