@@ -1,7 +1,9 @@
 package idemhttp_test
 
 import (
+	"crypto/sha256"
 	"errors"
+	"fmt"
 	"net/http"
 	"sync/atomic"
 	"testing"
@@ -62,6 +64,18 @@ func TestRedirectIsRepeatedOnlyIfItLeadsToTheHolder(t *testing.T) {
 		assert.False(t, again.replayed, "only the answer at the end of the redirects knows")
 	}
 	g.wantRuns(10)
+}
+
+func TestRedirectIsStoredAsDocumented(t *testing.T) {
+	g := newRig(t, 1)
+	held := make(chan idemkv.Fingerprint, 1)
+	g.serveMoved(func() { held <- g.record("k").Fingerprint })
+	g.do(call{key: "k", target: "/old"})
+	fingerprint := <-held
+	note := g.record(fmt.Sprintf("idemhttp-redirect/1/%x", sha256.Sum256(append(fingerprint[:], "k"...))))
+	assert.Equal(t, "idemhttp-redirect/1", note.Operation)
+	assert.Equal(t, fingerprint, note.Fingerprint)
+	assert.Equal(t, idemkv.StateCompleted, note.State)
 }
 
 func TestDuplicateOnItsWayToARedirectIsNoConflict(t *testing.T) {
