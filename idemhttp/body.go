@@ -64,10 +64,14 @@ func bodyTooLarge(limit int64) *Problem {
 // bytes is valid until the first Read or Close.
 func (b *heldBody) bytes() []byte { return b.buf.Bytes() }
 
-func (b *heldBody) isUnread() bool {
+// state is for an inner instance of the middleware.
+func (b *heldBody) state() bodyState {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return !b.wasRead
+	if b.wasRead {
+		return bodyAtEOF
+	}
+	return bodyBeforeEOF
 }
 
 func (b *heldBody) Read(p []byte) (int, error) {

@@ -56,8 +56,10 @@ func Replayed(resp *http.Response) bool {
 	if resp == nil {
 		return false
 	}
-	return resp.Header.Get(HeaderReplayed) == "true" || resp.Request != nil && Replayed(resp.Request.Response)
+	return isReplay(resp) || resp.Request != nil && Replayed(resp.Request.Response)
 }
+
+func isReplay(resp *http.Response) bool { return resp.Header.Get(HeaderReplayed) == "true" }
 
 // A SendError is the error of a Transport that tried and got no final response.
 // The server may have acted, so send the request again only with this Key.

@@ -26,10 +26,8 @@ func stateOf(r *http.Request) bodyState {
 	if r.ContentLength >= 0 {
 		return bodyOpaque // the length tells more
 	}
-	if outer, ok := r.Body.(*heldBody); ok && outer.isUnread() {
-		return bodyBeforeEOF
-	} else if ok {
-		return bodyAtEOF
+	if outer, ok := r.Body.(*heldBody); ok {
+		return outer.state()
 	}
 	v := reflect.Indirect(reflect.ValueOf(r.Body))
 	if v.Kind() != reflect.Struct || v.Type().PkgPath() != "net/http" {

@@ -3,7 +3,6 @@ package idemhttp
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 	"slices"
 	"time"
@@ -57,32 +56,20 @@ func (g *guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 // serve answers the request, or returns the problem to answer it with.
-func (x *exchange) serve() (p *Problem) {
-	// What the header alone can refuse is refused before the body is read.
-	if x.Key == nil {
-		if p = x.identify(parseKey(x.r.Header[HeaderKey])); p != nil {
-			return p
+func (x *exchange) serve() *Problem {
+	defer func() {
+		if x.body != nil {
+			_ = x.body.Close()
 		}
-	}
-	before := stateOf(x.r)
-	if x.body, p = holdBody(x.w, x.r, x.MaxBodyBytes); p != nil {
+	}()
+	if p := x.admit(); p != nil {
 		return p
-	}
-	defer x.body.Close()
-	bodyDecides := !x.KeyOnly || x.Key != nil
-	if consumed(x.r, x.body.bytes()) || bodyDecides && likelyConsumed(x.r, before, x.body.bytes()) {
-		return misconfigured(errBodyConsumed)
-	}
-	if x.Key != nil {
-		if p = x.identify(x.Key(x.r, x.body.bytes())); p != nil {
-			return p
-		}
 	}
 	if x.req.Key == "" || x.alreadyGuarded() {
 		x.callHandler(x.r.Context(), x.w)
 		return nil
 	}
-	if p = x.describe(); p != nil {
+	if p := x.describe(); p != nil {
 		return p
 	}
 
@@ -102,73 +89,11 @@ func (x *exchange) serve() (p *Problem) {
 	return storeProblem(err)
 }
 
-func storeProblem(err error) *Problem {
-	if errors.Is(err, idemkv.ErrInvalid) || errors.Is(err, idemkv.ErrTooLarge) {
-		return misconfigured(err)
-	}
-	return storeUnavailable(err)
-}
-
-// identify sets the record's identity, unless the request has no key and needs none.
-func (x *exchange) identify(key string, err error) (p *Problem) {
-	if err == nil {
-		err = checkKeyLength(key)
-	}
-	switch {
-	case err != nil:
-		return newProblem(CodeKeyInvalid, err.Error())
-	case key != "":
-		x.req.Key = key
-		x.req.Scope, p = x.scopeOf(x.r)
-		return p
-	case !x.RequireKey:
-		return nil
-	case x.Key != nil:
-		return newProblem(CodeKeyMissing, "the request lacks the field that identifies it")
-	}
-	return newProblem(CodeKeyMissing, "send an Idempotency-Key header, with a new value such as a UUID for each operation")
-}
-
-func (o *Options) scopeOf(r *http.Request) (string, *Problem) {
-	scope := o.Scope(r)
-	if scope == "" {
-		return "", newProblem(CodeScopeMissing, "idempotency keys belong to an authenticated caller")
-	}
-	return scope, nil
-}
-
 // alreadyGuarded reports whether an outer instance holds this very key. Claiming
 // it again would wait for ourselves, and store the resulting 409 for good.
 func (x *exchange) alreadyGuarded() bool {
 	held := AttemptFrom(x.r.Context()).Token()
 	return held.Key() == x.req.Key && held.Scope() == x.req.Scope
-}
-
-// describe fills in the rest of the claim.
-func (x *exchange) describe() *Problem {
-	req := &x.req
-	if x.Reference != nil {
-		var err error
-		if req.Reference, err = x.Reference(x.r, x.body.bytes()); err == nil {
-			err = checkReferenceLength(req.Reference)
-		}
-		if err != nil {
-			return newProblem(CodeReferenceInvalid, err.Error())
-		}
-	}
-	req.Operation, req.Fingerprint = operation(x.r), idemkv.KeyOnly
-	if !x.KeyOnly {
-		req.Fingerprint = fingerprint(x.r, x.body.bytes(), x.FingerprintHeaders)
-	}
-	req.Wait, req.Retention, req.Lease = x.Wait, x.Retention, x.Lease
-	return nil
-}
-
-func checkReferenceLength(reference string) error {
-	if len(reference) > idemkv.MaxReferenceBytes {
-		return fmt.Errorf("the reference has more than %d bytes", idemkv.MaxReferenceBytes)
-	}
-	return nil
 }
 
 // claim asks for the key, and once tries the route's way out of an unknown outcome.

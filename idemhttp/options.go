@@ -2,7 +2,6 @@ package idemhttp
 
 import (
 	"cmp"
-	"crypto/rand"
 	"fmt"
 	"log/slog"
 	"net/http"
@@ -13,7 +12,7 @@ import (
 	"github.com/idemkv/idemkv"
 )
 
-// Defaults of Options and Transport.
+// Defaults of Options. Transport shares DefaultMaxBodyBytes.
 const (
 	DefaultWait           = 5 * time.Second
 	DefaultReconcileAfter = 30 * time.Second
@@ -163,21 +162,4 @@ func tokenSet(field string, names []string, spell func(string) string) ([]string
 
 func invalid(format string, args ...any) error {
 	return fmt.Errorf("idemhttp: %w: %s", idemkv.ErrInvalid, fmt.Sprintf(format, args...))
-}
-
-// nameRequest returns the request's ID, and tells the client unless outer
-// middleware has a header of that name.
-func (o *Options) nameRequest(w http.ResponseWriter, r *http.Request) string {
-	outer := w.Header().Get(HeaderRequestID)
-	id := cmp.Or(outer, r.Header.Get(HeaderRequestID))
-	if o.RequestID != nil {
-		id = o.RequestID(r)
-	}
-	if id == "" || len(id) > idemkv.MaxRequestIDBytes || !printable(id) {
-		id = rand.Text()
-	}
-	if outer == "" {
-		w.Header()[HeaderRequestID] = []string{id}
-	}
-	return id
 }

@@ -2,6 +2,7 @@ package idemhttp
 
 import (
 	"encoding/json"
+	"errors"
 	"net/http"
 
 	"github.com/idemkv/idemkv"
@@ -110,6 +111,13 @@ func outcomeUnknown(rec *idemkv.Record) *Problem {
 
 func storeUnavailable(cause error) *Problem {
 	return newProblem(CodeStoreUnavailable, "this request did nothing; send it again unchanged").because(cause)
+}
+
+func storeProblem(err error) *Problem {
+	if errors.Is(err, idemkv.ErrInvalid) || errors.Is(err, idemkv.ErrTooLarge) {
+		return misconfigured(err)
+	}
+	return storeUnavailable(err)
 }
 
 func misconfigured(cause error) *Problem {

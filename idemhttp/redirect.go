@@ -96,9 +96,11 @@ func (x *exchange) conflict(holder *idemkv.Record) *Problem {
 	}
 	if holder.State == idemkv.StateInFlight {
 		// The holder may be a duplicate that is about to be redirected as this one was.
-		if resp, err := x.notedRedirect(holder.Fingerprint); err != nil {
+		resp, err := x.notedRedirect(holder.Fingerprint)
+		if err != nil {
 			return storeProblem(err)
-		} else if resp.Status != 0 {
+		}
+		if resp.Status != 0 {
 			return inFlight()
 		}
 	}

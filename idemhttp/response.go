@@ -45,10 +45,10 @@ func (r Response) Result() (idemkv.Result, error) {
 		return idemkv.Result{}, invalid("Response.Status is %d, and must be 200 to 999", status)
 	}
 	names := make([]string, 0, 16)
-	unwanted := r.connectionHeaders()
+	hopByHop := listedNames(r.Header["Connection"])
 	for name := range r.Header {
 		bare := strings.TrimPrefix(name, http.TrailerPrefix)
-		if !containsFold(neverStored, bare) && !containsFold(unwanted, bare) {
+		if !containsFold(neverStored, bare) && !containsFold(hopByHop, bare) {
 			names = append(names, name)
 		}
 	}
@@ -69,11 +69,6 @@ func (r Response) Result() (idemkv.Result, error) {
 var neverStored = []string{
 	"Set-Cookie", "Set-Cookie2", "Connection", "Keep-Alive", "Proxy-Authenticate", "Proxy-Authentication-Info",
 	"Proxy-Authorization", "Proxy-Connection", "TE", "Transfer-Encoding", "Upgrade",
-}
-
-// connectionHeaders returns the names that Connection declares to be hop-by-hop.
-func (r Response) connectionHeaders() []string {
-	return listedNames(r.Header["Connection"])
 }
 
 func listedNames(lines []string) (names []string) {
