@@ -172,15 +172,17 @@ func BenchmarkHTTP(b *testing.B) {
 	}
 }
 
-// BenchmarkHTTPFloor compares a handler that only takes the SHA-256 of its body with
-// the one that discards it. No middleware that compares bodies safely can do better.
+// BenchmarkHTTPFloor compares a handler that only reads its body and takes one SHA-256
+// with the one that discards it. Any safe comparison of bodies costs that much.
 func BenchmarkHTTPFloor(b *testing.B) {
-	buffers := sync.Pool{New: func() any { return new([64 << 10]byte) }}
+	buffers := sync.Pool{New: func() any { return new(bytes.Buffer) }}
 	hash := func(body io.Reader) error {
-		h, buf := sha256.New(), buffers.Get().(*[64 << 10]byte)
+		buf := buffers.Get().(*bytes.Buffer)
 		defer buffers.Put(buf)
-		_, err := io.CopyBuffer(h, body, buf[:])
-		h.Sum(buf[:0])
+		buf.Reset()
+		_, err := buf.ReadFrom(body)
+		sum := sha256.Sum256(buf.Bytes())
+		buf.Write(sum[:]) // so that the hash is used
 		return err
 	}
 	for _, size := range httpSizes {
