@@ -1,10 +1,16 @@
 package idemhttp
 
 import (
+	"bytes"
 	"crypto/sha256"
+	"errors"
 	"hash"
+	"io"
 	"slices"
 	"sync"
+	"unicode/utf8"
+
+	"github.com/go-json-experiment/json/jsontext"
 )
 
 // These are part of the stored fingerprint.
@@ -22,21 +28,18 @@ const (
 // order of members are lost. RFC 8785 will not do: it rounds numbers to float64,
 // and reorders {"amount":1,"Amount":2}, which encoding/json reads as one field.
 type canonicaliser struct {
-	// out is as long as the input, plus spare. What is written never gets more
-	// than one byte ahead of what is read.
-	out     []byte
+	input   bytes.Buffer
+	decoder jsontext.Decoder
+	hash    hash.Hash
+	out     []byte      // never longer than the input plus one, and with a word to spare
 	open    []container // outermost first
 	members []member    // of the open objects
 	folded  []byte      // for hasCaseTwins
-	hash    hash.Hash
-	scratch [maxInlineObject + spare]byte
+	scratch [maxInlineObject]byte
 }
 
-// spare lets short pieces be copied in blocks of a fixed size.
-const spare = 32
-
 type container struct {
-	closer      byte
+	isObject    bool
 	hasNonASCII bool // in a member's name
 	start       int  // in out
 	firstMember int
@@ -44,15 +47,18 @@ type container struct {
 
 var canonicalisers = sync.Pool{New: func() any { return &canonicaliser{hash: sha256.New()} }}
 
+// Repeated names keep their order, so the decoder need not remember names to refuse them.
+var allowRepeatedNames = jsontext.AllowDuplicateNames(true)
+
 // digestJSON returns the digest of body's canonical form, if it is one valid JSON
 // value that has such a form.
 func digestJSON(body []byte) (sum digest, ok bool) {
 	c := canonicalisers.Get().(*canonicaliser)
-	size := len(body) + 1 + spare
-	c.out, c.open, c.members = slices.Grow(c.out[:0], size)[:size], c.open[:0], c.members[:0]
-	n, ok := c.rewrite(body)
-	if ok {
-		sum = sha256.Sum256(c.out[:n])
+	c.input = *bytes.NewBuffer(body) // which the decoder reads in place
+	c.decoder.Reset(&c.input, allowRepeatedNames)
+	c.out, c.open, c.members = slices.Grow(c.out[:0], len(body)+1+wordSize), c.open[:0], c.members[:0]
+	if ok = c.rewrite(body); ok {
+		sum = sha256.Sum256(c.out)
 	}
 	if len(body) <= maxPooledBytes {
 		canonicalisers.Put(c)
@@ -60,137 +66,104 @@ func digestJSON(body []byte) (sum digest, ok bool) {
 	return sum, ok
 }
 
-// rewrite leaves the canonical form of in at c.out[:o]. Each turn of its loop reads
-// one name or value, or opens a container.
-func (c *canonicaliser) rewrite(in []byte) (o int, ok bool) {
-	var (
-		out    = c.out
-		i      int
-		next   byte // in[i]
-		closer byte // of the innermost container
-		isName bool
-	)
-	for {
-		switch i, next = skipSpace(in, i); {
-		case next == '"':
-			start := o
-			out[o] = '"'
-			if n := copyPlain(out, in, o+1, i+1); i+1+n < len(in) && in[i+1+n] == '"' {
-				i, o = i+n+2, o+n+2
-			} else {
-				written, read := unquote(out[o+1:], in[i:])
-				if read == 0 {
-					return 0, false
-				}
-				if isName && !isASCII(out[o+1:][:written]) {
-					c.open[len(c.open)-1].hasNonASCII = true
-				}
-				i, o = i+read, o+written+2
-			}
-			out[o-1] = endOfString
-			if isName {
-				if i, next = skipSpace(in, i); next != ':' {
-					return 0, false
-				}
-				c.addMember(start, len(in)-i)
-				i, isName = i+1, false
-				continue
-			}
-		case isName:
-			return 0, false
-		case next == '{' || next == '[':
+func (c *canonicaliser) rewrite(body []byte) bool {
+	for start := 0; ; {
+		if _, err := c.decoder.ReadToken(); err != nil {
+			return false
+		}
+		end := int(c.decoder.InputOffset())
+		afterColon := false
+		for ; body[start] <= ' ' || body[start] == ',' || body[start] == ':'; start++ {
+			afterColon = afterColon || body[start] == ':'
+		}
+		token := body[start:end]
+		start = end
+
+		switch token[0] {
+		case '{', '[':
 			if len(c.open) == maxJSONDepth {
-				return 0, false
+				return false
 			}
-			closer = next + ('}' - '{') // and likewise for brackets
-			c.open = append(c.open, container{closer: closer, start: o, firstMember: len(c.members)})
-			out[o] = next
-			o++
-			if i, next = skipSpace(in, i+1); next != closer {
-				isName = closer == '}'
-				continue
+			c.open = append(c.open, container{isObject: token[0] == '{', start: len(c.out), firstMember: len(c.members)})
+			c.out = append(c.out, token[0])
+		case ']':
+			c.open, c.out = c.open[:len(c.open)-1], append(c.out, ']')
+		case '}':
+			if !c.closeObject() {
+				return false
+			}
+		case '"':
+			at := len(c.out)
+			c.appendString(token)
+			if !afterColon && len(c.open) > 0 && c.open[len(c.open)-1].isObject {
+				c.beginMember(at, len(body)-end)
 			}
 		default:
-			n := scalarLength(in[i:])
-			if n == 0 {
-				return 0, false
-			}
-			copy(out[o:], in[i:i+n])
-			out[o+n] = ','
-			i, o = i+n, o+n+1
+			c.out = append(append(c.out, token...), ',')
 		}
-
-		for i, next = skipSpace(in, i); next == closer && closer != 0; i, next = skipSpace(in, i+1) {
-			if o, closer, ok = c.close(o); !ok {
-				return 0, false
-			}
+		if len(c.open) == 0 {
+			_, err := c.decoder.ReadToken()
+			return errors.Is(err, io.EOF)
 		}
-		if next != ',' || closer == 0 {
-			return o, closer == 0 && i == len(in)
-		}
-		i, isName = i+1, closer == '}'
 	}
 }
 
-// addMember notes the name at out[start:].
-func (c *canonicaliser) addMember(start, inputLeft int) {
+func (c *canonicaliser) appendString(quoted []byte) {
+	if bytes.IndexByte(quoted, '\\') < 0 {
+		c.out = append(c.out, quoted...)
+		c.out[len(c.out)-1] = endOfString
+		return
+	}
+	c.out, _ = jsontext.AppendUnquote(append(c.out, '"'), quoted) // the decoder has checked it
+	c.out = append(c.out, endOfString)
+}
+
+// beginMember notes the name that was just written at out[start:].
+func (c *canonicaliser) beginMember(start, inputLeft int) {
 	// For a huge object, grow once to the most that can follow: append's many
 	// steps would add up to several times the body.
 	if len(c.members) == cap(c.members) && len(c.members) >= 1024 {
 		c.members = slices.Grow(c.members, inputLeft/len(`,"":0`)+1)
 	}
 	c.members = append(c.members, member{start: uint32(start)})
+	var bits byte
+	for _, b := range c.out[start : len(c.out)-1] {
+		bits |= b
+	}
+	if bits >= utf8.RuneSelf {
+		c.open[len(c.open)-1].hasNonASCII = true
+	}
 }
 
-// close ends the innermost container at out[end]. It returns the new end, and the
-// closer of the container around it, if any.
-func (c *canonicaliser) close(end int) (_ int, closer byte, ok bool) {
-	inner := &c.open[len(c.open)-1]
-	if c.open = c.open[:len(c.open)-1]; len(c.open) > 0 {
-		closer = c.open[len(c.open)-1].closer
+// closeObject puts the innermost object in order, unless that could change its meaning.
+func (c *canonicaliser) closeObject() bool {
+	object := c.open[len(c.open)-1]
+	members := c.members[object.firstMember:]
+	c.open, c.members = c.open[:len(c.open)-1], c.members[:object.firstMember]
+	end := uint32(len(c.out))
+	for i := len(members) - 1; i >= 0; i-- {
+		members[i].end, end = end, members[i].start
 	}
-	c.out[end] = inner.closer
-	members := c.members[inner.firstMember:]
-	if len(members) == 0 {
-		return end + 1, closer, true
-	}
-	c.members = c.members[:inner.firstMember]
-	for i, next := len(members)-1, uint32(end); i >= 0; i-- {
-		members[i].end, next = next, members[i].start
-	}
-	if inner.hasNonASCII && len(members) > 1 {
-		c.folded = slices.Grow(c.folded[:0], len(c.out))[:len(c.out)]
+	if object.hasNonASCII && len(members) > 1 {
+		c.folded = slices.Grow(c.folded[:0], cap(c.out))[:cap(c.out)]
 		if hasCaseTwins(c.out, c.folded, members) {
-			return 0, 0, false
+			return false
 		}
 	}
-	sortMembers(c.out, members, nameOffset)
-	if end-inner.start-1 > maxInlineObject {
-		return c.replaceWithDigest(inner.start, members), closer, true
-	}
-	copy(c.out[inner.start+1:], c.gather(members))
-	return end + 1, closer, true
-}
+	sortMembers(c.out[:cap(c.out)], members, nameOffset)
 
-// gather returns members side by side. They must fit in maxInlineObject.
-func (c *canonicaliser) gather(members []member) []byte {
-	n := 0
-	for _, m := range members {
-		if size := int(m.end - m.start); size <= spare {
-			block := [spare]byte(c.out[m.start:])
-			*(*[spare]byte)(c.scratch[n:]) = block
-			n += size
-		} else {
-			n += copy(c.scratch[n:], c.out[m.start:m.end])
+	if len(c.out)-object.start-1 > maxInlineObject {
+		c.hash.Reset()
+		for _, m := range members {
+			c.hash.Write(c.out[m.start:m.end])
 		}
+		c.out = c.hash.Sum(append(c.out[:object.start], '#'))
+		return true
 	}
-	return c.scratch[:n]
-}
-
-func (c *canonicaliser) replaceWithDigest(start int, members []member) (end int) {
-	c.hash.Reset()
+	sorted := c.scratch[:0]
 	for _, m := range members {
-		c.hash.Write(c.out[m.start:m.end])
+		sorted = append(sorted, c.out[m.start:m.end]...)
 	}
-	return len(c.hash.Sum(append(c.out[:start], '#')))
+	c.out = append(append(c.out[:object.start+1], sorted...), '}')
+	return true
 }

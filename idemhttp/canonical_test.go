@@ -9,29 +9,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/go-json-experiment/json/jsontext"
 	"github.com/stretchr/testify/require"
 )
-
-// FuzzJSONScanner holds the scanner to the grammar of a general decoder. The value
-// is also put in an array, so that strings meet the path that reads whole words.
-func FuzzJSONScanner(f *testing.F) {
-	for _, value := range []string{
-		"0", "-0", "-", "01", "1.", ".1", "1.5e-7", "1e", "1E+", "+1", "true", "tru", "truex", "null", "nul", "false", "\x00", "1\x00",
-		`""`, `"`, `"\"`, `"\\"`, `"\\\"\\"`, `"\x"`, `"\ud83d\ude00"`, `"\ud83d"`, "\"\x1f\"", "\"\x7f !#\"", "\"\xc3\"", `"12345678é"`,
-		"[]", "[ ]", "[,]", "[1,]", "[1 2]", "[}", "]", "{}", "{]", `{"a"}`, `{"a":}`, `{"a":1,}`, `{1:1}`, `{"a":1:2}`, `{"a" : [{}]}`, "1,2",
-	} {
-		f.Add(value)
-	}
-	f.Fuzz(func(t *testing.T, value string) {
-		for _, body := range []string{value, "[" + value + "]        "} {
-			_, ok := digestJSON(slices.Clip([]byte(body)))
-			valid := jsontext.Value(body).IsValid(jsontext.AllowDuplicateNames(true))
-			mayLackForm := len(body) > maxJSONDepth || strings.Contains(body, "{") && (!isASCII([]byte(body)) || strings.Contains(body, `\u`))
-			require.True(t, ok == valid || valid && mayLackForm, "%q", body)
-		}
-	})
-}
 
 // TestMembersSortAsDocumented covers both sorts, and objects on both sides of maxInlineObject.
 func TestMembersSortAsDocumented(t *testing.T) {

@@ -15,6 +15,13 @@ type member struct{ start, end uint32 }
 // nameOffset is where in a member its name's text starts.
 const nameOffset = 1
 
+// Names are compared a word at a time. Multiplied by a byte, eachByte repeats it across one.
+const (
+	wordSize = 8
+	eachByte = 0x0101010101010101
+	highBits = 0x80 * eachByte
+)
+
 // fewMembers is how many are sorted faster by insertion than by radix.
 const fewMembers = 48
 
@@ -112,10 +119,6 @@ func nameWord(out []byte, at uint32) (word uint64, last bool) {
 	ends := (low + eachByte) & word & highBits
 	upper := (low + (0x80-'A')*eachByte) &^ (low + (0x7f-'Z')*eachByte) &^ word & highBits
 	return bits.ReverseBytes64((word | upper>>2) & (ends ^ (ends - 1))), ends != 0
-}
-
-func isASCII(text []byte) bool {
-	return !slices.ContainsFunc(text, func(b byte) bool { return b >= utf8.RuneSelf })
 }
 
 // hasCaseTwins reports whether two names are equal under Unicode case folding, as
