@@ -64,14 +64,11 @@ func bodyTooLarge(limit int64) *Problem {
 // bytes is valid until the first Read or Close.
 func (b *heldBody) bytes() []byte { return b.buf.Bytes() }
 
-// state is for an inner instance of the middleware.
-func (b *heldBody) state() bodyState {
+// touched is for an inner instance of the middleware.
+func (b *heldBody) touched() bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.wasRead {
-		return bodyAtEOF
-	}
-	return bodyBeforeEOF
+	return b.wasRead
 }
 
 func (b *heldBody) Read(p []byte) (int, error) {

@@ -45,16 +45,11 @@ func putBack(r *http.Request) {
 
 func TestConsumedBodyIsRefused(t *testing.T) {
 	const object = `{"amount":1}`
-	decode := func(r *http.Request) {
-		_ = json.NewDecoder(io.LimitReader(r.Body, int64(len(object)))).Decode(new(any))
-	}
 	for name, c := range map[string]struct {
 		mediaType, body string
 		consume         func(*http.Request)
 	}{
 		"drained JSON":       {"application/json", object, drain},
-		"decoded JSON":       {"application/json", object, decode},
-		"all but a line end": {"application/merge-patch+json", object + "\n", decode},
 		"drained form":       {"application/x-www-form-urlencoded", "amount=1", drain},
 		"parsed form":        {"application/x-www-form-urlencoded", "amount=1", func(r *http.Request) { _ = r.ParseForm() }},
 		"drained bytes":      {"application/octet-stream", "1", drain},
@@ -73,6 +68,20 @@ func TestConsumedBodyIsRefused(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestDecodedBodyIsRefused(t *testing.T) {
+	const object = `{"amount":1}`
+	overBoth(t, func(g *rig) {
+		g.before(func(r *http.Request) {
+			_ = json.NewDecoder(io.LimitReader(r.Body, int64(len(object)))).Decode(new(any))
+		})
+		g.serve(idemhttp.Options{}, g.numbered)
+		for _, body := range []string{object, object + "\n"} {
+			g.wantProblem(g.send("k", "application/json", body, false), http.StatusInternalServerError, idemhttp.CodeMisconfigured)
+		}
+		g.wantRuns(0)
+	})
 }
 
 type writerFunc func([]byte) (int, error)
@@ -113,6 +122,9 @@ func TestEmptyBodyIsServed(t *testing.T) {
 			{mediaType: "application/json", outer: untouched},
 			{mediaType: "application/json", outer: drain},
 			{mediaType: "application/json", body: "\n", outer: untouched},
+			{mediaType: "application/json", chunked: true, outer: untouched},
+			{mediaType: "application/json", chunked: true, outer: limit},
+			{mediaType: "application/json", chunked: true, outer: putBack},
 			{mediaType: "application/json", chunked: true, outer: untouched, opts: idemhttp.Options{KeyOnly: true}},
 			{mediaType: "application/octet-stream", chunked: true, outer: untouched},
 			{mediaType: "text/plain", body: "\n", chunked: true, outer: limit},

@@ -18,12 +18,12 @@ func (x *exchange) admit() (p *Problem) {
 			return p
 		}
 	}
-	before := stateOf(x.r)
+	drained := wasDrained(x.r)
 	if x.body, p = holdBody(x.w, x.r, x.MaxBodyBytes); p != nil {
 		return p
 	}
 	bodyDecides := !x.KeyOnly || x.Key != nil
-	if consumed(x.r, x.body.bytes()) || bodyDecides && likelyConsumed(x.r, before, x.body.bytes()) {
+	if consumed(x.r, x.body.bytes()) || bodyDecides && drained && isSpent(x.r, x.body.bytes()) {
 		return misconfigured(errBodyConsumed)
 	}
 	if x.Key != nil {
