@@ -121,7 +121,7 @@ func FuzzOperations(f *testing.F) {
 // FuzzRestore reaches every decoder of the log: it changes a backup and repairs
 // its checksum. Restore may refuse it, but then leaves nothing that opens.
 func FuzzRestore(f *testing.F) {
-	backup := golden(f, "plain.backup")
+	backup := golden(f, latestFormat, "plain.backup")
 	f.Add(backup[:len(backup)-sha256.Size])
 	f.Fuzz(func(t *testing.T, body []byte) {
 		sum := sha256.Sum256(body)

@@ -14,16 +14,18 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// The files under testdata/format1 are what users have on disk. They must open
+// The files under testdata are what users have on disk. They must open
 // in every later release, so they are never written again. A new format gets a
 // directory of its own, from go test -run WriteGolden -write-golden DIR.
 var writeGolden = flag.String("write-golden", "", "write golden files of the present format into this new directory")
 
-const goldenDir = "testdata/format1"
+func goldenPath(format int, name string) string {
+	return filepath.Join("testdata", fmt.Sprint("format", format), name)
+}
 
-func golden(tb testing.TB, name string) []byte {
+func golden(tb testing.TB, format int, name string) []byte {
 	tb.Helper()
-	data, err := os.ReadFile(filepath.Join(goldenDir, name))
+	data, err := os.ReadFile(goldenPath(format, name))
 	require.NoError(tb, err)
 	return data
 }
@@ -49,7 +51,15 @@ func TestWriteGolden(t *testing.T) {
 		_, err := f.Erase(ctx, "merchant", "erased", "")
 		require.NoError(t, err)
 		require.NoError(t, f.Fail(ctx, f.acquire(Request{Scope: "\x00\xff", Key: "failed", Fingerprint: KeyOnly}), resultOf("failed")))
-		require.NoError(t, f.Release(ctx, f.acquire(request("released"))))
+		released := f.acquire(request("released"))
+		f.putMany("ballast", 8, 300)
+		for range 2 { // the second drop restates what the first one did
+			f.seal()
+			_ = f.Release(ctx, released) // stale the second time
+			f.seal()
+			f.tick()
+		}
+		require.True(t, hasGap(f.Engine))
 		req := request("open")
 		_, err = f.Update(ctx, f.acquire(req), Update{Kind: Abandon, Checkpoint: []byte("step 1"), Reference: "order-1"})
 		require.NoError(t, err)
@@ -69,23 +79,34 @@ func TestWriteGolden(t *testing.T) {
 }
 
 func TestGoldenStoresOpen(t *testing.T) {
-	for name, key := range goldenKeys {
-		for _, form := range []string{"directory", "backup"} {
-			t.Run(name+"/"+form, func(t *testing.T) {
-				f := &fixture{t: t, path: t.TempDir(), given: Options{EncryptionKey: key, Now: func() time.Time { return epoch.Add(2 * time.Second) }}}
-				if form == "backup" {
-					_, err := Restore(ctx, bytes.NewReader(golden(t, name+".backup")), f.path, f.given)
-					require.NoError(t, err)
-				} else {
-					require.NoError(t, os.CopyFS(f.path, os.DirFS(filepath.Join(goldenDir, name))))
-				}
-				f.start()
-				defer f.Close()
-				if form == "directory" {
-					f.requireReplay("last")
-				}
-				checkGoldenRecords(t, f, golden(t, name+".token"), form == "backup")
-			})
+	for format := firstFormat; format <= latestFormat; format++ {
+		for name, key := range goldenKeys {
+			for _, form := range []string{"directory", "backup"} {
+				t.Run(fmt.Sprintf("format%d/%s/%s", format, name, form), func(t *testing.T) {
+					f := &fixture{t: t, path: t.TempDir(), given: small(Options{EncryptionKey: key, Now: func() time.Time { return epoch.Add(2 * time.Second) }})}
+					if form == "backup" {
+						_, err := Restore(ctx, bytes.NewReader(golden(t, format, name+".backup")), f.path, f.given)
+						require.NoError(t, err)
+					} else {
+						require.NoError(t, os.CopyFS(f.path, os.DirFS(goldenPath(format, name))))
+					}
+					f.start()
+					defer func() { _ = f.Close() }()
+					assert.Equal(t, format, f.desc.Format)
+					assert.Equal(t, format >= formatWithGaps, hasGap(f.Engine))
+
+					// The records must also outlast a new gap.
+					f.seal()
+					f.seal()
+					f.tick()
+					f.reopen()
+					require.True(t, hasGap(f.Engine))
+					if form == "directory" {
+						f.requireReplay("last")
+					}
+					checkGoldenRecords(t, f, golden(t, format, name+".token"), form == "backup")
+				})
+			}
 		}
 	}
 }
