@@ -13,50 +13,6 @@ const (
 	phaseClosed
 )
 
-// stallLimit is how long a sync may take before Health reports it.
-const stallLimit = 10 * time.Second
-
-// usable returns nil if what the index says can be trusted.
-func (e *Engine) usable() error {
-	if e.phase.Load() == phaseClosed {
-		return ErrClosed
-	}
-	if err := e.dir.disk.Err(); err != nil {
-		return fmt.Errorf("%w: a write failed, and the store must be reopened: %w", ErrUnavailable, err)
-	}
-	return nil
-}
-
-// Health returns nil if the store takes new keys, and otherwise why not. It is
-// for a readiness probe, and does no I/O.
-//
-// ErrFull and a stalled disk pass by themselves, and a full store still replays
-// and settles. After any other ErrUnavailable every call fails: Close the store,
-// remove the cause, and Open it again.
-func (e *Engine) Health() error {
-	if err := e.usable(); err != nil {
-		return err
-	}
-	switch {
-	case e.phase.Load() == phaseDraining:
-		return errShuttingDown
-	case e.opts.ReadOnly:
-		return fmt.Errorf("%w: opened read-only", ErrUnavailable)
-	case e.atRecordLimit():
-		return e.errTooManyRecords()
-	}
-	for i := range e.shards {
-		sh := &e.shards[i]
-		if low := sh.lowSpace.Load(); low != nil {
-			return *low
-		}
-		if stalled := sh.log.Stalled(); stalled > stallLimit {
-			return fmt.Errorf("%w: a write to %s has been running for %v", ErrUnavailable, sh.path, stalled.Round(time.Second))
-		}
-	}
-	return nil
-}
-
 var errShuttingDown = fmt.Errorf("%w: it is shutting down", ErrClosed)
 
 // Shutdown refuses new claims with ErrClosed, waits until the attempts claimed
@@ -167,33 +123,4 @@ func (e *Engine) spawn(work func()) bool {
 	}
 	e.background.Go(work)
 	return true
-}
-
-// maintain is the background work of an open store.
-func (e *Engine) maintain() {
-	tick := time.NewTicker(min(max(e.rules.Retention/32, 20*time.Millisecond), time.Second))
-	defer tick.Stop()
-	var reported string
-	for {
-		select {
-		case <-tick.C:
-		case <-e.life.Done():
-			return
-		case <-e.dir.disk.Failed():
-			e.opts.Logger.Error("idemkv: a write failed, and the store must be reopened", "error", e.dir.disk.Err())
-			e.endLife() // releases the waiters
-			return
-		}
-		for i := range e.shards {
-			e.checkFreeSpace(&e.shards[i])
-		}
-		_, _ = e.refreshDescriptor() // a failure is latched
-		if e.opts.tuning.manualCompaction {
-			continue
-		}
-		if err := e.compact(e.life, false); err != nil && e.usable() == nil && err.Error() != reported {
-			reported = err.Error()
-			e.opts.Logger.Warn("idemkv: compaction failed, and will be retried", "error", err)
-		}
-	}
 }

@@ -1,7 +1,6 @@
 package idemkv
 
 import (
-	"cmp"
 	"fmt"
 	"time"
 )
@@ -35,29 +34,6 @@ const (
 	maxRetention      = 100 * maxLease
 	maxMaxResultBytes = 256 << 20
 )
-
-// Rules holds the settings that the transition rules depend on. It is for
-// implementers of Store; Options explains the fields.
-type Rules struct {
-	Retention, Lease, IndeterminateRetention time.Duration
-	MaxResultBytes                           int
-}
-
-// Resolve checks the settings and replaces zeros with defaults. Call it before any rule.
-func (r *Rules) Resolve() error {
-	if r.MaxResultBytes < 0 || r.MaxResultBytes > maxMaxResultBytes {
-		return fmt.Errorf("%w: MaxResultBytes is %d, and must be 0 to %d", ErrInvalid, r.MaxResultBytes, maxMaxResultBytes)
-	}
-	err := cmp.Or(
-		checkDuration("Retention", r.Retention, maxRetention),
-		checkDuration("Lease", r.Lease, maxLease),
-		checkDuration("IndeterminateRetention", r.IndeterminateRetention, maxRetention),
-	)
-	r.Retention = cmp.Or(r.Retention, DefaultRetention)
-	r.Lease = cmp.Or(r.Lease, DefaultLease)
-	r.MaxResultBytes = cmp.Or(r.MaxResultBytes, DefaultMaxResultBytes)
-	return err
-}
 
 // CheckIdentity returns ErrInvalid or ErrTooLarge unless scope and key can name a record.
 func CheckIdentity(scope, key string) error {

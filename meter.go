@@ -3,7 +3,6 @@ package idemkv
 import (
 	"cmp"
 	"errors"
-	"math/bits"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -24,24 +23,6 @@ type tally struct {
 	stale, unavailable                                             atomic.Uint64
 	updates                                                        [Void + 1]atomic.Uint64
 	timeInFlight                                                   atomicHistogram
-}
-
-type atomicHistogram struct {
-	sum    atomic.Int64
-	counts [len(Histogram{}.Counts)]atomic.Uint64
-}
-
-func (h *atomicHistogram) observe(d time.Duration) {
-	bucket := bits.Len64(uint64(max(d-1, 0) / time.Microsecond))
-	h.counts[min(bucket, len(h.counts)-1)].Add(1)
-	h.sum.Add(int64(max(d, 0)))
-}
-
-func (h *atomicHistogram) addTo(sum *Histogram) {
-	sum.Sum += time.Duration(h.sum.Load())
-	for i := range h.counts {
-		sum.Counts[i] += h.counts[i].Load()
-	}
 }
 
 // NewMeter returns a Meter for an observer, which may be nil.

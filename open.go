@@ -3,7 +3,6 @@ package idemkv
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"runtime"
 	"time"
@@ -11,7 +10,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/idemkv/idemkv/internal/crypt"
-	"github.com/idemkv/idemkv/internal/disk"
 	"github.com/idemkv/idemkv/internal/index"
 	"github.com/idemkv/idemkv/internal/logdb"
 )
@@ -31,19 +29,6 @@ func newEngine(dir string, opts Options) (e *Engine, found contents, err error) 
 	e.life, e.endLife = context.WithCancel(context.Background())
 	e.compacting = make(chan struct{}, 1)
 	return e, found, nil
-}
-
-// openError gives the failures of Open and Restore their kind.
-func openError(dir string, err error) error {
-	for _, kind := range []error{ErrInvalid, ErrNotStore, ErrNewerFormat, ErrEncryptionKey, ErrUnavailable, context.Canceled, context.DeadlineExceeded} {
-		if errors.Is(err, kind) {
-			return err
-		}
-	}
-	if errors.Is(err, disk.ErrLocked) {
-		return fmt.Errorf("%w: %s is open in this or another process", ErrInUse, dir)
-	}
-	return fmt.Errorf("%w: opening %s: %w", ErrUnavailable, dir, err)
 }
 
 func (e *Engine) open(found contents) error {

@@ -3,7 +3,6 @@ package idemkv
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/idemkv/idemkv/internal/ctxwait"
@@ -224,16 +223,4 @@ func (e *Engine) undo(op *operation) {
 		op.entry, op.ticket = former, ticket
 	}
 	_ = e.commit(op) // the caller has its error already, and Health has this one
-}
-
-// unavailable gives a storage error its public kind.
-func unavailable(err error) error {
-	switch {
-	case err == nil, errors.Is(err, ErrUnavailable), errors.Is(err, ErrClosed),
-		errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
-		return err
-	case errors.Is(err, logdb.ErrClosed):
-		return ErrClosed
-	}
-	return fmt.Errorf("%w: %w", ErrUnavailable, err)
 }

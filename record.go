@@ -5,44 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 )
-
-// State is where a record stands.
-type State uint8
-
-// The states.
-const (
-	// StateFree is that of a key without a record, as after Release or Void.
-	StateFree State = iota
-	StateInFlight
-	StateCompleted
-	StateFailed
-	StateIndeterminate
-)
-
-var stateNames = []string{"free", "in-flight", "completed", "failed", "indeterminate"}
-
-// Settled reports whether s is completed or failed.
-func (s State) Settled() bool { return s == StateCompleted || s == StateFailed }
-
-// String returns the state's name in lower case.
-func (s State) String() string { return nameOf(int(s), stateNames...) }
-
-// MarshalText implements encoding.TextMarshaler.
-func (s State) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
-
-// UnmarshalText implements encoding.TextUnmarshaler. Case and word separators do not count.
-func (s *State) UnmarshalText(text []byte) error {
-	bare := strings.NewReplacer("-", "", "_", "", " ", "").Replace
-	i := slices.IndexFunc(stateNames, func(name string) bool { return strings.EqualFold(bare(name), bare(string(text))) })
-	if i < 0 {
-		return fmt.Errorf("%w: state must be one of %s", ErrInvalid, strings.Join(stateNames[1:], ", "))
-	}
-	*s = State(i)
-	return nil
-}
 
 // A Record is what a store knows of one key. Its slices are the caller's to keep or change.
 type Record struct {
@@ -165,6 +129,29 @@ func refusalOf(state State, noResult bool) error {
 		return errFailedNoResult
 	}
 	return ErrFailed
+}
+
+// Rules holds the settings that the transition rules depend on. It is for
+// implementers of Store; Options explains the fields.
+type Rules struct {
+	Retention, Lease, IndeterminateRetention time.Duration
+	MaxResultBytes                           int
+}
+
+// Resolve checks the settings and replaces zeros with defaults. Call it before any rule.
+func (r *Rules) Resolve() error {
+	if r.MaxResultBytes < 0 || r.MaxResultBytes > maxMaxResultBytes {
+		return fmt.Errorf("%w: MaxResultBytes is %d, and must be 0 to %d", ErrInvalid, r.MaxResultBytes, maxMaxResultBytes)
+	}
+	err := cmp.Or(
+		checkDuration("Retention", r.Retention, maxRetention),
+		checkDuration("Lease", r.Lease, maxLease),
+		checkDuration("IndeterminateRetention", r.IndeterminateRetention, maxRetention),
+	)
+	r.Retention = cmp.Or(r.Retention, DefaultRetention)
+	r.Lease = cmp.Or(r.Lease, DefaultLease)
+	r.MaxResultBytes = cmp.Or(r.MaxResultBytes, DefaultMaxResultBytes)
+	return err
 }
 
 // Claim applies a request that passed CheckRequest. With a nil error, the store

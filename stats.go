@@ -90,35 +90,3 @@ func (e *Engine) Stats(context.Context) (Stats, error) {
 	}
 	return stats, nil
 }
-
-// A Histogram counts durations in buckets that double in width.
-type Histogram struct {
-	// Counts[i] is the number of observations above Bound(i-1), up to Bound(i).
-	// The last bucket has no upper bound.
-	Counts [32]uint64    `json:"counts"`
-	Sum    time.Duration `json:"sumNanos"`
-}
-
-// Bound returns the upper bound of bucket i: 2 to the power of i microseconds.
-func (Histogram) Bound(i int) time.Duration { return time.Microsecond << i }
-
-// Count returns the number of observations.
-func (h Histogram) Count() (n uint64) {
-	for _, count := range h.Counts {
-		n += count
-	}
-	return n
-}
-
-// Quantile returns the upper bound of the bucket that holds quantile q, or zero
-// without observations.
-func (h Histogram) Quantile(q float64) time.Duration {
-	var seen uint64
-	rank := q * float64(h.Count())
-	for i, count := range h.Counts {
-		if seen += count; count > 0 && float64(seen) >= rank {
-			return h.Bound(i)
-		}
-	}
-	return 0
-}
