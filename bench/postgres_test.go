@@ -47,6 +47,7 @@ func BenchmarkPostgres(b *testing.B) {
 		callers, requests, size int
 	}{
 		{"first-time", 256, 30_000, workload.ResultSize},
+		{"few", 16, 15_000, workload.ResultSize},
 		{"lone", 1, 5_000, workload.ResultSize},
 		{"large-result", 256, 10_000, 10 * workload.ResultSize},
 	} {
