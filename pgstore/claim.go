@@ -86,8 +86,8 @@ func (s *Store) acquire(ctx context.Context, req *idemkv.Request, save func(cur 
 // so a claim that was written all the same is undone.
 func (s *Store) saveClaim(ctx context.Context, cur *row, w *write) error {
 	id := identityOf(&w.next.Record)
-	j, err := s.submit(ctx, id, w)
-	if err != nil {
+	j := s.newJob(ctx, id, w)
+	if err := s.submit(j); err != nil {
 		return err
 	}
 	if err := await(ctx, j.done); err != nil {

@@ -187,3 +187,27 @@ func TestPreparedStatementsBehindPgBouncerGetAdvice(t *testing.T) {
 	}
 	require.ErrorContains(t, err, "default_query_exec_mode=cache_describe")
 }
+
+func TestACancelledLoneClaimIsHeardOutAndUndone(t *testing.T) {
+	s := newService(t, pgstore.Options{Timeout: time.Minute}).withLedger()
+	s.acquire(request("prepares the statement"))
+	tx := s.begin()
+	_, err := tx.Exec(t.Context(), "LOCK TABLE "+s.schema+".idemkv_records")
+	require.NoError(t, err)
+	ctx, cancel := context.WithCancel(t.Context())
+	claimed := inBackground(func() error {
+		_, err := s.Claim(ctx, request("k"))
+		return err
+	})
+	eventually(t, "the claim is at the server", func() bool {
+		return s.count("pg_locks WHERE NOT granted AND relation = '"+s.schema+".idemkv_records'::regclass") == 1
+	})
+	cancel()
+	require.ErrorIs(t, <-claimed, context.Canceled)
+
+	require.NoError(t, tx.Rollback(t.Context()))
+	require.Equal(t, idemkv.StateFree, s.state("k"))
+	stats, err := s.Stats(t.Context())
+	require.NoError(t, err)
+	require.EqualValues(t, 3, stats.Writes, "the first claim, the cancelled one and its undoing")
+}

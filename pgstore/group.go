@@ -2,6 +2,7 @@ package pgstore
 
 import (
 	"cmp"
+	"context"
 	"slices"
 
 	"github.com/jackc/pgx/v5"
@@ -14,15 +15,29 @@ type step struct {
 	scan func(pgx.Rows) error
 }
 
+func (st step) run(ctx context.Context, q querier) error {
+	rows, _ := q.Query(ctx, st.sql, st.args...) // rows has the error
+	return st.scan(rows)
+}
+
 // byIndex has the statements for many writes planned once, as loops over the
 // primary key. A plan made while the table was small would read all of it.
 var byIndex = step{
 	sql: `SELECT set_config('plan_cache_mode', 'force_generic_plan', true), set_config('enable_seqscan', 'off', true),
 		set_config('enable_hashjoin', 'off', true), set_config('enable_mergejoin', 'off', true), set_config('jit', 'off', true)`,
-	scan: func(rows pgx.Rows) error {
-		rows.Close()
-		return rows.Err()
-	},
+	scan: discard,
+}
+
+// lz4SQL asks whether the server has LZ4, and nobody has chosen its compression.
+// The built-in default, pglz, costs more than all the rest of a large write.
+const lz4SQL = `SELECT EXISTS (SELECT FROM pg_settings
+	WHERE name = 'default_toast_compression' AND source = 'default' AND 'lz4' = ANY (enumvals))`
+
+var withLZ4 = step{sql: `SELECT set_config('default_toast_compression', 'lz4', true)`, scan: discard}
+
+func discard(rows pgx.Rows) error {
+	rows.Close()
+	return rows.Err()
 }
 
 // stepsOf returns a statement for each action in a group, and one for its reads.
@@ -39,18 +54,20 @@ func (s *Store) stepsOf(group []*job) (steps []step) {
 	if len(group) > 1 {
 		steps = append(steps, byIndex)
 	}
-	for action, writes := range writes {
+	if s.prefersLZ4 && slices.ContainsFunc(group, (*job).isLarge) {
+		steps = append(steps, withLZ4)
+	}
+	for _, writes := range writes {
 		if len(writes) == 0 {
 			continue
 		}
 		// One order for all lanes and replicas keeps them from deadlocking.
 		slices.SortFunc(writes, func(a, b *write) int { return cmp.Compare(a.lock, b.lock) })
-		st := &s.statements[action]
-		sql := st.many
+		form := several
 		if len(writes) == 1 {
-			sql = st.one
+			form = single
 		}
-		steps = append(steps, step{sql, st.arguments(s.clock(), writes...), func(rows pgx.Rows) error { return stampApplied(rows, writes...) }})
+		steps = append(steps, s.writeStep(form, writes...))
 	}
 	if len(reads) > 0 {
 		steps = append(steps, s.readStep(reads))

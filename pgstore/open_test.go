@@ -143,3 +143,18 @@ func TestToolUsesTheServicesRetention(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, later.Add(-72*time.Hour), horizon.Since.UTC())
 }
+
+func TestLargeResultsUseLZ4UnlessACompressionWasChosen(t *testing.T) {
+	for want, choice := range map[string]string{"lz4": "", "pglz": "&default_toast_compression=pglz"} {
+		s := newServiceOn(t, pgtest.Pool(t, pgtest.Shared(t).URL()+choice), pgstore.Options{})
+		if s.count("pg_settings WHERE name = 'default_toast_compression' AND 'lz4' = ANY (enumvals)") == 0 {
+			t.Skip("this server was built without LZ4")
+		}
+		large := idemkv.Result{Body: []byte(strings.Repeat("paid", 2000))}
+		require.NoError(t, s.Complete(t.Context(), s.acquire(request("k")), large))
+		require.Equal(t, 1, s.count(s.schema+".idemkv_records WHERE pg_column_compression(result) = '"+want+"'"))
+		rec, err := s.Get(t.Context(), scope, "k")
+		require.NoError(t, err)
+		require.Equal(t, large, rec.Result)
+	}
+}

@@ -21,26 +21,28 @@ type Store struct {
 	rules idemkv.Rules
 	meter *idemkv.Meter
 	// callers serves DoTx and what may scan the table. own serves the rest: a
-	// connection for each lane, and one for the work in the background.
+	// connection for each lane, and one for a lone write or the work in the background.
 	callers, own *pgxpool.Pool
 
 	names      *strings.Replacer
-	statements [actions]statement
+	statements sync.Map // shape to *statement
 	loadWhole  string
 	lockSeed   uint64
 
-	queue   chan *job
+	lanes   lanes
 	owned   ownedRows
 	watches watches
 	undoing sync.Map // identity to a channel that is closed when a cancelled claim is undone
 
+	loneWrites   bool // see allowsLoneWrites
+	prefersLZ4   bool // see lz4SQL
 	lastWasRetry atomic.Bool
 
-	life       context.Context // ends when Close begins
-	endLife    context.CancelFunc
-	closing    sync.RWMutex // orders additions to queue and background before their end
-	background sync.WaitGroup
-	closeOnce  sync.Once
+	life      context.Context // ends when Close begins
+	endLife   context.CancelFunc
+	closing   sync.RWMutex // orders additions to the queue and to working before their end
+	working   sync.WaitGroup
+	closeOnce sync.Once
 }
 
 var (
@@ -65,20 +67,21 @@ func Open(ctx context.Context, pool *pgxpool.Pool, opts Options) (*Store, error)
 	s := &Store{
 		opts: opts, rules: rules, meter: idemkv.NewMeter(opts.Observer), callers: pool, names: names,
 		loadWhole: names.Replace(loadSQL("checkpoint", "result")), lockSeed: xxh3.HashString(names.Replace("{schema}")),
-		queue: make(chan *job, queueLength),
-	}
-	for action, sql := range writeSQL {
-		s.statements[action] = newStatement(names, sql)
+		lanes: lanes{queue: make(chan *job, queueLength), answered: make(chan struct{}, 1)},
 	}
 
 	config := pool.Config()
 	config.MaxConns, config.MinConns, config.MinIdleConns = int32(opts.Connections), 0, 0
+	s.loneWrites = allowsLoneWrites(config.ConnConfig)
 	config.ConnConfig.OnNotice = noteCancelledReplication(config.ConnConfig.OnNotice)
 	if s.own, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), config); err != nil {
 		return nil, unavailable(ctx, err)
 	}
 	if err = s.bounded(ctx, s.own.Ping); err == nil {
 		err = s.prepareDatabase(ctx)
+	}
+	if err == nil {
+		err = s.bounded(ctx, func(ctx context.Context) error { return s.own.QueryRow(ctx, lz4SQL).Scan(&s.prefersLZ4) })
 	}
 	if err == nil {
 		err = s.noteRetention(ctx)
@@ -105,9 +108,9 @@ func (s *Store) Close() error {
 	s.closeOnce.Do(func() {
 		s.endLife()
 		s.closing.Lock()
-		close(s.queue)
+		close(s.lanes.queue)
 		s.closing.Unlock()
-		s.background.Wait()
+		s.working.Wait()
 		s.own.Close()
 	})
 	return nil
@@ -147,7 +150,7 @@ func (s *Store) spawn(work func()) bool {
 	if s.life.Err() != nil {
 		return false
 	}
-	s.background.Go(work)
+	s.working.Go(work)
 	return true
 }
 

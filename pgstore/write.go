@@ -12,7 +12,7 @@ import (
 type action uint8
 
 const (
-	insert action = iota
+	insert action = iota // of a first attempt, in flight
 	replace
 	amend // replace, for the columns that can change within one attempt
 	remove
@@ -34,7 +34,9 @@ type write struct {
 	whileLive bool
 	// restamp takes UpdatedAt from the database, and fresh CreatedAt too.
 	restamp, fresh bool
-	applied        bool
+	// clock is Store.clock at the time of sending.
+	clock   pgtype.Timestamptz
+	applied bool
 }
 
 // writeOf returns the write that turns cur into next, with the times that next has.
