@@ -52,9 +52,9 @@ func (s *Store) acquire(ctx context.Context, req *idemkv.Request, save func(cur 
 	// claim is like the last one.
 	cur := &row{seenAt: time.Unix(0, 0)}
 	if err == nil && (req.TakeOver || s.lastWasRetry.Load()) {
-		cur, err = s.load(ctx, id)
+		cur, err = s.loadReplicated(ctx, id)
 	}
-	for misses := 0; err == nil; cur, err = s.load(ctx, id) {
+	for misses := 0; err == nil; cur, err = s.loadReplicated(ctx, id) {
 		next, refusal := s.rules.Claim(&cur.Stored, req, idemkv.NewFence(), cur.seenAt)
 		if refusal != nil {
 			if errors.Is(refusal, idemkv.ErrInFlight) && waiting.wait(ctx, s, id, cur.revision, req.Wait) {

@@ -69,6 +69,9 @@ func (s *Store) stepsOf(group []*job) (steps []step) {
 		}
 		steps = append(steps, s.writeStep(form, writes...))
 	}
+	if slices.ContainsFunc(reads, (*job).confirms) {
+		steps = append(steps, s.confirmStep(reads))
+	}
 	if len(reads) > 0 {
 		steps = append(steps, s.readStep(reads))
 	}

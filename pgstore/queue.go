@@ -13,6 +13,8 @@ type job struct {
 	deadline time.Time
 	id       identity
 	write    *write // nil for a read
+	// watermark is set for a read whose transaction must wait for the standby.
+	watermark *watermark
 
 	done    chan struct{} // closed when the fields below and the write are final
 	row     row
@@ -23,6 +25,8 @@ type job struct {
 func (s *Store) newJob(ctx context.Context, id identity, w *write) *job {
 	return &job{ctx: ctx, deadline: time.Now().Add(s.opts.Timeout), id: id, write: w, done: make(chan struct{})}
 }
+
+func (j *job) confirms() bool { return j.watermark != nil }
 
 // size counts the parts of a job that can be large.
 func (j *job) size() int {

@@ -29,6 +29,8 @@ type row struct {
 	// is used again nor after a failover.
 	revision int64
 	seenAt   time.Time
+	// writer is the transaction that wrote the row, if the server has a synchronous standby.
+	writer pgtype.Uint32
 }
 
 func (r *row) exists() bool { return r.State != idemkv.StateFree }
@@ -46,9 +48,10 @@ func (r *row) detached() *row {
 func loadSQL(checkpoint, result string) string {
 	return `SELECT {now}, revision, created_at, updated_at, lease_until, expires_at, lease_ns, retention_ns,
 			attempt, state, no_result, operation, fingerprint, fence, request_id, later_request_ids,
-			reference, result_type, ` + checkpoint + `, ` + result + `
+			reference, result_type, ` + checkpoint + `, ` + result + `,
+			CASE WHEN (SELECT current_setting('synchronous_standby_names') <> '') THEN writer END
 		FROM unnest((SELECT $2::bytea[]), (SELECT $3::bytea[])) WITH ORDINALITY w(scope, key, n)
-		LEFT JOIN LATERAL (SELECT * FROM {records} WHERE key = w.key AND scope = w.scope OFFSET 0) r ON true
+		LEFT JOIN LATERAL (SELECT *, xmin AS writer FROM {records} WHERE key = w.key AND scope = w.scope OFFSET 0) r ON true
 		ORDER BY n`
 }
 
@@ -73,14 +76,15 @@ func scanRows(rows pgx.Rows, ids []identity) ([]row, error) {
 		revision, lease, retention, attempt, state                                          pgtype.Int8
 		noResult                                                                            pgtype.Bool
 		operation, fingerprint, fence, requestID, reference, resultType, checkpoint, result []byte
+		writer                                                                              pgtype.Uint32
 		laterIDs                                                                            [][]byte
 	)
 	loaded := make([]row, 0, len(ids))
 	_, err := pgx.ForEachRow(rows, []any{
 		&now, &revision, &created, &updated, &leaseUntil, &expires, &lease, &retention, &attempt, &state, &noResult,
-		&operation, &fingerprint, &fence, &requestID, &laterIDs, &reference, &resultType, &checkpoint, &result,
+		&operation, &fingerprint, &fence, &requestID, &laterIDs, &reference, &resultType, &checkpoint, &result, &writer,
 	}, func() error {
-		id, r := ids[len(loaded)], row{revision: revision.Int64, seenAt: timeOf(now)}
+		id, r := ids[len(loaded)], row{revision: revision.Int64, seenAt: timeOf(now), writer: writer}
 		if revision.Valid {
 			r.Record = idemkv.Record{
 				Scope: id.scope, Key: id.key, Operation: string(operation), State: idemkv.State(state.Int64),

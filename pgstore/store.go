@@ -36,6 +36,7 @@ type Store struct {
 
 	loneWrites   bool // see allowsLoneWrites
 	prefersLZ4   bool // see lz4SQL
+	replicated   atomic.Pointer[watermark]
 	lastWasRetry atomic.Bool
 
 	life      context.Context // ends when Close begins

@@ -150,13 +150,6 @@ func (s *Store) DoTx(ctx context.Context, req idemkv.Request, opts pgx.TxOptions
 		}
 		return err
 	})
-	// A commit that the standby lacks can be read all the same, and a failover would
-	// take the effect back with it.
-	if claimed.State.Settled() && !errors.Is(err, idemkv.ErrConflict) {
-		if unconfirmed := s.confirm(identity{req.Scope, req.Key}); unconfirmed != nil {
-			claimed, err = row{}, unconfirmed
-		}
-	}
 	s.meter.Claimed(&req, &claimed.Record, err)
 	if err != nil {
 		if errors.Is(err, idemkv.ErrCompleted) && !claimed.NoResult {

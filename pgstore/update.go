@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -71,16 +70,6 @@ func (s *Store) Erase(ctx context.Context, scope, key, reason string) (idemkv.Re
 		s.meter.Erased(&c.next.Record, reason)
 	}
 	return c.next.Record, err
-}
-
-// confirm returns nil once a key's record is known to be as durable as a commit makes it.
-func (s *Store) confirm(id identity) error {
-	return s.apply(&change{id: id, rule: func(cur *idemkv.Stored, now time.Time) (idemkv.Stored, bool, error) {
-		if !cur.Live(now) {
-			return idemkv.Stored{}, false, backoff.Permanent(fmt.Errorf("%w: the record went while it was read", idemkv.ErrUnavailable))
-		}
-		return *cur, false, nil
-	}})
 }
 
 // A change applies Rules.Update or Rules.Erase to one key.
