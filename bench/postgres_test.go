@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/require"
 
 	"github.com/idemkv/idemkv"
@@ -17,15 +18,18 @@ import (
 
 // startPostgres opens pgstore and the hand-written form on one new server, with
 // PostgreSQL's default settings and one pool of 32 connections.
-func startPostgres(b *testing.B) (contender.Store, contender.HandWritten, *pgtest.Server) {
-	server := pgtest.Start(b)
-	pool := server.Pool(b, 32)
+func startPostgres(b *testing.B) (contender.Store, contender.HandWritten) {
+	pool := pgtest.Start(b).Pool(b, 32)
+	handWritten, err := contender.OpenHandWritten(b.Context(), pool)
+	require.NoError(b, err)
+	return contender.Store{Store: openPostgres(b, pool)}, handWritten
+}
+
+func openPostgres(b *testing.B, pool *pgxpool.Pool) *pgstore.Store {
 	store, err := pgstore.Open(b.Context(), pool, pgstore.Options{})
 	require.NoError(b, err)
 	b.Cleanup(func() { require.NoError(b, store.Close()) })
-	handWritten, err := contender.OpenHandWritten(b.Context(), pool)
-	require.NoError(b, err)
-	return contender.Store{Store: store}, handWritten, server
+	return store
 }
 
 // againstHandWritten runs the two in turns, and reports pgstore's figures and the ratio.
@@ -52,14 +56,14 @@ func BenchmarkPostgres(b *testing.B) {
 		{"large-result", 256, 10_000, 10 * workload.ResultSize},
 	} {
 		b.Run(c.name, func(b *testing.B) {
-			store, handWritten, _ := startPostgres(b)
+			store, handWritten := startPostgres(b)
 			againstHandWritten(b, c.callers, workload.Scale(c.requests),
 				workload.FirstTime(store, results, c.size), workload.FirstTime(handWritten, results, c.size))
 		})
 	}
 
 	b.Run("replay", func(b *testing.B) {
-		store, handWritten, _ := startPostgres(b)
+		store, handWritten := startPostgres(b)
 		keys := workload.Scale(12_000)
 		loadPostgres(b, store, keys)
 		loadPostgres(b, handWritten, keys)
@@ -72,32 +76,38 @@ func BenchmarkPostgres(b *testing.B) {
 	})
 }
 
+const postgresBatch = 500
+
+// settleBatch claims and completes the requests from first on.
+func settleBatch(ctx context.Context, store *pgstore.Store, first int) error {
+	reqs, updates := make([]idemkv.Request, postgresBatch), make([]idemkv.TokenUpdate, postgresBatch)
+	for i := range reqs {
+		reqs[i] = workload.Request(first + i)
+	}
+	for i, a := range store.ClaimBatch(ctx, reqs) { // a refusal has no token, and fails below
+		result := idemkv.Result{Body: results.Result(first+i, workload.ResultSize)}
+		updates[i] = idemkv.TokenUpdate{Token: a.Token, Update: idemkv.Update{Kind: idemkv.Complete, Result: result}}
+	}
+	for _, a := range store.UpdateBatch(ctx, updates) {
+		if a.Err != nil {
+			return a.Err
+		}
+	}
+	return nil
+}
+
 // BenchmarkPostgresBatch has one goroutine claim and complete 500 keys at a time.
 func BenchmarkPostgresBatch(b *testing.B) {
-	const size = 500
-	store, _, _ := startPostgres(b)
+	store, _ := startPostgres(b)
 	s := workload.Bench(b, 1, 0, workload.Scale(100), func(ctx context.Context, batch int) error {
-		reqs, updates := make([]idemkv.Request, size), make([]idemkv.TokenUpdate, size)
-		for i := range reqs {
-			reqs[i] = workload.Request(batch*size + i)
-		}
-		for i, a := range store.ClaimBatch(ctx, reqs) { // a refusal has no token, and fails below
-			result := idemkv.Result{Body: results.Result(batch*size+i, workload.ResultSize)}
-			updates[i] = idemkv.TokenUpdate{Token: a.Token, Update: idemkv.Update{Kind: idemkv.Complete, Result: result}}
-		}
-		for _, a := range store.UpdateBatch(ctx, updates) {
-			if a.Err != nil {
-				return a.Err
-			}
-		}
-		return nil
+		return settleBatch(ctx, store.Store, batch*postgresBatch)
 	})
-	b.ReportMetric(size*s.Rate(), "req/s") // the other figures are per batch
+	b.ReportMetric(postgresBatch*s.Rate(), "req/s") // the other figures are per batch
 }
 
 // BenchmarkPostgresDoTx has the claim and the result in one transaction.
 func BenchmarkPostgresDoTx(b *testing.B) {
-	store, _, _ := startPostgres(b)
+	store, _ := startPostgres(b)
 	workload.Bench(b, 256, 0, workload.Scale(10_000), func(ctx context.Context, i int) error {
 		_, _, err := store.DoTx(ctx, workload.Request(i), pgx.TxOptions{}, func(context.Context, *pgstore.Tx) (idemkv.Result, error) {
 			return idemkv.Result{Body: results.Result(i, workload.ResultSize)}, nil
@@ -106,40 +116,68 @@ func BenchmarkPostgresDoTx(b *testing.B) {
 	})
 }
 
-// BenchmarkPostgresFind searches 100,000 records, of which ten are indeterminate.
-func BenchmarkPostgresFind(b *testing.B) {
-	store, _, server := startPostgres(b)
-	keys := workload.Scale(100_000)
-	loadPostgres(b, store, keys)
-	for i := range 10 {
-		claim, err := store.Claim(b.Context(), workload.Request(keys+i))
-		require.NoError(b, err)
-		require.NoError(b, store.Abandon(b.Context(), claim.Token))
+// filledPostgres returns a store that is as autovacuum leaves it within a minute.
+func filledPostgres(b *testing.B, server *pgtest.Server, records int) *pgstore.Store {
+	store := openPostgres(b, server.Pool(b, 4))
+	fill(b, store, records)
+	server.Exec(b, "VACUUM ANALYZE")
+	return store
+}
+
+// BenchmarkPostgresSizes shows how searches, Stats and batches grow with the store.
+func BenchmarkPostgresSizes(b *testing.B) {
+	type sized struct {
+		*pgstore.Store
+		records int
 	}
-	server.Exec(b, "ANALYZE") // as autovacuum does within a minute
+	var stores [2]sized
+	for k, records := range storeSizes() {
+		stores[k] = sized{filledPostgres(b, pgtest.Start(b), records), records}
+	}
+	finds := func(ctx context.Context, s sized, q idemkv.Query, want int) error {
+		found := 0
+		for _, err := range s.Find(ctx, q) {
+			if found++; err != nil {
+				return err
+			}
+		}
+		if found != want {
+			return fmt.Errorf("found %d records, and not %d", found, want)
+		}
+		return nil
+	}
 
 	for _, c := range []struct {
-		name           string
-		searches, want int
-		query          func(i int) idemkv.Query
+		name string
+		runs int
+		op   func(ctx context.Context, s sized, i int) error
 	}{
-		{"request-id", 1000, 1, func(i int) idemkv.Query { return idemkv.Query{RequestID: workload.Request(i % keys).RequestID} }},
-		{"indeterminate", 1000, 10, func(int) idemkv.Query { return idemkv.Query{State: idemkv.StateIndeterminate} }},
-		{"list-all", 1, keys + 10, func(int) idemkv.Query { return idemkv.Query{} }},
+		{"request-id", 300, func(ctx context.Context, s sized, i int) error {
+			return finds(ctx, s, idemkv.Query{RequestID: referenced(i % s.records).RequestID}, 1)
+		}},
+		{"reference", 300, func(ctx context.Context, s sized, i int) error {
+			return finds(ctx, s, idemkv.Query{Reference: referenced(i % s.records).Reference}, 1)
+		}},
+		{"indeterminate", 300, func(ctx context.Context, s sized, _ int) error {
+			return finds(ctx, s, idemkv.Query{State: idemkv.StateIndeterminate}, openRecords)
+		}},
+		{"list-100", 100, func(ctx context.Context, s sized, _ int) error { return finds(ctx, s, idemkv.Query{Limit: 100}, 100) }},
+		{"list-all", 1, func(ctx context.Context, s sized, _ int) error {
+			return finds(ctx, s, idemkv.Query{}, s.records+openRecords)
+		}},
+		{"stats", 30, func(ctx context.Context, s sized, _ int) error {
+			_, err := s.Stats(ctx)
+			return err
+		}},
 	} {
-		b.Run(c.name, func(b *testing.B) {
-			workload.Bench(b, 1, 0, workload.Scale(c.searches), func(ctx context.Context, i int) error {
-				found := 0
-				for _, err := range store.Find(ctx, c.query(i)) {
-					if found++; err != nil {
-						return err
-					}
-				}
-				if found != c.want {
-					return fmt.Errorf("found %d records, and not %d", found, c.want)
-				}
-				return nil
-			})
-		})
+		b.Run(c.name, func(b *testing.B) { onBothSizes(b, c.runs, stores, c.op) })
 	}
+
+	next := stores[1].records + openRecords
+	b.Run("batch", func(b *testing.B) { // last, since it adds records
+		onBothSizes(b, 10, stores, func(ctx context.Context, s sized, _ int) error {
+			next += postgresBatch
+			return settleBatch(ctx, s.Store, next)
+		})
+	})
 }
