@@ -29,6 +29,22 @@ func (s *Store) Find(ctx context.Context, q idemkv.Query) iter.Seq2[idemkv.Recor
 	}
 }
 
+const scopesSQL = `SELECT scope FROM {records} WHERE key = $2::bytea AND ` + isLive
+
+// ScopesOf returns the scopes in which key has a record, from an index and on the
+// pool given to Open. It serves an operator who was told only the key.
+func (s *Store) ScopesOf(ctx context.Context, key string) ([]string, error) {
+	if err := s.usable(ctx); err != nil {
+		return nil, err
+	}
+	rows, _ := s.callers.Query(ctx, s.names.Replace(scopesSQL), s.clock(), []byte(key)) // rows has the error
+	scopes, err := pgx.CollectRows(rows, func(r pgx.CollectableRow) (string, error) {
+		scope, err := pgx.RowTo[[]byte](r)
+		return string(scope), err
+	})
+	return scopes, unavailable(ctx, err)
+}
+
 const (
 	firstCandidates = 1024
 	candidateGrowth = 16

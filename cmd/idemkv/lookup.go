@@ -60,7 +60,7 @@ func notFound(horizon idemkv.Horizon, names ...admin.Name) error {
 type findCommand struct {
 	Reference admin.Name  `short:"r" help:"A business reference, such as an order number."`
 	RequestID admin.Name  `placeholder:"ID" help:"The request ID of any attempt."`
-	Key       admin.Name  `help:"A key whose scope is unknown. This reads every record, so add --since."`
+	Key       admin.Name  `help:"A key whose scope is unknown. An embedded store then reads every record, so add --since."`
 	Scope     admin.Name  `help:"Only this principal's records."`
 	State     admin.State `help:"in-flight, completed, failed or indeterminate."`
 	Since     moment      `placeholder:"TIME" help:"First claimed at or after a time, or within an age such as 2h."`

@@ -87,6 +87,32 @@ type listing struct {
 	Summary admin.Summary
 }
 
+func TestFindByKey(t *testing.T) {
+	everywhere(t, map[string]idemkv.UpdateKind{"k": idemkv.Complete, "another": idemkv.Complete}, func(t *testing.T, d deployment) {
+		d.service(func(store idemkv.Store) {
+			req := request("k")
+			req.Scope = "merchant-7"
+			_, err := store.Claim(t.Context(), req)
+			require.NoError(t, err)
+		})
+		scopes := func(filter ...string) (found []admin.Name) {
+			for _, rec := range decode[listing](d.shell, append([]string{"find", "--key", "k"}, filter...)...).Records {
+				found = append(found, rec.Scope)
+			}
+			return found
+		}
+		require.ElementsMatch(t, []admin.Name{scope, "merchant-7"}, scopes())
+		require.Equal(t, []admin.Name{scope}, scopes("--scope", scope, "--since", "1h"))
+		require.Equal(t, []admin.Name{"merchant-7"}, scopes("--state", "in-flight"))
+		require.True(t, decode[listing](d.shell, "find", "--key", "k", "--limit", "1").Summary.More)
+
+		d.exits(exitNotFound, "find", "--key", "k", "--scope", "nobody")
+		d.exits(exitNotFound, "find", "--key", "k", "--scope", scope, "--reference", "order-another")
+		d.exits(exitNotFound, "find", "--key", strings.Repeat("k", 5000), "--scope", scope)
+		d.exits(exitUsage, "find", "--key", "k", "--scope", scope, "--since", "1h", "--until", "2h")
+	})
+}
+
 func TestLookups(t *testing.T) {
 	records := map[string]idemkv.UpdateKind{"paid": idemkv.Complete, "unknown": idemkv.Abandon, "running": idemkv.Renew}
 	everywhere(t, records, func(t *testing.T, d deployment) {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"iter"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -53,48 +52,6 @@ func (l Local) horizon(ctx context.Context) (idemkv.Horizon, error) {
 	horizon, err := l.Store.Horizon(ctx)
 	horizon.Since = horizon.Since.UTC()
 	return horizon, err
-}
-
-// Find implements Service.
-func (l Local) Find(ctx context.Context, q Query, each func(Record) error) (Summary, error) {
-	query := idemkv.Query{
-		Scope: string(q.Scope), Reference: string(q.Reference), RequestID: string(q.RequestID),
-		State: idemkv.State(q.State), Since: q.Since, Until: q.Until,
-	}
-	if q.Limit > 0 && q.Key == "" {
-		query.Limit = max(q.Limit, q.Limit+1) // one more tells whether there are more
-	}
-	return l.list(ctx, l.Store.Find(ctx, query), q, each)
-}
-
-// Unresolved implements Service.
-func (l Local) Unresolved(ctx context.Context, q Backlog, each func(Record) error) (Summary, error) {
-	return l.list(ctx, l.Store.Indeterminate(ctx), Query{Backlog: q}, each)
-}
-
-// list applies the parts of q that a store may not have applied.
-func (l Local) list(ctx context.Context, records iter.Seq2[idemkv.Record, error], q Query, each func(Record) error) (summary Summary, err error) {
-	if q.Limit < 0 {
-		return summary, invalid("limit is negative")
-	}
-	for rec, err := range records {
-		if err != nil {
-			return summary, err
-		}
-		if q.Scope != "" && string(q.Scope) != rec.Scope || q.Key != "" && string(q.Key) != rec.Key {
-			continue
-		}
-		if summary.More = q.Limit > 0 && summary.Count == q.Limit; summary.More {
-			break
-		}
-		if err := each(recordOf(&rec)); err != nil {
-			return summary, err
-		}
-		summary.Count++
-	}
-	// Asked last, because records went on expiring during the search.
-	summary.Horizon, err = l.horizon(ctx)
-	return summary, err
 }
 
 // Resolve implements Service. It checks all that it can before the take-over,

@@ -22,7 +22,7 @@ type Backlog struct {
 // A Query is an idemkv.Query that cannot ask for results.
 type Query struct {
 	Backlog
-	// Key serves someone who does not know the scope. No index covers it.
+	// Key without Scope reads every record, unless the store is a keyIndex.
 	Key       Name      `json:"key,omitzero"`
 	Reference Name      `json:"reference,omitzero"`
 	RequestID Name      `json:"requestId,omitzero"`
