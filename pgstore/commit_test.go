@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/require"
 
 	"github.com/idemkv/idemkv"
@@ -35,18 +34,9 @@ func TestDoTxCancelledDuringItsCommitSaysThatItCommitted(t *testing.T) {
 	s := newService(t, pgstore.Options{}).withLedger()
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	config, err := pgxpool.ParseConfig(pgtest.Shared(t).URL())
-	require.NoError(t, err)
-	dial := config.ConnConfig.DialFunc
-	config.ConnConfig.DialFunc = func(ctx context.Context, network, address string) (net.Conn, error) {
-		conn, err := dial(ctx, network, address)
-		return hangUpAtCommit{conn, cancel}, err
-	}
-	pool, err := pgxpool.NewWithConfig(t.Context(), config)
-	require.NoError(t, err)
-	t.Cleanup(pool.Close)
+	pool := poolThrough(t, func(conn net.Conn) net.Conn { return hangUpAtCommit{conn, cancel} })
 	r := newServiceOn(t, pool, pgstore.Options{Schema: s.schema})
-	_, _, err = r.DoTx(ctx, request("k"), pgx.TxOptions{}, func(ctx context.Context, tx *pgstore.Tx) (idemkv.Result, error) {
+	_, _, err := r.DoTx(ctx, request("k"), pgx.TxOptions{}, func(ctx context.Context, tx *pgstore.Tx) (idemkv.Result, error) {
 		return paid, s.book(ctx, tx)
 	})
 	require.NoError(t, err)

@@ -7,6 +7,7 @@
 // an attempt that this process owns need no read. Concurrent calls share a
 // statement and a commit. All times in a record are the database's.
 //
+// A result is replayed only once the synchronous standby, if there is one, has it.
 // A claim whose connection is lost during the commit gets idemkv.ErrUnavailable,
 // so its effect does not run, and is undone once the database is back. An update
 // is repeated until it is confirmed or Options.Timeout has passed.

@@ -20,6 +20,21 @@ import (
 	"github.com/idemkv/idemkv/pgstore"
 )
 
+// poolThrough returns a pool on the shared server whose connections pass through wrap.
+func poolThrough(t *testing.T, wrap func(net.Conn) net.Conn) *pgxpool.Pool {
+	config, err := pgxpool.ParseConfig(pgtest.Shared(t).URL())
+	require.NoError(t, err)
+	dial := config.ConnConfig.DialFunc
+	config.ConnConfig.DialFunc = func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := dial(ctx, network, address)
+		return wrap(conn), err
+	}
+	pool, err := pgxpool.NewWithConfig(t.Context(), config)
+	require.NoError(t, err)
+	t.Cleanup(pool.Close)
+	return pool
+}
+
 // A lossyConn ends its connection in place of delivering the answer to a commit.
 type lossyConn struct {
 	net.Conn
@@ -38,17 +53,8 @@ func (c lossyConn) Read(p []byte) (int, error) {
 
 // newLossyService also returns a function that runs a call while one commit's answer is lost.
 func newLossyService(t *testing.T) (service, func(tag string, call func() error) error) {
-	config, err := pgxpool.ParseConfig(pgtest.Shared(t).URL())
-	require.NoError(t, err)
 	var doomed atomic.Pointer[string]
-	dial := config.ConnConfig.DialFunc
-	config.ConnConfig.DialFunc = func(ctx context.Context, network, address string) (net.Conn, error) {
-		conn, err := dial(ctx, network, address)
-		return lossyConn{conn, &doomed}, err
-	}
-	pool, err := pgxpool.NewWithConfig(t.Context(), config)
-	require.NoError(t, err)
-	t.Cleanup(pool.Close)
+	pool := poolThrough(t, func(conn net.Conn) net.Conn { return lossyConn{conn, &doomed} })
 	return newServiceOn(t, pool, pgstore.Options{}), func(tag string, call func() error) error {
 		doomed.Store(&tag)
 		err := call()

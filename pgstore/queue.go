@@ -41,23 +41,29 @@ func (j *job) isLarge() bool { return j.size() > 2000 }
 
 // submit sets a job on its way. If it returns nil, the job will be answered.
 func (s *Store) submit(j *job) error {
-	s.closing.RLock()
-	err := s.usable(j.ctx)
-	if err == nil && s.loneWrites && j.write != nil && !j.isLarge() && s.lanes.tryAlone() {
-		s.working.Add(1)
-		s.closing.RUnlock()
+	alone, err := s.admit(j)
+	if alone {
 		s.sendAlone(j)
-		return nil
 	}
+	return err
+}
+
+// admit queues a job, or reports that its caller is to send it.
+func (s *Store) admit(j *job) (alone bool, err error) {
+	s.closing.RLock()
 	defer s.closing.RUnlock()
-	if err != nil {
-		return err
+	if err := s.usable(j.ctx); err != nil {
+		return false, err
+	}
+	if s.loneWrites && j.write != nil && !j.isLarge() && s.lanes.tryAlone() {
+		s.working.Add(1)
+		return true, nil
 	}
 	select {
 	case s.lanes.queue <- j:
-		return nil
+		return false, nil
 	case <-j.ctx.Done():
-		return j.ctx.Err()
+		return false, j.ctx.Err()
 	}
 }
 

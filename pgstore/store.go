@@ -28,14 +28,14 @@ type Store struct {
 	statements sync.Map // shape to *statement
 	loadWhole  string
 	lockSeed   uint64
+	loneWrites bool // see allowsLoneWrites
+	prefersLZ4 bool // see lz4SQL
 
 	lanes   lanes
 	owned   ownedRows
 	watches watches
 	undoing sync.Map // identity to a channel that is closed when a cancelled claim is undone
 
-	loneWrites   bool // see allowsLoneWrites
-	prefersLZ4   bool // see lz4SQL
 	replicated   atomic.Pointer[watermark]
 	lastWasRetry atomic.Bool
 
@@ -117,7 +117,8 @@ func (s *Store) Close() error {
 	return nil
 }
 
-// Get implements idemkv.Store.
+// Get implements idemkv.Store. It only reads, so unlike a replay it can show a
+// result that the synchronous standby lacks.
 func (s *Store) Get(ctx context.Context, scope, key string) (idemkv.Record, error) {
 	id := identity{scope, key}
 	if err := idemkv.CheckIdentity(scope, key); err != nil {

@@ -2,7 +2,6 @@ package pgstore
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -86,111 +85,4 @@ func rollback(ctx context.Context, tx pgx.Tx, timeout time.Duration) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), timeout)
 	defer cancel()
 	_ = tx.Rollback(ctx)
-}
-
-// A Tx is the transaction that DoTx gives to its function. DoTx ends it: the
-// function must call neither Commit nor Rollback.
-type Tx struct {
-	pgx.Tx
-	record idemkv.Record
-}
-
-// Record returns the record as it was claimed.
-func (tx *Tx) Record() idemkv.Record { return tx.record }
-
-// Fail returns the error with which the function refuses the operation for good.
-// Its writes are rolled back, and the Result beside the error is stored and
-// replayed. DoTx's error matches idemkv.ErrFailed and cause.
-func (tx *Tx) Fail(cause error) error {
-	if cause == nil {
-		return &failure{tx, idemkv.ErrFailed}
-	}
-	return &failure{tx, fmt.Errorf("%w: %w", idemkv.ErrFailed, cause)}
-}
-
-// A failure names its transaction, so that a nested DoTx cannot fail the outer one.
-type failure struct {
-	tx *Tx
-	error
-}
-
-func (f *failure) Unwrap() error { return f.error }
-
-// DoTx is idemkv.Do for work that touches nothing but the store's database. The
-// claim, fn's writes and the result are one transaction, on a connection of the
-// pool given to Open. So there is no lease, and no outcome is ever unknown: after
-// an error other than Tx.Fail, a panic or a crash, the key is as it was before.
-//
-// After idemkv.ErrUnavailable the commit may have happened. Retry with the same
-// key, which replays it if so.
-func (s *Store) DoTx(ctx context.Context, req idemkv.Request, opts pgx.TxOptions,
-	fn func(context.Context, *Tx) (idemkv.Result, error),
-) (res idemkv.Result, replayed bool, err error) {
-	var tx pgx.Tx
-	end := func() {
-		if tx != nil {
-			rollback(ctx, tx, s.opts.Timeout)
-			tx = nil
-		}
-	}
-	defer end()
-	claimed, err := s.acquire(ctx, &req, func(_ *row, w *write) (err error) {
-		if err := s.usable(ctx); err != nil {
-			return err
-		}
-		if tx, err = s.callers.BeginTx(ctx, opts); err != nil {
-			return unavailable(ctx, err)
-		}
-		err = s.bounded(ctx, func(ctx context.Context) error { return s.writeIn(ctx, tx, w) })
-		if err != nil || !w.applied {
-			end() // a duplicate waits without a connection
-		}
-		if isContention(err) {
-			w.applied, err = false, nil
-		}
-		return err
-	})
-	s.meter.Claimed(&req, &claimed.Record, err)
-	if err != nil {
-		if errors.Is(err, idemkv.ErrCompleted) && !claimed.NoResult {
-			return claimed.Result, true, nil
-		}
-		return claimed.Result, errors.Is(err, idemkv.ErrCompleted) || errors.Is(err, idemkv.ErrFailed), err
-	}
-	res, err = s.runIn(ctx, tx, &claimed, fn)
-	return res, false, err
-}
-
-// runIn runs fn under a savepoint, which keeps it from committing the claim
-// without a result, and commits tx if there is an outcome to store.
-func (s *Store) runIn(ctx context.Context, tx pgx.Tx, claimed *row, fn func(context.Context, *Tx) (idemkv.Result, error)) (idemkv.Result, error) {
-	savepoint, err := tx.Begin(ctx)
-	if err != nil {
-		return idemkv.Result{}, unavailable(ctx, err)
-	}
-	given := &Tx{savepoint, claimed.detached().Record}
-	res, fnErr := fn(ctx, given)
-
-	u, endSavepoint := idemkv.Update{Kind: idemkv.Complete, Result: res}, savepoint.Commit
-	if f, ok := errors.AsType[*failure](fnErr); ok && f.tx == given {
-		u.Kind, endSavepoint = idemkv.Fail, savepoint.Rollback
-	} else if fnErr != nil {
-		return idemkv.Result{}, fnErr
-	}
-	var rec idemkv.Record
-	if err = s.bounded(ctx, endSavepoint); errors.Is(err, pgx.ErrTxClosed) {
-		err = fmt.Errorf("%w: the function given to DoTx called Commit or Rollback", idemkv.ErrInvalid)
-	}
-	if err == nil {
-		rec, err = s.updateIn(ctx, tx, claimed.Token(), &u, claimed)
-	}
-	if err == nil {
-		err = s.bounded(context.WithoutCancel(ctx), tx.Commit) // a cancelled commit may have happened
-	}
-	s.meter.Updated(claimed.Token(), &u, &rec, err == nil, err)
-	if err != nil {
-		return idemkv.Result{}, err
-	}
-	s.watches.wake(identityOf(&rec))
-	return res, fnErr
 }

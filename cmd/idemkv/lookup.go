@@ -2,15 +2,7 @@ package main
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"os"
-	"slices"
-	"strings"
 
-	"github.com/schollz/progressbar/v3"
-
-	"github.com/idemkv/idemkv"
 	"github.com/idemkv/idemkv/internal/admin"
 )
 
@@ -33,28 +25,6 @@ func (c *getCommand) Run(ctx context.Context, a *app) error {
 		}
 		return show(a, rec, writeRecord)
 	})
-}
-
-// explain adds to "not found" what that proves.
-func (r *recordArguments) explain(a *app, err error) error {
-	problem, ok := errors.AsType[*admin.Problem](err)
-	if !ok || problem.Horizon == nil {
-		return err
-	}
-	if a.JSON {
-		if err := admin.Encode(os.Stdout, problem); err != nil {
-			return err
-		}
-	}
-	return notFound(*problem.Horizon, r.Scope, r.Key)
-}
-
-func notFound(horizon idemkv.Horizon, names ...admin.Name) error {
-	explanation := describeHorizon(horizon)
-	if slices.ContainsFunc(names, func(n admin.Name) bool { return admin.Printable(n) != string(n) }) {
-		explanation += "\nNames match exactly, and one that you gave has quotes, outer spaces or invisible characters (see --quoted)"
-	}
-	return fmt.Errorf("%w\n%s", idemkv.ErrNotFound, explanation)
 }
 
 type findCommand struct {
@@ -124,51 +94,4 @@ func (c *unresolvedCommand) Run(ctx context.Context, a *app) error {
 		}
 		return err
 	})
-}
-
-// list prints a search: JSON as the records come, or a table that is sorted.
-func (a *app) list(search admin.Search) (summary admin.Summary, err error) {
-	if a.JSON && isTerminal(os.Stdout) {
-		a.Progress = false // it would overwrite the records
-	}
-	counted := func(each func(admin.Record) error) (admin.Summary, error) {
-		bar := a.progress("searching", unknownTotal, progressbar.OptionShowCount())
-		defer bar.Close()
-		return search(func(rec admin.Record) error {
-			_ = bar.Add(1)
-			return each(rec)
-		})
-	}
-	if a.JSON {
-		summary, err = admin.WriteListing(os.Stdout, counted)
-	} else {
-		var rows []row
-		summary, err = counted(func(rec admin.Record) error {
-			rows = append(rows, rowOf(&rec))
-			return nil
-		})
-		if err == nil && len(rows) > 0 {
-			err = show(a, rows, writeRows)
-		}
-	}
-	if err == nil && summary.More {
-		note(fmt.Sprintf("More than these %d records match, both older and newer ones perhaps. Narrow the search, or pass --limit 0.", summary.Count))
-	}
-	return summary, err
-}
-
-func describeHorizon(h idemkv.Horizon) string {
-	lines := []string{
-		"The store sees back to " + formatTime(h.Since) + ". An earlier record may have expired.",
-		"A later one is missing only if it was released or voided, had a shorter retention, or was lost in a restore or a failover.",
-	}
-	for _, gap := range h.Gaps {
-		lines = append(lines, describeGap(gap))
-	}
-	return strings.Join(lines, "\n")
-}
-
-func describeGap(gap idemkv.Gap) string {
-	return fmt.Sprintf("The store was restored: keys first used from %s to %s are forgotten, and a retry with one would run again.",
-		formatTime(gap.From), formatTime(gap.To))
 }
