@@ -1,9 +1,3 @@
-// Package idemadmin lets support staff and the idemkv command reach the store of
-// a running service: look records up, resolve and erase them, take a backup.
-//
-// No answer but a backup contains a result, a checkpoint or a fingerprint. Keys
-// travel in request bodies, and so stay out of access logs. docs/operations.md
-// describes the API.
 package idemadmin
 
 import (

@@ -19,7 +19,7 @@ type backupCommand struct {
 }
 
 func (backupCommand) Help() string {
-	return `The service goes on working. The file appears only once it is whole and on disk. It holds every key and result, and is encrypted if the store is.
+	return `The service goes on working. The backup is one file with a checksum, which cannot be opened as a store, and appears only once it is whole and on disk. It holds every key and result, and is encrypted if the store is.
 
     idemkv backup payments-2026-03-01.backup
     set -o pipefail; idemkv backup - | zstd > payments.backup.zst`

@@ -23,10 +23,15 @@ const (
 
 const exitCodeHelp = `Exit codes:
 
-    0  done                       4  the record has moved on, or is still open
-    1  any other failure          5  the store or the backup is damaged
-    2  bad input, or not a store  6  not authorised, or the wrong encryption key
-    3  no such record             7  the store is in use or unavailable`
+    0    done
+    1    any other failure
+    2    bad input, not a store, or a verb that this store lacks
+    3    no such record
+    4    the record has moved on, or is still open
+    5    the store or the backup is damaged
+    6    not authorised, or the wrong encryption key
+    7    the store is in use or unavailable; a change may have been stored all the same
+    130  interrupted`
 
 var (
 	errUsage       = errors.New("idemkv")

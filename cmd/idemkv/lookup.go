@@ -41,7 +41,7 @@ type findCommand struct {
 }
 
 func (findCommand) Help() string {
-	return `A record must match every filter. If none does, the exit code is 3.
+	return `A record must match every filter. If none does, the exit code is 3. A time is 2026-03-01T12:00:00+01:00, 2026-03-01, or an age such as 90m or 7d. Without a zone it is UTC.
 
     idemkv find --reference order-981
     idemkv find --request-id 7f3a9c --json

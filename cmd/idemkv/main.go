@@ -19,7 +19,15 @@ import (
 
 const description = `Look into an idemkv store, and repair it.
 
-A store is the admin URL of a running service, the directory of a stopped one, or a PostgreSQL connection string. Secrets come from files or the environment: IDEMKV_TOKEN, IDEMKV_ENCRYPTION_KEY, PGPASSWORD.
+--store or IDEMKV_STORE names the store. Secrets come from files or the environment:
+
+    https://host/prefix      a running service  --token-file or IDEMKV_TOKEN; --client-cert
+    DIRECTORY                a stopped service  --encryption-key-file or IDEMKV_ENCRYPTION_KEY
+    postgres://user@host/db  PostgreSQL         PGPASSWORD, ~/.pgpass, or the URL in IDEMKV_STORE
+
+Only restore creates a store; a mistyped directory or schema is an error. Only resolve, erase and compact write to one. PostgreSQL has its own tools for compact, backup, restore and verify.
+
+Tables are in UTC, oldest first. --json prints the admin API's form, and streams a listing unsorted. Notes and progress go to standard error. A name with invisible or binary characters is printed in quotes, like "a\x00b"; pass it back with --quoted.
 
 Examples:
 

@@ -26,6 +26,8 @@ type resolveCommand struct {
 func (resolveCommand) Help() string {
 	return `If the record has moved on since you read it, nothing changes and the exit code is 4. Complete and fail cannot be undone. Void only if no request that was already sent can still take effect.
 
+A JSON result must be valid, and loses any byte order mark; other types are stored byte for byte. The limit is 4 MiB. An HTTP status is 200 to 399 for complete, and 400 to 499 for fail.
+
     idemkv resolve merchant-42 KEY --attempt 1-hd3k9x2m0a --outcome complete \
         --reason "ticket 4411: the bank shows the charge" --http-status 201 --result-file charge.json
     idemkv resolve merchant-42 KEY --attempt 1-hd3k9x2m0a --outcome void \

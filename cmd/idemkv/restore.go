@@ -19,7 +19,7 @@ type restoreCommand struct {
 }
 
 func (restoreCommand) Help() string {
-	return `Keys first used after the backup are forgotten, and a retry with one would run again. Records that were in flight become indeterminate. With an encryption key, the new store is encrypted even if the backup is not.
+	return `Keys first used after the backup are forgotten, and a retry with one would run again. Records that were in flight become indeterminate. With an encryption key, the new store is encrypted even if the backup is not. If a restore fails, the directory cannot be opened until one succeeds.
 
     idemkv restore payments-2026-03-01.backup /var/lib/payments/idemkv
     zstd -dc payments.backup.zst | idemkv restore - /var/lib/payments/idemkv`

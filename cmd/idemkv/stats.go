@@ -15,7 +15,7 @@ import (
 type statsCommand struct{ target }
 
 func (statsCommand) Help() string {
-	return `Counters belong to a process, so only an admin URL has them.
+	return `Counters belong to a process, so only an admin URL has them. Elsewhere --json shows them as zero.
 
     idemkv stats --json | jq .indeterminate`
 }

@@ -14,7 +14,7 @@ type verifyCommand struct {
 }
 
 func (verifyCommand) Help() string {
-	return `It changes nothing. On any damage the exit code is 5. To check a backup, restore it to a spare directory.
+	return `It reads every entry and summary, and changes nothing. On damage the exit code is 5; damage to one of Pebble's own files that costs no entry can go unreported. To check a backup, restore it to a spare directory.
 
     idemkv verify /var/lib/payments/idemkv`
 }

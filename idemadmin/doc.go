@@ -1,0 +1,69 @@
+// Package idemadmin lets support staff and the idemkv command reach the store of
+// a running service: look records up, resolve and erase them, take a backup. No
+// answer but a backup contains a result, a checkpoint or a fingerprint.
+// docs/operations.md tells how to set it up.
+//
+// # Requests
+//
+// Every call is POST PREFIX/VERB with a JSON body, so keys stay out of access logs:
+//
+//	curl -H @authorization-header.txt -d '{"reference": "order-981"}' https://payments.internal/admin/idemkv/find
+//
+// A star marks the members that are required:
+//
+//	verb        access  members                                         answer
+//	get         Read    scope*, key*                                    a record
+//	find        Read    scope, key, reference, requestId, state,        a listing
+//	                    since, until, limit
+//	unresolved  Read    scope, limit                                    a listing
+//	stats       Read                                                    idemkv.Stats
+//	resolve     Change  scope*, key*, attempt*, outcome*, reason*,      {"state": "completed"}
+//	                    result, noResult
+//	erase       Change  scope*, key*, reason*                           a record
+//	compact     Change                                                  {}
+//	backup      Backup                                                  the backup
+//
+// Unless its outcome is void, resolve needs "noResult": true, or a result with the
+// members type, body, status and headers.
+//
+// A name or a result's body is a string if it is UTF-8, and otherwise
+// {"base64": "/w=="}. Requests can use either form. A request is limited to 64 KiB,
+// plus the result. A query string, an unknown member and an empty name are errors.
+// Browsers' requests from other origins are refused.
+//
+// # Answers
+//
+// A listing is unsorted, and unlimited by default. Its member more says that the
+// limit left records out, and horizon how far back the store sees, with the gaps
+// of any restores. An open record also has leaseUntil.
+//
+//	{
+//	  "records": [{
+//	    "scope": "merchant-42", "key": "8e03978e", "state": "completed", "attempt": "1-hd3k9x2m0a",
+//	    "operation": "POST /v1/charges", "reference": "order-981", "requestIds": ["7f3a9c"],
+//	    "hasResult": true, "resultType": "idemhttp/1", "createdAt": "2026-03-01T12:00:00Z",
+//	    "updatedAt": "2026-03-01T12:00:01Z", "expiresAt": "2026-03-02T12:00:01Z"
+//	  }],
+//	  "summary": {"count": 1, "more": false, "horizon": {"since": "2026-02-28T15:00:00Z"}}
+//	}
+//
+// An error is application/problem+json, with the members status, code and detail:
+//
+//	400  invalid
+//	403  denied
+//	404  not-found, with the horizon; unknown-verb
+//	405  method
+//	409  stale, in-flight, indeterminate
+//	413  too-large
+//	500  internal
+//	501  unsupported
+//	503  unavailable, damaged, closed
+//
+// Each answer has the header "Idemkv-Admin: 1". A 404 without it comes from
+// something else, and says nothing about a record.
+//
+// If a backup or a listing fails part-way, the handler breaks the connection and
+// logs the cause. The command also checks a backup's checksum, in case a proxy
+// hides that. The server's WriteTimeout does not apply, but a client that stops
+// reading for a minute is dropped.
+package idemadmin
