@@ -62,7 +62,7 @@ func (s *Store) search(ctx context.Context, q *idemkv.Query, yield func(idemkv.R
 	}
 	sql, pageSize := s.loadWhole, resultsPage
 	if !q.WithResults {
-		sql, pageSize = s.names.Replace(loadSQL("NULL::bytea", "NULL::bytea")), barePage
+		sql, pageSize = s.names.Replace(loadSQL(withoutPayload)), barePage
 	}
 	seen, yielded := make(map[identity]bool), 0
 	for limit := min(cmp.Or(q.Limit, firstCandidates), firstCandidates); ; limit *= candidateGrowth {

@@ -84,7 +84,11 @@ func (s *Store) readStep(reads []*job) step {
 		ids[i] = j.id
 	}
 	scopes, keys := identityArrays(ids)
-	return step{s.loadWhole, []any{s.clock(), scopes, keys}, func(rows pgx.Rows) error {
+	sql, args := s.loadWhole, []any{s.clock(), scopes, keys}
+	if len(ids) == 1 {
+		sql, args[1], args[2] = s.loadOne, scopes[0], keys[0]
+	}
+	return step{sql, args, func(rows pgx.Rows) error {
 		loaded, err := scanRows(rows, ids)
 		for i := range loaded {
 			reads[i].row = loaded[i]

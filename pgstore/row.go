@@ -45,15 +45,23 @@ func (r *row) detached() *row {
 // loadSQL reads one row for each identity, in order, whether it has a record or not.
 // OFFSET 0 makes each a lookup by key. The subqueries hide the arrays' length from
 // the planner, which would otherwise plan every short one anew.
-func loadSQL(checkpoint, result string) string {
-	return `SELECT {now}, revision, created_at, updated_at, lease_until, expires_at, lease_ns, retention_ns,
-			attempt, state, no_result, operation, fingerprint, fence, request_id, later_request_ids,
-			reference, result_type, ` + checkpoint + `, ` + result + `,
-			CASE WHEN (SELECT current_setting('synchronous_standby_names') <> '') THEN writer END
-		FROM unnest((SELECT $2::bytea[]), (SELECT $3::bytea[])) WITH ORDINALITY w(scope, key, n)
-		LEFT JOIN LATERAL (SELECT *, xmin AS writer FROM {records} WHERE key = w.key AND scope = w.scope OFFSET 0) r ON true
+func loadSQL(payload string) string {
+	return selectRow + payload + ` FROM unnest((SELECT $2::bytea[]), (SELECT $3::bytea[])) WITH ORDINALITY w(scope, key, n)
+		LEFT JOIN LATERAL (SELECT *, xmin AS xid FROM {records} WHERE key = w.key AND scope = w.scope OFFSET 0) r ON true
 		ORDER BY n`
 }
+
+// loadOneSQL is loadSQL for one identity, and much cheaper to start.
+const loadOneSQL = selectRow + withPayload + ` FROM (SELECT) w
+	LEFT JOIN (SELECT *, xmin AS xid FROM {records}) r ON scope = $2::bytea AND key = $3::bytea`
+
+const (
+	selectRow = `SELECT {now}, CASE WHEN current_setting('synchronous_standby_names') <> '' THEN xid END,
+		revision, created_at, updated_at, lease_until, expires_at, lease_ns, retention_ns, attempt, state, no_result,
+		operation, fingerprint, fence, request_id, later_request_ids, reference, result_type, `
+	withPayload    = "checkpoint, result"
+	withoutPayload = "NULL::bytea, NULL::bytea"
+)
 
 func identityArrays(ids []identity) (scopes, keys [][]byte) {
 	scopes, keys = make([][]byte, len(ids)), make([][]byte, len(ids))
@@ -81,8 +89,8 @@ func scanRows(rows pgx.Rows, ids []identity) ([]row, error) {
 	)
 	loaded := make([]row, 0, len(ids))
 	_, err := pgx.ForEachRow(rows, []any{
-		&now, &revision, &created, &updated, &leaseUntil, &expires, &lease, &retention, &attempt, &state, &noResult,
-		&operation, &fingerprint, &fence, &requestID, &laterIDs, &reference, &resultType, &checkpoint, &result, &writer,
+		&now, &writer, &revision, &created, &updated, &leaseUntil, &expires, &lease, &retention, &attempt, &state, &noResult,
+		&operation, &fingerprint, &fence, &requestID, &laterIDs, &reference, &resultType, &checkpoint, &result,
 	}, func() error {
 		id, r := ids[len(loaded)], row{revision: revision.Int64, seenAt: timeOf(now), writer: writer}
 		if revision.Valid {

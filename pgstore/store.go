@@ -27,6 +27,7 @@ type Store struct {
 	names      *strings.Replacer
 	statements sync.Map // shape to *statement
 	loadWhole  string
+	loadOne    string
 	lockSeed   uint64
 	loneWrites bool // see allowsLoneWrites
 	prefersLZ4 bool // see lz4SQL
@@ -67,8 +68,9 @@ func Open(ctx context.Context, pool *pgxpool.Pool, opts Options) (*Store, error)
 	}
 	s := &Store{
 		opts: opts, rules: rules, meter: idemkv.NewMeter(opts.Observer), callers: pool, names: names,
-		loadWhole: names.Replace(loadSQL("checkpoint", "result")), lockSeed: xxh3.HashString(names.Replace("{schema}")),
-		lanes: lanes{queue: make(chan *job, queueLength), answered: make(chan struct{}, 1)},
+		loadWhole: names.Replace(loadSQL(withPayload)), loadOne: names.Replace(loadOneSQL),
+		lockSeed: xxh3.HashString(names.Replace("{schema}")),
+		lanes:    lanes{queue: make(chan *job, queueLength), answered: make(chan struct{}, 1)},
 	}
 
 	config := pool.Config()
