@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/internal/ctxwait"
 )
 
 // Claim implements idemkv.Store. A key that DoTx holds in an open transaction
@@ -90,7 +91,7 @@ func (s *Store) saveClaim(ctx context.Context, cur *row, w *write) error {
 	if err := s.submit(j); err != nil {
 		return err
 	}
-	if err := await(ctx, j.done); err != nil {
+	if err := ctxwait.For(ctx, j.done); err != nil {
 		undone := make(chan struct{})
 		s.undoing.Store(id, undone)
 		release := func() {

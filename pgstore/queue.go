@@ -5,6 +5,8 @@ import (
 	"context"
 	"slices"
 	"time"
+
+	"github.com/idemkv/idemkv/internal/ctxwait"
 )
 
 // A job is one read or one write, on its way through the queue to a lane.
@@ -76,7 +78,7 @@ func (s *Store) read(j *job) (*row, error) {
 	if err := s.submit(j); err != nil {
 		return nil, err
 	}
-	if err := await(j.ctx, j.done); err != nil {
+	if err := ctxwait.For(j.ctx, j.done); err != nil {
 		return nil, err
 	}
 	return &j.row, cmp.Or(j.err, j.row.check())
@@ -90,15 +92,6 @@ func (s *Store) save(w *write) (inDoubt bool, err error) {
 	}
 	<-j.done
 	return j.inDoubt, j.err
-}
-
-// await waits for done. It returns ctx's error if that has ended, even if done is closed too.
-func await(ctx context.Context, done <-chan struct{}) error {
-	select {
-	case <-done:
-	case <-ctx.Done():
-	}
-	return ctx.Err()
 }
 
 // stillWanted answers the jobs that nobody waits for any more, and returns the others.

@@ -8,6 +8,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/internal/ctxwait"
 )
 
 // undo puts back what the claim in j has replaced, and calls tried after its
@@ -56,7 +57,7 @@ func (s *Store) writeAfterOthers(ctx context.Context, w *write) error {
 // awaitUndo keeps a retry in this process from seeing a claim that was just cancelled.
 func (s *Store) awaitUndo(ctx context.Context, id identity) error {
 	if undone, ok := s.undoing.Load(id); ok {
-		return await(ctx, undone.(chan struct{}))
+		return ctxwait.For(ctx, undone.(chan struct{}))
 	}
 	return nil
 }
