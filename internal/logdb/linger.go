@@ -8,13 +8,20 @@ import (
 
 // linger lets the callers that a commit has just woken run before the next one
 // starts. Many come straight back, and would otherwise just miss it and wait for
-// two syncs. It only yields the processor, and not for long.
+// two syncs. It only yields the processor, and only while they keep coming.
+//
+// After a quick commit it stops at a batch that is amply shared. The other callers
+// then run during its sync, where the processors would be idle.
 func (l *Log) linger(woken int, lastCommit time.Duration) {
 	if woken < 2 {
 		return
 	}
+	enough, limit := fullBatch, lastCommit/2
+	if lastCommit < quickCommit {
+		enough, limit = amplyShared, quickCommit
+	}
 	start, early := time.Now(), l.waiting()
-	for before, waiting := -1, early; waiting != before && waiting != fullBatch && time.Since(start) < lastCommit/2; {
+	for before, waiting := -1, early; waiting != before && waiting < enough && time.Since(start) < limit; {
 		runtime.Gosched()
 		before, waiting = waiting, l.waiting()
 	}
@@ -26,15 +33,17 @@ func (l *Log) linger(woken int, lastCommit time.Duration) {
 }
 
 const (
+	quickCommit = 500 * time.Microsecond
+	// amplyShared is the batch whose sync costs less than its entries.
+	amplyShared = 128
 	// steadyArrivals during a commit show that there are more callers than it woke.
 	steadyArrivals = 4
 	// busyYield is how long yielding takes only if no processor is idle.
 	busyYield = 40 * time.Microsecond
 
-	pauseStep   = 200 * time.Microsecond
-	maxPause    = time.Millisecond
-	maxRest     = 250 * time.Millisecond
-	amplyShared = 128
+	pauseStep = 200 * time.Microsecond
+	maxPause  = time.Millisecond
+	maxRest   = 250 * time.Millisecond
 )
 
 // A pacer spaces out the syncs of a process that is short of processor time. Its
