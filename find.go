@@ -47,6 +47,13 @@ func (s *search) run() error {
 	if err := cmp.Or(s.query.Check(), s.ctx.Err(), s.usable()); err != nil {
 		return err
 	}
+	if q := &s.query; q.Scope != "" && q.Key != "" {
+		cur, err := s.read(s.ctx, q.Scope, q.Key, new(Stored))
+		if err != nil {
+			return err
+		}
+		return s.offer(cur, 0)
+	}
 	for stored := range openRecords(s.stripes[:]) {
 		if err := s.offer(stored, 0); err != nil {
 			return err

@@ -7,11 +7,11 @@ import (
 )
 
 // A Query selects the records that match all of its non-zero fields. With a
-// Reference or a RequestID it is a lookup. Without, it is a listing, which reads
-// every record that was written since Since.
+// Reference, a RequestID, or both Scope and Key, it is a lookup. Without, it is a
+// listing, which can read every record that was written since Since.
 type Query struct {
-	Scope     string
-	Reference string
+	Scope, Key string
+	Reference  string
 	// RequestID matches any attempt of a record.
 	RequestID string
 	State     State
@@ -46,6 +46,7 @@ func (q *Query) Select(s *Stored, now time.Time) (Record, bool) {
 		rec.Result.Body, rec.Checkpoint = nil, nil
 	}
 	return rec, (q.Scope == "" || q.Scope == rec.Scope) &&
+		(q.Key == "" || q.Key == rec.Key) &&
 		(q.Reference == "" || q.Reference == rec.Reference) &&
 		(q.RequestID == "" || slices.Contains(rec.RequestIDs, q.RequestID)) &&
 		(q.State == StateFree || q.State == rec.State) &&

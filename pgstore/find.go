@@ -29,22 +29,6 @@ func (s *Store) Find(ctx context.Context, q idemkv.Query) iter.Seq2[idemkv.Recor
 	}
 }
 
-const scopesSQL = `SELECT scope FROM {records} WHERE key = $2::bytea AND ` + isLive
-
-// ScopesOf returns the scopes in which key has a record, from an index and on the
-// pool given to Open. It serves an operator who was told only the key.
-func (s *Store) ScopesOf(ctx context.Context, key string) ([]string, error) {
-	if err := s.usable(ctx); err != nil {
-		return nil, err
-	}
-	rows, _ := s.callers.Query(ctx, s.names.Replace(scopesSQL), s.clock(), []byte(key)) // rows has the error
-	scopes, err := pgx.CollectRows(rows, func(r pgx.CollectableRow) (string, error) {
-		scope, err := pgx.RowTo[[]byte](r)
-		return string(scope), err
-	})
-	return scopes, unavailable(ctx, err)
-}
-
 const (
 	firstCandidates = 1024
 	candidateGrowth = 16
@@ -117,6 +101,7 @@ func (s *Store) candidates(ctx context.Context, q *idemkv.Query, limit int) ([]i
 	add(q.Reference != "", "reference = ?::bytea", []byte(q.Reference))
 	add(q.RequestID != "", "(request_id = ?::bytea OR later_request_ids @> ARRAY[?::bytea])", []byte(q.RequestID))
 	add(q.Scope != "", "scope = ?::bytea", []byte(q.Scope))
+	add(q.Key != "", "key = ?::bytea", []byte(q.Key))
 	// The database cuts nanoseconds off, so both bounds are inclusive here.
 	add(!q.Since.IsZero(), "created_at >= ?::timestamptz", q.Since)
 	add(!q.Until.IsZero(), "created_at <= ?::timestamptz", q.Until)

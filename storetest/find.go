@@ -39,6 +39,19 @@ var findTests = []test{
 		})
 	}},
 
+	{"by key, within a scope or across scopes", func(f *fixture) {
+		f.arrange()
+		f.put("completed", idemkv.Fail, inScope("merchant-2"))
+		f.beforeAndAfterReopen(func() {
+			f.yields(f.find(idemkv.Query{Key: "completed"}), "completed", "completed")
+			f.yields(f.find(idemkv.Query{Key: "lapsed"}), "lapsed")
+			f.yields(f.find(idemkv.Query{Key: "completed", Scope: "merchant-2"}), "completed")
+			f.yields(f.find(idemkv.Query{Key: "completed", Scope: "merchant-2", State: idemkv.StateCompleted}))
+			f.yields(f.find(idemkv.Query{Key: "lapsed", Scope: "merchant-2"}))
+			f.yields(f.find(idemkv.Query{Key: "complete"}))
+		})
+	}},
+
 	{"by the request ID of any attempt", func(f *fixture) {
 		f.put("k", idemkv.Abandon, withID("a"))
 		f.put("k", idemkv.Abandon, withID("b"), takeOver)
