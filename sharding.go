@@ -20,8 +20,9 @@ type shard struct {
 	path         string
 	stretchBytes int64
 
-	lowSpace  atomic.Pointer[error] // set while its disk is below the floor
-	unchecked int                   // bytes committed since the last look at the disk
+	lowSpace   atomic.Pointer[error] // set while its disk is below the floor
+	dropFailed bool                  // in the last compaction that tried
+	unchecked  int                   // bytes committed since the last look at the disk
 }
 
 type stripe = index.Stripe[Stored]

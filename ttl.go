@@ -158,9 +158,10 @@ func (c *compaction) dropAll(picks []logdb.Usage) (dropped bool, err error) {
 		}
 		dropErr := c.drop(u)
 		dropped, err = dropped || dropErr == nil, cmp.Or(err, dropErr)
+		c.shard.dropFailed = err != nil
 	}
-	if apart && dropped {
-		err = cmp.Or(err, c.shard.log.Seal(c.now))
+	if apart && err == nil {
+		err = c.shard.log.Seal(c.now)
 	}
 	return dropped, err
 }

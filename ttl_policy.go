@@ -47,7 +47,8 @@ func (c *compaction) shouldCopyApart(picks []logdb.Usage) bool {
 	for _, u := range picks {
 		live += u.Live
 	}
-	return !c.thorough && live > c.shard.stretchBytes/8
+	// A drop that keeps failing must not end a stretch with each pass.
+	return !c.thorough && !c.shard.dropFailed && live > c.shard.stretchBytes/8
 }
 
 func logBytes(stretches []logdb.Usage) (bytes int64) {
