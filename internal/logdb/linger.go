@@ -16,16 +16,24 @@ func (l *Log) linger(woken int, lastCommit time.Duration) {
 	if woken < 2 {
 		return
 	}
-	enough, limit := fullBatch, lastCommit/2
-	if lastCommit < quickCommit {
-		enough, limit = amplyShared, quickCommit
-	}
 	start, early := time.Now(), l.waiting()
-	for before, waiting := -1, early; waiting != before && waiting < enough && time.Since(start) < limit; {
-		runtime.Gosched()
-		before, waiting = waiting, l.waiting()
+	enough, limit := early+woken, lastCommit/2
+	if lastCommit < quickCommit {
+		enough, limit = min(enough, amplyShared), quickCommit
 	}
-	if time.Since(start) >= busyYield && (l.pacer.paidOff || early >= steadyArrivals) {
+	// A yield returns at once while the callers run on other processors.
+	patience := min(lastCommit/32, maxPatience)
+	var elapsed, lastArrival, longestYield time.Duration
+	for waiting := early; waiting < enough && elapsed < limit && elapsed-lastArrival <= patience; {
+		runtime.Gosched()
+		before := elapsed
+		elapsed = time.Since(start)
+		longestYield = max(longestYield, elapsed-before)
+		if now := l.waiting(); now != waiting {
+			waiting, lastArrival = now, elapsed
+		}
+	}
+	if longestYield >= busyYield && (l.pacer.paidOff || early >= steadyArrivals) {
 		l.pacer.pause(l.waiting)
 	} else {
 		l.pacer.paidOff = false
@@ -34,11 +42,12 @@ func (l *Log) linger(woken int, lastCommit time.Duration) {
 
 const (
 	quickCommit = 500 * time.Microsecond
+	maxPatience = 200 * time.Microsecond
 	// amplyShared is the batch whose sync costs less than its entries.
 	amplyShared = 128
 	// steadyArrivals during a commit show that there are more callers than it woke.
 	steadyArrivals = 4
-	// busyYield is how long yielding takes only if no processor is idle.
+	// busyYield is how long a yield takes only if no processor is idle.
 	busyYield = 40 * time.Microsecond
 
 	pauseStep = 200 * time.Microsecond
