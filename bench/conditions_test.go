@@ -72,6 +72,7 @@ func firstTimeAgainstPlain(b *testing.B, fs vfs.FS, callers, size, n int) {
 
 func BenchmarkResultSize(b *testing.B) {
 	b.Run("64B", func(b *testing.B) { firstTimeAgainstPlain(b, nil, 256, 64, 1_000_000) })
+	b.Run("5KiB", func(b *testing.B) { firstTimeAgainstPlain(b, nil, 256, 10*workload.ResultSize, 300_000) })
 	b.Run("64KiB", func(b *testing.B) { firstTimeAgainstPlain(b, nil, 256, 64<<10, 30_000) })
 }
 
