@@ -1,6 +1,7 @@
 package pgstore
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -107,7 +108,9 @@ func (s *Store) runIn(ctx context.Context, tx pgx.Tx, claimed *row, fn func(cont
 		rec, err = s.updateIn(ctx, tx, claimed.Token(), &u, claimed)
 	}
 	if err == nil {
-		err = s.bounded(context.WithoutCancel(ctx), tx.Commit) // a cancelled commit may have happened
+		// A cancelled commit may have happened. One that timed out reports success if the
+		// pool sends cancel requests, though the standby lacks it.
+		err = s.bounded(context.WithoutCancel(ctx), func(ctx context.Context) error { return cmp.Or(tx.Commit(ctx), ctx.Err()) })
 	}
 	s.meter.Updated(claimed.Token(), &u, &rec, err == nil, err)
 	if err != nil {

@@ -1,10 +1,15 @@
 package pgstore_test
 
 import (
+	"context"
 	"errors"
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgconn/ctxwatch"
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/require"
 
 	"github.com/idemkv/idemkv"
@@ -56,4 +61,39 @@ func TestAReplayShowsOnlyWhatTheStandbyHas(t *testing.T) {
 	standby.Promote(t)
 	survivors := service{t: t, pool: standby.Pool(t, 1)}
 	require.Equal(t, 2, survivors.count(s.schema+".idemkv_records WHERE result = 'paid'"))
+}
+
+// loseStandby opens a store on a primary, and then stops its synchronous standby.
+func loseStandby(t *testing.T, primary *pgtest.Server, pool *pgxpool.Pool, timeout time.Duration) service {
+	standby := primary.Standby(t)
+	s := newServiceOn(t, pool, pgstore.Options{Timeout: timeout})
+	s.acquire(request("replicates the schema"))
+	standby.Crash()
+	t.Cleanup(primary.Crash)
+	return s
+}
+
+func TestCancelledWaitIsNoticedWithWarningsTurnedOff(t *testing.T) {
+	primary := pgtest.Start(t, "synchronous_commit=local", "client_min_messages=error")
+	s := loseStandby(t, primary, primary.Pool(t, 2), 2*time.Second)
+	claimed := inBackground(func() error { _, err := s.Claim(t.Context(), request("k")); return err })
+	eventually(t, "the wait is cancelled", func() bool {
+		return s.count("(SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep') waiting") > 0
+	})
+	require.ErrorIs(t, <-claimed, idemkv.ErrUnavailable)
+}
+
+func TestDoTxDoesNotTakeItsOwnTimeoutForSuccess(t *testing.T) {
+	primary := pgtest.Start(t, "synchronous_commit=local")
+	config, err := pgxpool.ParseConfig(primary.URL())
+	require.NoError(t, err)
+	config.ConnConfig.BuildContextWatcherHandler = func(c *pgconn.PgConn) ctxwatch.Handler {
+		return &pgconn.CancelRequestContextWatcherHandler{Conn: c, DeadlineDelay: time.Minute}
+	}
+	pool, err := pgxpool.NewWithConfig(t.Context(), config)
+	require.NoError(t, err)
+	t.Cleanup(pool.Close)
+	s := loseStandby(t, primary, pool, time.Second)
+	_, _, err = s.DoTx(t.Context(), request("k"), pgx.TxOptions{}, func(context.Context, *pgstore.Tx) (idemkv.Result, error) { return paid, nil })
+	require.ErrorIs(t, err, idemkv.ErrUnavailable)
 }

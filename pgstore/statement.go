@@ -11,9 +11,11 @@ import (
 )
 
 // commitDurably raises synchronous_commit for one transaction. That holds behind
-// PgBouncer, and after the server's setting has changed.
-const commitDurably = `(current_setting('synchronous_commit') IN ('on', 'remote_apply')
-	OR set_config('synchronous_commit', 'on', true) IS NOT NULL)`
+// PgBouncer, and after the server's setting has changed. It also lets through the
+// warning that noteCancelledReplication needs.
+const commitDurably = `((current_setting('synchronous_commit') IN ('on', 'remote_apply')
+		OR set_config('synchronous_commit', 'on', true) IS NOT NULL)
+	AND (current_setting('client_min_messages') <> 'error' OR set_config('client_min_messages', 'warning', true) IS NOT NULL))`
 
 // A transaction that outlives a statement holds its key's advisory lock
 // exclusively. Other writes take it shared, and miss if they cannot, so none waits

@@ -22,7 +22,7 @@ type Backlog struct {
 // A Query is an idemkv.Query that cannot ask for results.
 type Query struct {
 	Backlog
-	// Key without Scope reads every record, unless the store is a keyIndex.
+	// Key without Scope makes an engine read every record.
 	Key       Name      `json:"key,omitzero"`
 	Reference Name      `json:"reference,omitzero"`
 	RequestID Name      `json:"requestId,omitzero"`
