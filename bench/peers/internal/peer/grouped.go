@@ -4,6 +4,7 @@ import (
 	"context"
 	"runtime"
 	"sync"
+	"time"
 
 	"github.com/zeebo/xxh3"
 
@@ -32,6 +33,10 @@ type grouped struct {
 	committing sync.Mutex // taken before joining
 	joining    sync.Mutex
 	next       *group
+
+	// Under committing: the callers that the last commit woke or kept waiting, and how long to wait for the next of them.
+	expected int
+	patience time.Duration
 }
 
 // A stripe is locked until a write to one of its keys is synced, since each of the
@@ -105,16 +110,37 @@ func (g *grouped) write(p pair) error {
 
 	if leads {
 		g.committing.Lock()
-		runtime.Gosched() // lets the callers that the last commit woke join this one
+		g.awaitCallers()
 		g.joining.Lock()
 		g.next = nil
 		g.joining.Unlock()
+		began := time.Now()
 		mine.err = g.db.commit(mine.pairs)
+		g.patience, g.expected = time.Since(began)/32, len(mine.pairs)+g.joined()
 		close(mine.committed)
 		g.committing.Unlock()
 	}
 	<-mine.committed
 	return mine.err
+}
+
+func (g *grouped) joined() int {
+	g.joining.Lock()
+	defer g.joining.Unlock()
+	if g.next == nil {
+		return 0
+	}
+	return len(g.next.pairs)
+}
+
+// awaitCallers lets those that the last commit woke join the next, as idemkv does.
+func (g *grouped) awaitCallers() {
+	for size, arrived := g.joined(), time.Now(); size < g.expected && time.Since(arrived) <= g.patience; {
+		runtime.Gosched()
+		if now := g.joined(); now != size {
+			size, arrived = now, time.Now()
+		}
+	}
 }
 
 func (g *grouped) preload(_ context.Context, completed Completed) error {
