@@ -128,6 +128,7 @@ func TestEmptyBodyIsServed(t *testing.T) {
 			{mediaType: "application/json", chunked: true, outer: untouched, opts: idemhttp.Options{KeyOnly: true}},
 			{mediaType: "application/octet-stream", chunked: true, outer: untouched},
 			{mediaType: "text/plain", body: "\n", chunked: true, outer: limit},
+			{mediaType: "application/x-www-form-urlencoded", chunked: true, outer: func(r *http.Request) { _ = r.FormValue("token") }},
 			{chunked: true, outer: untouched},
 			{chunked: true, outer: limit},
 			{chunked: true, outer: putBack},

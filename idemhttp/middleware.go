@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/felixge/httpsnoop"
+
 	"github.com/idemkv/idemkv"
 )
 
@@ -44,15 +46,22 @@ func (g *guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	x := exchange{guard: g, w: w, r: r}
 	x.req.RequestID = g.nameRequest(w, r)
-	if p := x.serve(); p != nil {
-		// An outer instance with another key must not store a refusal that will pass.
-		if outer := AttemptFrom(r.Context()); (p.Retryable || p.Code == CodeOutcomeUnknown) && !x.ran {
-			outer.SetOutcome(idemkv.Release)
-		} else if p.Code == CodeOutcomeUnknown {
-			outer.SetOutcome(idemkv.Abandon)
-		}
-		g.refuse(w, r, x.req.RequestID, p)
+	p := x.serve()
+	if p == nil {
+		return
 	}
+	outer := AttemptFrom(r.Context())
+	if outer == nil || !p.Retryable && p.Code != CodeOutcomeUnknown {
+		g.refuse(w, r, x.req.RequestID, p)
+		return
+	}
+	// An outer instance with another key must not store a refusal that will pass.
+	refusal := &innerRefusal{outcome: idemkv.Release}
+	if x.ran {
+		refusal.outcome = idemkv.Abandon
+	}
+	refusal.status = httpsnoop.CaptureMetricsFn(w, func(w http.ResponseWriter) { g.refuse(w, r, x.req.RequestID, p) }).Code
+	outer.refusal.Store(refusal)
 }
 
 // serve answers the request, or returns the problem to answer it with.

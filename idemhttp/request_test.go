@@ -240,15 +240,6 @@ func TestKeyAndReferenceFromTheBody(t *testing.T) {
 	})
 }
 
-func TestMiddlewareAppliedTwice(t *testing.T) {
-	overBoth(t, func(g *rig) {
-		g.serve(idemhttp.Options{}, g.guard(idemhttp.Options{RequireKey: true, Wait: -1}, g.numbered).ServeHTTP)
-		first := g.do(call{key: "k", body: "{}"})
-		assert.Equal(g, http.StatusCreated, first.status)
-		g.wantReplay(first, g.do(call{key: "k", body: "{}"}))
-	})
-}
-
 func TestWriteProblem(t *testing.T) {
 	g := newRig(t, 1)
 	g.serve(idemhttp.Options{

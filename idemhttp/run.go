@@ -27,7 +27,7 @@ func (x *exchange) run(claim *idemkv.Claim) *Problem {
 			return idemkv.Result{}, errOutcomeUnknown
 		}
 		rec.finish()
-		if outcome = idemkv.UpdateKind(attempt.outcome.Load()); outcome == 0 {
+		if outcome = attempt.stated(rec.response.Status); outcome == 0 {
 			outcome = x.Outcome(rec.response.Status)
 			// A 408 or 499 for being cut off proves nothing. Err is last: its first call builds the context.
 			if outcome != idemkv.Complete && ctx.Err() != nil {
@@ -41,8 +41,6 @@ func (x *exchange) run(claim *idemkv.Claim) *Problem {
 			if whole = err == nil && !rec.streaming; !whole {
 				return idemkv.Result{}, x.settleWithoutResult(ctx, core, outcome)
 			}
-		} else if outcome == idemkv.Release || outcome == idemkv.Void {
-			x.noteRedirect(ctx, rec.response)
 		}
 		return res, verdict(core, outcome)
 	})

@@ -411,19 +411,3 @@ func TestAnswerToBeingCutOffProvesNothing(t *testing.T) {
 		g.wantRuns(1)
 	}
 }
-
-func TestOuterInstanceDoesNotStoreAnInnerRefusalThatWillPass(t *testing.T) {
-	g := newRig(t, 1)
-	handler, open := g.gated()
-	outer, err := idemhttp.New(g, idemhttp.Options{Scope: scopeOf})
-	require.NoError(t, err)
-	g.listen(outer(g.guard(idemhttp.Options{Key: fromField("order"), Wait: -1}, handler)))
-	const body = `{"order":"o1"}`
-	first := g.background(call{key: "a", body: body})
-	g.await("o1", idemkv.StateInFlight)
-	assert.Equal(t, http.StatusConflict, g.do(call{key: "b", body: body}).status)
-	open()
-	<-first
-	assert.Equal(t, http.StatusCreated, g.do(call{key: "b", body: body}).status)
-	g.wantRuns(1)
-}

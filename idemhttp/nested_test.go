@@ -1,0 +1,67 @@
+package idemhttp_test
+
+import (
+	"net/http"
+	"net/http/httptest"
+	"sync/atomic"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idemhttp"
+)
+
+func TestOuterInstanceDoesNotStoreAnInnerRefusalThatWillPass(t *testing.T) {
+	g := newRig(t, 1)
+	handler, open := g.gated()
+	outer, err := idemhttp.New(g, idemhttp.Options{Scope: scopeOf})
+	require.NoError(t, err)
+	g.listen(outer(g.guard(idemhttp.Options{Key: fromField("order"), Wait: -1}, handler)))
+	const body = `{"order":"o1"}`
+	first := g.background(call{key: "a", body: body})
+	g.await("o1", idemkv.StateInFlight)
+	assert.Equal(t, http.StatusConflict, g.do(call{key: "b", body: body}).status)
+	open()
+	<-first
+	assert.Equal(t, http.StatusCreated, g.do(call{key: "b", body: body}).status)
+	g.wantRuns(1)
+}
+
+func TestInnerRefusalDoesNotReleaseAHandlerThatActed(t *testing.T) {
+	for name, c := range map[string]struct {
+		outcome idemkv.UpdateKind
+		status  int
+	}{"another status": {0, http.StatusCreated}, "its own outcome": {idemkv.Complete, http.StatusServiceUnavailable}} {
+		t.Run(name, func(t *testing.T) {
+			g := newRig(t, 1)
+			var claims atomic.Int64
+			g.beforeClaim = func() error {
+				if claims.Add(1) == 2 {
+					return idemkv.ErrUnavailable
+				}
+				return nil
+			}
+			receipts := g.guard(idemhttp.Options{}, func(http.ResponseWriter, *http.Request) {})
+			g.serve(idemhttp.Options{}, func(w http.ResponseWriter, r *http.Request) {
+				idemhttp.AttemptFrom(r.Context()).SetOutcome(c.outcome)
+				inner := httptest.NewRequestWithContext(r.Context(), http.MethodPost, "/receipts", nil)
+				inner.Header.Set(idemhttp.HeaderKey, "receipt")
+				receipts.ServeHTTP(httptest.NewRecorder(), inner)
+				w.WriteHeader(c.status)
+			})
+			g.wantReplay(g.post("k"), g.post("k"))
+			g.wantRuns(1)
+		})
+	}
+}
+
+func TestMiddlewareAppliedTwice(t *testing.T) {
+	overBoth(t, func(g *rig) {
+		g.serve(idemhttp.Options{}, g.guard(idemhttp.Options{RequireKey: true, Wait: -1}, g.numbered).ServeHTTP)
+		first := g.do(call{key: "k", body: "{}"})
+		assert.Equal(g, http.StatusCreated, first.status)
+		g.wantReplay(first, g.do(call{key: "k", body: "{}"}))
+	})
+}
