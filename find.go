@@ -75,8 +75,9 @@ func (s *search) searchLog(log *logdb.Log) error {
 	for len(stretches) > 0 {
 		u := stretches[0]
 		stretches = stretches[1:]
-		// A stretch that was last written before Since has no record created after it.
-		if len(stretches) > 0 && !s.query.Since.IsZero() && timeOf(u.Time).Before(s.query.Since) {
+		// A stretch that was last written before Since has no record created after it,
+		// unless the clock went back.
+		if len(stretches) > 0 && s.opts.Now == nil && !s.query.Since.IsZero() && timeOf(u.Time).Before(s.query.Since) {
 			continue
 		}
 		err := s.searchStretch(log, u.Stretch)

@@ -47,6 +47,16 @@ func (f *fixture) anchor(name string) {
 	f.seal()
 }
 
+// waste writes dead bytes, which make a stretch worth dropping.
+func (f *fixture) waste() {
+	f.t.Helper()
+	tok := f.acquire(request("waste"))
+	_, err := f.Update(ctx, tok, Update{Kind: Renew, Checkpoint: make([]byte, 16<<10)})
+	require.NoError(f.t, err)
+	_, err = f.Update(ctx, tok, Update{Kind: Void})
+	require.NoError(f.t, err)
+}
+
 // Each case writes to a stretch that stays, and overrules that in one that goes.
 func TestNothingComesBackThroughAGap(t *testing.T) {
 	for name, overrule := range map[string]func(*fixture, Token) State{
@@ -72,6 +82,7 @@ func TestNothingComesBackThroughAGap(t *testing.T) {
 			f.anchor("old")
 			want := overrule(f, tok)
 			for range 4 { // each drop hands the word on to a stretch that the next one drops
+				f.waste()
 				f.seal()
 				f.tick()
 				require.Len(t, f.shards[0].log.Stretches(), 2)
@@ -200,6 +211,7 @@ func TestFindFollowsRecordsOutOfAGap(t *testing.T) {
 	f := newFixture(t, sealByHand(Options{FS: vfs.NewMem()}))
 	f.anchor("old")
 	f.put("moved", 0)
+	f.waste()
 	f.seal()
 	f.anchor("new")
 	var found []string
@@ -213,4 +225,40 @@ func TestFindFollowsRecordsOutOfAGap(t *testing.T) {
 	}
 	assert.Len(t, found, 33)
 	assert.True(t, slices.Contains(found, "moved"))
+}
+
+func TestCompactWithNothingToRemoveCopiesNothing(t *testing.T) {
+	f := newFixture(t, sealByHand(Options{FS: vfs.NewMem()}))
+	f.anchor("old")
+	f.put("one more", 0)
+	before := f.stats().Writes
+	for range 2 {
+		require.NoError(t, f.Compact(ctx))
+		f.tick()
+	}
+	assert.Equal(t, before, f.stats().Writes)
+}
+
+func TestIdleStoreRestsAfterTheClockWentBack(t *testing.T) {
+	f := newFixture(t, sealByHand(Options{FS: vfs.NewMem()}))
+	f.anchor("old")
+	f.time.Advance(time.Hour)
+	f.waste()
+	f.seal()
+	f.time.Advance(-time.Hour)
+	f.tick()
+	var steps []string
+	f.opts.tuning.compactionStep = func(name string) { steps = append(steps, name) }
+	f.tick()
+	assert.Equal(t, []string{"sealed", "swept"}, steps)
+}
+
+func TestListingSinceFindsWhatWasWrittenAfterTheClockWentBack(t *testing.T) {
+	f := newFixture(t, sealByHand(Options{FS: vfs.NewMem()}))
+	since, tok := f.time.Now(), f.acquire(request("k"))
+	f.time.Advance(-time.Second)
+	f.seal()
+	require.NoError(t, f.Complete(ctx, tok, Result{}))
+	f.seal()
+	assert.Equal(t, []string{"k"}, f.keys(f.Find(ctx, Query{Since: since})))
 }

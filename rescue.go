@@ -71,5 +71,5 @@ func (c *compaction) beginCopy(op *operation, pos logdb.Position, entry []byte) 
 		entry = candidates[i].Pinned
 	}
 	op.old = logdb.Ref{Position: pos, Size: len(entry)}
-	return nil, c.write(op, logdb.Entry{Head: entry}, c.now)
+	return nil, c.write(op, logdb.Entry{Head: entry}, c.clock.nanos())
 }

@@ -24,8 +24,9 @@ import (
 
 // Compact removes every record that has expired, and every result that was
 // erased, from memory and from the store's files, and waits for that. It copies
-// the live records that are older than the last of those, so it can be slow on a
-// large store. A store compacts itself in the background, more lazily.
+// the live records that are older than the last of those, even if that has expired
+// long ago, so it can be slow on a large store. A store compacts itself in the
+// background, more lazily.
 func (e *Engine) Compact(ctx context.Context) error {
 	return e.compact(ctx, true)
 }
@@ -156,6 +157,9 @@ func (c *compaction) dropAll(picks []logdb.Usage) (dropped bool, err error) {
 		if stop := c.interrupted(); stop != nil {
 			return dropped, stop
 		}
+		if u.Stretch != c.shard.log.Oldest() && !c.mayLeaveGap(u) {
+			continue // an older one was to go first, and could not
+		}
 		dropErr := c.drop(u)
 		dropped, err = dropped || dropErr == nil, cmp.Or(err, dropErr)
 		c.shard.dropFailed = err != nil
@@ -166,12 +170,12 @@ func (c *compaction) dropAll(picks []logdb.Usage) (dropped bool, err error) {
 	return dropped, err
 }
 
+// mayLeaveGap is false if the stretch was sealed during this pass, or Options.Now went back.
+func (c *compaction) mayLeaveGap(u logdb.Usage) bool { return u.Time <= c.now }
+
 // drop removes a stretch from the log.
 func (c *compaction) drop(u logdb.Usage) error {
 	if u.Stretch != c.shard.log.Oldest() {
-		if u.Time > c.now { // it was sealed during this pass, or Options.Now went back
-			return nil
-		}
 		if err := c.raiseFormat(formatWithGaps); err != nil {
 			return err
 		}

@@ -83,11 +83,16 @@ func (c *compaction) worthDropping(sealed, recent []logdb.Usage) (picks []logdb.
 	var sparse []prospect
 	for i, u := range sealed {
 		p := prospect{u, u.Live, u.Bytes - u.Live + overhead, u.Due-c.now > (c.now-u.Time)/8}
-		if len(picks) < i { // an older one stays
-			p.cost += endBytes * int64(u.Ends)
-		}
 		live += u.Live
-		if 32*p.cost <= p.gain && (u.Live == 0 || p.staying) || recent[0].Stretch-u.Stretch >= logdb.MaxStretches/2 {
+		nextToDead := u.Live == 0 || p.staying
+		if len(picks) < i { // it would leave a gap, which mere shortness is not worth
+			if !c.mayLeaveGap(u) {
+				continue
+			}
+			p.cost += endBytes * int64(u.Ends)
+			nextToDead = nextToDead && 32*u.Live <= u.Bytes
+		}
+		if nextToDead && 32*p.cost <= p.gain || recent[0].Stretch-u.Stretch >= logdb.MaxStretches/2 {
 			picks = append(picks, u)
 		} else if dead += p.gain; float64(p.gain) > tolerance*float64(p.cost) {
 			sparse = append(sparse, p)
