@@ -25,7 +25,7 @@ func Do(ctx context.Context, s Store, req Request, fn func(context.Context, *Att
 	claim, err := s.Claim(ctx, req)
 	switch {
 	case err == nil:
-		res, err = Run(ctx, s, claim, fn)
+		res, err = run(ctx, s, &claim, fn)
 		return res, false, err
 	case errors.Is(err, ErrCompleted):
 		if claim.Record.NoResult {
@@ -44,7 +44,11 @@ func Run(ctx context.Context, s Store, claim Claim, fn func(context.Context, *At
 	if claim.Token.IsZero() {
 		return Result{}, fmt.Errorf("%w: Run needs a claim that was acquired", ErrInvalid)
 	}
-	a, err := startAttempt(ctx, s, &claim)
+	return run(ctx, s, &claim, fn)
+}
+
+func run(ctx context.Context, s Store, claim *Claim, fn func(context.Context, *Attempt) (Result, error)) (Result, error) {
+	a, err := startAttempt(ctx, s, claim)
 	if err != nil {
 		return Result{}, err
 	}
