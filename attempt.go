@@ -18,8 +18,8 @@ type Attempt struct {
 	mu      sync.Mutex
 	over    bool
 	leased  time.Duration // when the write of the present lease was sent, by sinceStart
-	renewal *time.Timer
-	lapse   *time.Timer // runs while renewals hang or fail
+	renewal *time.Timer   // nil while the attempt is in its claim's nursery
+	lapse   *time.Timer   // runs while renewals hang or fail
 }
 
 // minLapse keeps one slow sync from cancelling an attempt with a very short lease.
@@ -45,8 +45,18 @@ func startAttempt(ctx context.Context, s Store, claim *Claim) (*Attempt, error) 
 		}
 		due = a.until(1)
 	}
-	a.renewal = time.AfterFunc(due, a.renew)
+	if !claim.nursery.admit(a, due) {
+		a.renewal = time.AfterFunc(due, a.renew)
+	}
 	return a, nil
+}
+
+func (a *Attempt) scheduleRenewal() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if !a.over {
+		a.renewal = time.AfterFunc(a.until(1), a.renew)
+	}
 }
 
 // until returns the time until that many thirds of the lease have passed.
@@ -147,7 +157,11 @@ func (a *Attempt) settle(u Update) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.over = true
-	a.renewal.Stop()
+	if a.renewal == nil {
+		a.claim.nursery.leave(a)
+	} else {
+		a.renewal.Stop()
+	}
 	a.stopLapseLocked()
 	a.running.cancel(nil)
 	return a.updateLocked(context.WithoutCancel(a.running.parent), u)

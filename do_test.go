@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"strconv"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -237,4 +239,37 @@ func TestReconcile(t *testing.T) {
 	assert.Equal(t, Reconciliation{Completed: 1, Failed: 1, Voided: 1, Left: 3, Skipped: 1}, report)
 	assert.ElementsMatch(t, []string{"leave", "release", "error", "unwanted"}, f.keys(f.Indeterminate(ctx)))
 	f.requireReplay("complete")
+}
+
+// More attempts than the nursery has slots, arriving while it is being emptied.
+func TestEveryLongAttemptIsRenewed(t *testing.T) {
+	const attempts = 600
+	var renewed [attempts]chan struct{}
+	for i := range renewed {
+		renewed[i] = make(chan struct{}, 1)
+	}
+	f := newFixture(t, Options{FS: vfs.NewMem(), Lease: 60 * nurseryTime, Observer: func(ev Event) {
+		if i, _ := strconv.Atoi(ev.Key); ev.Update == Renew {
+			select {
+			case renewed[i] <- struct{}{}:
+			default:
+			}
+		}
+	}})
+	var callers sync.WaitGroup
+	for i := range attempts {
+		time.Sleep(nurseryTime / 100)
+		callers.Go(func() {
+			_, _, err := Do(ctx, f, request(strconv.Itoa(i)), func(context.Context, *Attempt) (Result, error) {
+				select {
+				case <-renewed[i]:
+					return Result{}, nil
+				case <-time.After(30 * time.Second):
+					return Result{}, errors.New("no renewal came")
+				}
+			})
+			assert.NoError(t, err)
+		})
+	}
+	callers.Wait()
 }

@@ -15,15 +15,16 @@ import (
 // An Engine is an embedded store. It is safe for concurrent use, and protects
 // one process: replicas do not share it.
 type Engine struct {
-	opts   Options
-	rules  Rules
-	clock  clock
-	meter  *Meter
-	dir    *directory
-	desc   descriptor // as it was at Open
-	caches *logdb.Caches
-	shards []shard
-	opened time.Time
+	opts    Options
+	rules   Rules
+	clock   clock
+	meter   *Meter
+	nursery *nursery
+	dir     *directory
+	desc    descriptor // as it was at Open
+	caches  *logdb.Caches
+	shards  []shard
+	opened  time.Time
 
 	savedMu  sync.Mutex
 	saved    descriptor // as it is on disk
@@ -132,6 +133,7 @@ func (e *Engine) beginClaim(ctx context.Context, op *operation, req *Request, cl
 		return nil, err
 	}
 	*claim = next.Grant()
+	claim.nursery = e.nursery
 	return nil, nil
 }
 

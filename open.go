@@ -16,7 +16,7 @@ import (
 
 // newEngine locks dir and returns an engine that has no shards yet.
 func newEngine(dir string, opts Options) (e *Engine, found contents, err error) {
-	e = &Engine{opts: opts, meter: NewMeter(opts.Observer)}
+	e = &Engine{opts: opts, meter: NewMeter(opts.Observer), nursery: new(nursery)}
 	if e.rules, err = e.opts.resolve(); err != nil {
 		return nil, 0, err
 	}

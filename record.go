@@ -85,7 +85,9 @@ func (s *Stored) Token() Token { return Token{s.Scope, s.Key, s.Fence} }
 
 // Grant returns the answer to the claim that s resulted from. A store calls it
 // before it saves s, since the answer notes when its lease began to run.
-func (s *Stored) Grant() Claim { return Claim{s.Token(), s.Record, sinceStart()} }
+func (s *Stored) Grant() Claim {
+	return Claim{Token: s.Token(), Record: s.Record, granted: sinceStart()}
+}
 
 // Refuse returns the error that a claim gets from s and fills in rec for it, or
 // returns nil if the claim would acquire the key. It needs no lock.

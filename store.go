@@ -56,6 +56,7 @@ type Claim struct {
 	Record Record
 
 	granted time.Duration // see sinceStart; zero if unknown
+	nursery *nursery      // nil if the store has none
 }
 
 // A Result is what a retry gets in place of a second run.
