@@ -30,23 +30,13 @@ func DefaultOutcome(status int) idemkv.UpdateKind {
 type Attempt struct {
 	core    *idemkv.Attempt
 	outcome atomic.Uint32
-	refusal atomic.Pointer[innerRefusal]
+	refusal atomic.Int32 // the status with which an inner instance refused, having done nothing
 }
 
-// An innerRefusal is the answer of an instance of the middleware that the handler called.
-type innerRefusal struct {
-	status  int
-	outcome idemkv.UpdateKind
-}
-
-// stated returns what a response with that status is known to mean, or zero. An inner
-// refusal releases only if it was passed on, since the handler may have acted before it.
-func (a *Attempt) stated(status int) idemkv.UpdateKind {
-	outcome := idemkv.UpdateKind(a.outcome.Load())
-	if refusal := a.refusal.Load(); outcome == 0 && refusal != nil && (refusal.status == status || refusal.outcome == idemkv.Abandon) {
-		return refusal.outcome
+func (a *Attempt) noteRefusal(status int) {
+	if a != nil {
+		a.refusal.Store(int32(status))
 	}
-	return outcome
 }
 
 type attemptKey struct{}

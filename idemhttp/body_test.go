@@ -49,13 +49,14 @@ func TestConsumedBodyIsRefused(t *testing.T) {
 		mediaType, body string
 		consume         func(*http.Request)
 	}{
-		"drained JSON":       {"application/json", object, drain},
-		"drained form":       {"application/x-www-form-urlencoded", "amount=1", drain},
-		"parsed form":        {"application/x-www-form-urlencoded", "amount=1", func(r *http.Request) { _ = r.ParseForm() }},
-		"drained bytes":      {"application/octet-stream", "1", drain},
-		"no media type":      {"", object, drain},
-		"drained and closed": {"", object, func(r *http.Request) { drain(r); _ = r.Body.Close() }},
-		"behind a wrapper":   {"application/x-protobuf", "1", func(r *http.Request) { limit(r); drain(r) }},
+		"drained JSON":         {"application/json", object, drain},
+		"drained form":         {"application/x-www-form-urlencoded", "amount=1", drain},
+		"parsed form":          {"application/x-www-form-urlencoded", "amount=1", func(r *http.Request) { _ = r.ParseForm() }},
+		"drained, then parsed": {"application/x-www-form-urlencoded", "amount=1", func(r *http.Request) { drain(r); _ = r.ParseForm() }},
+		"drained bytes":        {"application/octet-stream", "1", drain},
+		"no media type":        {"", object, drain},
+		"drained and closed":   {"", object, func(r *http.Request) { drain(r); _ = r.Body.Close() }},
+		"behind a wrapper":     {"application/x-protobuf", "1", func(r *http.Request) { limit(r); drain(r) }},
 	} {
 		t.Run(name, func(t *testing.T) {
 			overBoth(t, func(g *rig) {
@@ -128,7 +129,6 @@ func TestEmptyBodyIsServed(t *testing.T) {
 			{mediaType: "application/json", chunked: true, outer: untouched, opts: idemhttp.Options{KeyOnly: true}},
 			{mediaType: "application/octet-stream", chunked: true, outer: untouched},
 			{mediaType: "text/plain", body: "\n", chunked: true, outer: limit},
-			{mediaType: "application/x-www-form-urlencoded", chunked: true, outer: func(r *http.Request) { _ = r.FormValue("token") }},
 			{chunked: true, outer: untouched},
 			{chunked: true, outer: limit},
 			{chunked: true, outer: putBack},

@@ -16,9 +16,6 @@ func wasDrained(r *http.Request) bool {
 	if r.ContentLength >= 0 {
 		return false // the length tells more
 	}
-	if r.PostForm != nil && parseMedia(r.Header["Content-Type"]).isForm() {
-		return false // the parsed form tells more
-	}
 	if outer, ok := r.Body.(*heldBody); ok {
 		return outer.touched()
 	}

@@ -43,11 +43,10 @@ func (m media) isJSON() bool {
 
 func (m media) isMultipart() bool { return strings.HasPrefix(m.name, "multipart/") }
 
-func (m media) isForm() bool { return m.name == "application/x-www-form-urlencoded" }
-
 // isDocument reports whether the type is JSON, XML or a form.
 func (m media) isDocument() bool {
-	return m.isJSON() || m.isMultipart() || m.isForm() || strings.HasSuffix(m.name, "/xml") || strings.HasSuffix(m.name, "+xml")
+	return m.isJSON() || m.isMultipart() || m.name == "application/x-www-form-urlencoded" ||
+		strings.HasSuffix(m.name, "/xml") || strings.HasSuffix(m.name, "+xml")
 }
 
 // normalise returns the digest of what body means, or formBytes if only its bytes

@@ -50,18 +50,17 @@ func (g *guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if p == nil {
 		return
 	}
-	outer := AttemptFrom(r.Context())
-	if outer == nil || !p.Retryable && p.Code != CodeOutcomeUnknown {
-		g.refuse(w, r, x.req.RequestID, p)
-		return
-	}
+	refuse := func(w http.ResponseWriter) { g.refuse(w, r, x.req.RequestID, p) }
 	// An outer instance with another key must not store a refusal that will pass.
-	refusal := &innerRefusal{outcome: idemkv.Release}
-	if x.ran {
-		refusal.outcome = idemkv.Abandon
+	switch outer := AttemptFrom(r.Context()); {
+	case outer == nil || !p.Retryable && p.Code != CodeOutcomeUnknown:
+		refuse(w)
+	case x.ran:
+		outer.SetOutcome(idemkv.Abandon)
+		refuse(w)
+	default:
+		outer.noteRefusal(httpsnoop.CaptureMetricsFn(w, refuse).Code)
 	}
-	refusal.status = httpsnoop.CaptureMetricsFn(w, func(w http.ResponseWriter) { g.refuse(w, r, x.req.RequestID, p) }).Code
-	outer.refusal.Store(refusal)
 }
 
 // serve answers the request, or returns the problem to answer it with.

@@ -5,6 +5,7 @@ import (
 	"net/http/httptest"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -64,4 +65,36 @@ func TestMiddlewareAppliedTwice(t *testing.T) {
 		assert.Equal(g, http.StatusCreated, first.status)
 		g.wantReplay(first, g.do(call{key: "k", body: "{}"}))
 	})
+}
+
+func fixedKey(key string) idemhttp.Extractor {
+	return func(*http.Request, []byte) (string, error) { return key, nil }
+}
+
+func TestInnerUnknownOutcomeOverrulesAnEarlierRelease(t *testing.T) {
+	g := newRig(t, 1)
+	silent := g.guard(idemhttp.Options{Key: fixedKey("inner"), MaxRunTime: time.Millisecond},
+		func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() })
+	g.serve(idemhttp.Options{}, func(w http.ResponseWriter, r *http.Request) {
+		idemhttp.AttemptFrom(r.Context()).SetOutcome(idemkv.Release)
+		silent.ServeHTTP(w, r)
+	})
+	g.post("k")
+	assert.Equal(t, idemkv.StateIndeterminate, g.record("k").State)
+}
+
+func TestRefusalPassesThroughTwoOuterInstances(t *testing.T) {
+	g := newRig(t, 1)
+	handler, open := g.gated()
+	inner := g.guard(idemhttp.Options{Key: fixedKey("inner"), Wait: -1}, handler)
+	middle := g.guard(idemhttp.Options{Key: func(r *http.Request, _ []byte) (string, error) {
+		return "middle of " + r.Header.Get(idemhttp.HeaderKey), nil
+	}}, inner.ServeHTTP)
+	g.serve(idemhttp.Options{}, middle.ServeHTTP)
+	first := g.background(call{key: "a"})
+	g.await("inner", idemkv.StateInFlight)
+	assert.Equal(t, http.StatusConflict, g.post("b").status)
+	open()
+	<-first
+	assert.Equal(t, http.StatusCreated, g.post("b").status)
 }

@@ -27,7 +27,13 @@ func (x *exchange) run(claim *idemkv.Claim) *Problem {
 			return idemkv.Result{}, errOutcomeUnknown
 		}
 		rec.finish()
-		if outcome = attempt.stated(rec.response.Status); outcome == 0 {
+		outcome = idemkv.UpdateKind(attempt.outcome.Load())
+		// An inner refusal releases only if it was passed on, since the handler may have acted before it.
+		if outcome == 0 && int(attempt.refusal.Load()) == rec.response.Status {
+			outcome = idemkv.Release
+			AttemptFrom(x.r.Context()).noteRefusal(rec.response.Status)
+		}
+		if outcome == 0 {
 			outcome = x.Outcome(rec.response.Status)
 			// A 408 or 499 for being cut off proves nothing. Err is last: its first call builds the context.
 			if outcome != idemkv.Complete && ctx.Err() != nil {
