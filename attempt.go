@@ -51,8 +51,12 @@ func startAttempt(ctx context.Context, s Store, claim *Claim) (*Attempt, error) 
 	return a, nil
 }
 
+// scheduleRenewal never blocks, since the nursery has others waiting.
 func (a *Attempt) scheduleRenewal() {
-	a.mu.Lock()
+	if !a.mu.TryLock() { // an update is being written
+		time.AfterFunc(nurseryTime, a.scheduleRenewal)
+		return
+	}
 	defer a.mu.Unlock()
 	if !a.over {
 		a.renewal = time.AfterFunc(a.until(1), a.renew)

@@ -20,7 +20,7 @@ import (
 
 const damageKeys = 60
 
-// storeFiles returns a store with tables, summaries and a WAL, as a kill leaves it or as Close does.
+// storeFiles returns a store with tables, summaries, a gap and a WAL, as a kill leaves it or as Close does.
 func storeFiles(t *testing.T, killed bool) map[string][]byte {
 	opts := small(Options{})
 	opts.tuning.stretchBytes = 4 << 10
@@ -30,8 +30,13 @@ func storeFiles(t *testing.T, killed bool) map[string][]byte {
 			f.reopen()
 		}
 	}
+	f.seal()
+	f.waste()
+	f.seal()
+	f.tick()
+	require.True(t, hasGap(f.Engine))
 	f.acquire(request("open"))
-	require.NoError(t, f.shards[0].log.Seal(0))
+	f.seal()
 	f.put("tail", 0)
 	if killed {
 		var files map[string][]byte

@@ -273,3 +273,33 @@ func TestEveryLongAttemptIsRenewed(t *testing.T) {
 	}
 	callers.Wait()
 }
+
+// slowUpdates is a store whose updates take longer than an attempt stays in the nursery.
+type slowUpdates struct{ Store }
+
+func (s slowUpdates) Update(ctx context.Context, tok Token, u Update) (Record, error) {
+	time.Sleep(3 * nurseryTime)
+	return s.Store.Update(ctx, tok, u)
+}
+
+func TestDoWorksUnderSynctest(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		e, err := Open("store", Options{FS: vfs.NewMem()})
+		require.NoError(t, err)
+		var callers sync.WaitGroup
+		for i := range 200 {
+			callers.Go(func() {
+				_, _, err := Do(ctx, slowUpdates{e}, request(strconv.Itoa(i)), func(ctx context.Context, a *Attempt) (Result, error) {
+					err := a.Checkpoint(ctx, []byte("sent"))
+					time.Sleep(2 * DefaultLease)
+					rec, _ := e.Get(ctx, "merchant", strconv.Itoa(i))
+					assert.Equal(t, StateInFlight, rec.State)
+					return Result{}, err
+				})
+				assert.NoError(t, err)
+			})
+		}
+		callers.Wait()
+		require.NoError(t, e.Close())
+	})
+}

@@ -37,7 +37,7 @@ func (n *nursery) empty() {
 	n.watched.Store(false) // first, so that whoever is admitted behind the loop starts a timer
 	for i := range n.slots {
 		if a := n.slots[i].Swap(nil); a != nil {
-			go a.scheduleRenewal() // which waits if a checkpoint is being written
+			a.scheduleRenewal()
 		}
 	}
 }

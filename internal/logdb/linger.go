@@ -31,6 +31,8 @@ func (l *Log) linger(woken int, lastCommit time.Duration) {
 		longestYield = max(longestYield, elapsed-before)
 		if now := l.waiting(); now != waiting {
 			waiting, lastArrival = now, elapsed
+		} else if elapsed == before { // the clock is coarse, or stands still under testing/synctest
+			break
 		}
 	}
 	if longestYield >= busyYield && (l.pacer.paidOff || early >= steadyArrivals) {
