@@ -96,7 +96,8 @@ func (e *Engine) confirm(op *operation, candidates []index.Candidate, scope, key
 		if err := decodeEntry(entry, into); err != nil {
 			return nil, err
 		}
-		if !op.reserved && op.stripe.Remember(op.hash, c.Position, new(*into), len(entry)+storedSize) {
+		if !op.reserved && op.stripe.WorthRemembering(op.hash) &&
+			op.stripe.Remember(op.hash, c.Position, new(*into), len(entry)+storedSize) {
 			into.unshare()
 		}
 		return into, nil

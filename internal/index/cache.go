@@ -17,6 +17,7 @@ type cache[T any] struct {
 	tags    [cacheWays]atomic.Uint32
 	entries [cacheWays]atomic.Pointer[T]
 	sizes   [cacheWays]uint16
+	missed  [2 * cacheWays]atomic.Uint32 // tags that were lately read from the log
 	next    int
 	bytes   int
 }
@@ -38,6 +39,11 @@ func (c *cache[T]) get(hash uint64) *T {
 		return c.entries[i].Load()
 	}
 	return nil
+}
+
+// missedBefore notes that hash was read from the log, and reports whether it lately was before.
+func (c *cache[T]) missedBefore(hash uint64) bool {
+	return c.missed[tagOf(hash)%uint64(len(c.missed))].Swap(cacheTag(hash)) == cacheTag(hash)
 }
 
 func (c *cache[T]) put(hash uint64, entry *T, size int) {
