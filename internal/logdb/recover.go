@@ -22,7 +22,7 @@ func (l *Log) recover(last frameID, load func(Item)) error {
 	l.activeBytes = l.active.usage.Bytes
 
 	active := l.active.usage.Stretch
-	r := recovery{floor: floor, load: load, ended: map[uint64]map[Position]bool{}, dropped: make([]bool, active-floor)}
+	r := recovery{floor: floor, load: load, ended: map[uint64][]Position{}, dropped: make([]bool, active-floor)}
 	l.sealed = make([]Usage, active-floor) // until a marker says otherwise, a missing stretch is damage
 	for i := range l.sealed {
 		l.sealed[i].Stretch = floor + uint64(i)
@@ -53,18 +53,22 @@ func (l *Log) recover(last frameID, load func(Item)) error {
 type recovery struct {
 	floor   uint64
 	load    func(Item)
-	later   int64                        // the latest time
-	ended   map[uint64]map[Position]bool // by stretch
-	dropped []bool                       // from the floor on
+	later   int64                 // the latest time
+	ended   map[uint64][]Position // by stretch
+	dropped []bool                // from the floor on
 }
 
 // take loads the current entries of the next older stretch.
 func (r *recovery) take(stretch uint64, s *summary) (Usage, error) {
 	usage, replaced := s.emptyUsage(stretch), r.ended[stretch]
+	slices.Sort(replaced) // as the items are
 	for _, item := range s.items {
+		for len(replaced) > 0 && replaced[0] < item.Position {
+			replaced = replaced[1:]
+		}
 		// An entry that expired before a later stretch may have left the index, and
 		// its key may have a new entry that does not name it. It must stay out.
-		if !item.replaced && !item.Expired(r.later) && (replaced == nil || !replaced[item.Position]) {
+		if !item.replaced && !item.Expired(r.later) && (len(replaced) == 0 || replaced[0] != item.Position) {
 			usage.keep(item)
 			r.load(item)
 		}
@@ -84,10 +88,7 @@ func (r *recovery) take(stretch uint64, s *summary) (Usage, error) {
 				r.dropped[g.first-r.floor+i] = true
 			}
 		case !r.dropped[id.stretch()-r.floor]:
-			if r.ended[id.stretch()] == nil {
-				r.ended[id.stretch()] = map[Position]bool{}
-			}
-			r.ended[id.stretch()][pos] = true
+			r.ended[id.stretch()] = append(r.ended[id.stretch()], pos)
 		}
 	}
 	return usage, nil
