@@ -28,7 +28,7 @@ const (
 var httpSizes = []struct {
 	name            string
 	bytes, requests int
-}{{"100B", 100, 90_000}, {"10KiB", 10 << 10, 24_000}, {"1MiB", 1 << 20, httpTurns * httpConnections}}
+}{{"100B", 100, 300_000}, {"10KiB", 10 << 10, 60_000}, {"1MiB", 1 << 20, httpTurns * httpConnections}}
 
 type httpItem struct {
 	ID, Customer, Currency, Status, Trace string
@@ -127,7 +127,7 @@ func (t httpTarget) keyed(ctx context.Context, i int) error {
 
 // againstBare reports op's figures, and its rate as a share of bare's.
 func againstBare(b *testing.B, n int, bare, op workload.Op) {
-	totals := inTurns(b, httpConnections, 0, n, httpTurns, bare, op)
+	totals := inTurns(b, httpConnections, 0, n, max(httpTurns, n/15_000), bare, op)
 	totals[1].Report(b)
 	b.ReportMetric(totals[0].Rate(), "bare-req/s")
 	b.ReportMetric(totals[1].Rate()/totals[0].Rate(), "x-bare")

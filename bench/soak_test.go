@@ -8,8 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stretchr/testify/require"
-
 	"github.com/idemkv/idemkv"
 	"github.com/idemkv/idemkv/internal/workload"
 )
@@ -18,11 +16,14 @@ import (
 // waiting to be dropped, and Pebble's WAL files.
 const allowance = 96 << 20
 
+// soakTurn is long enough for many compactions, so that one which is cut off counts little.
+const soakTurn = 500_000
+
 // A soak writes at full speed while keys expire. Its results do not compress.
 type soak struct {
 	retention time.Duration
 	longer    int // every tenth key lives this many times longer
-	periods   int // of the retention; the first half of them is not measured
+	periods   int // of the retention; the first half of them warms up, and the second measures the disk
 }
 
 func BenchmarkSoak(b *testing.B) {
@@ -36,46 +37,73 @@ func (s soak) run(b *testing.B) {
 	}
 	half := time.Duration(s.periods/2) * s.retention
 	for b.Loop() {
-		dir := b.TempDir()
-		eng := openEngineAt(b, dir, idemkv.Options{Retention: s.retention})
-		op, done := s.op(eng, s.retention)
+		dir, clock := b.TempDir(), &soakClock{start: time.Now()}
+		eng := openEngineAt(b, dir, idemkv.Options{Retention: s.retention, Now: clock.now})
+		op, done := s.op(eng, s.retention, clock)
 		_, next := drive(b, 0, half, op)
 		stop := make(chan struct{})
 		peaks := make(chan [2]float64)
 		go func() { peaks <- s.watch(dir, done, stop) }()
 		before := stats(b, eng)
-		with, _ := drive(b, next, half, op)
+		steady, next := drive(b, next, half, op)
 		close(stop)
 		peak, after := <-peaks, stats(b, eng)
-		require.NoError(b, eng.Close())
 
-		control := openEngine(b, idemkv.Options{})
-		op, _ = s.op(control, idemkv.DefaultRetention)
-		without, _ := drive(b, 0, half/2, op)
+		// In turns with a store in which nothing expires, since a machine's speed drifts.
+		control, _ := s.op(openEngine(b, idemkv.Options{Now: time.Now}), idemkv.DefaultRetention, clock)
+		var with, without workload.Sample
+		for n := workload.Scale(soakTurn); with.Elapsed < half; next += n {
+			with.Add(run(b, 256, next, n, op))
+			clock.stopDuring(func() { without.Add(run(b, 256, next, n, control)) })
+		}
 
 		with.Report(b)
 		b.ReportMetric(with.Rate()/without.Rate(), "x-no-compaction")
 		b.ReportMetric(float64(with.Quantile(0.99))/float64(without.Quantile(0.99)), "p99/no-compaction")
 		b.ReportMetric(peak[0], "peak-disk/live")
 		b.ReportMetric(peak[1], "peak-less-allowance/live")
-		b.ReportMetric(float64(after.Writes-before.Writes)/float64(with.Requests)-2, "copies/req")
+		b.ReportMetric(float64(after.Writes-before.Writes)/float64(steady.Requests)-2, "copies/req")
 		b.ReportMetric(float64(after.RewrittenBytes), "rewritten-B")
 	}
+}
+
+// A soakClock stands still while the other store has its turn, so that the soak goes on where it was.
+type soakClock struct {
+	start         time.Time
+	lost, stopped atomic.Int64 // the time of earlier stops; the reading during one, or zero
+}
+
+func (c *soakClock) elapsed() time.Duration {
+	running := time.Since(c.start)
+	if stopped := c.stopped.Load(); stopped != 0 {
+		return time.Duration(stopped)
+	}
+	return running - time.Duration(c.lost.Load())
+}
+
+func (c *soakClock) now() time.Time { return c.start.Add(c.elapsed()) }
+
+func (c *soakClock) stopDuring(turn func()) {
+	reading := c.elapsed()
+	c.stopped.Store(int64(reading))
+	turn()
+	c.lost.Store(int64(time.Since(c.start) - reading))
+	c.stopped.Store(0)
 }
 
 // completions counts completed requests by the 10 ms in which they expire, so that
 // the live data is known without asking the store.
 type completions struct {
-	start    time.Time
+	clock    *soakClock
 	expiring [1 << 14]atomic.Int64
 }
 
 func (c *completions) bucket(in time.Duration) int {
-	return int(min((time.Since(c.start)+in)/(10*time.Millisecond), time.Duration(len(c.expiring)-1)))
+	return int(min((c.clock.elapsed()+in)/(10*time.Millisecond), time.Duration(len(c.expiring)-1)))
 }
 
-func (s soak) op(eng workload.Engine, retention time.Duration) (workload.Op, *completions) {
-	noise, done := workload.Noise(), &completions{start: time.Now()}
+func (s soak) op(eng workload.Engine, retention time.Duration, clock *soakClock) (workload.Op, *completions) {
+	noise, done := workload.Noise(), &completions{clock: clock}
 	return func(ctx context.Context, i int) error {
 		req := workload.Request(i)
 		if req.Retention = retention; i%10 == 0 {
@@ -116,7 +144,7 @@ func (s soak) watch(dir string, done *completions, stop <-chan struct{}) (peak [
 // drive runs op from request first on for about d, and returns the next unused number.
 func drive(b *testing.B, first int, d time.Duration, op workload.Op) (total workload.Sample, next int) {
 	for total.Elapsed < d {
-		total.Add(run(b, 256, first+total.Requests, workload.Scale(500_000), op))
+		total.Add(run(b, 256, first+total.Requests, workload.Scale(soakTurn), op))
 	}
 	return total, first + total.Requests
 }
