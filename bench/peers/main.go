@@ -12,6 +12,7 @@ import (
 	"log"
 	"os"
 	"os/signal"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -36,9 +37,10 @@ func main() {
 
 // A plan is what the command line asks for.
 type plan struct {
-	sizes report.Sizes
-	peers []string
-	out   string
+	sizes  report.Sizes
+	peers  []string
+	rounds int
+	out    string
 }
 
 func parsePlan(args []string) (p plan, err error) {
@@ -46,6 +48,7 @@ func parsePlan(args []string) (p plan, err error) {
 	quick := flags.Bool("quick", false, "use small sizes, which check the peers but do not rank them")
 	only := flags.String("peers", strings.Join(peer.IDs(), ","), "the peers to measure")
 	flags.StringVar(&p.out, "out", "peers.json", "the results `file`")
+	flags.IntVar(&p.rounds, "rounds", 1, "how often to go through the peers; each figure is the median")
 	flags.IntVar(&p.sizes.Keys, "keys", 0, fmt.Sprintf("the keys that each peer is loaded with (default %d)", trial.Full.Keys))
 	flags.DurationVar(&p.sizes.Phase, "phase", 0, fmt.Sprintf("the length of the shortest timed phase (default %s)", trial.Full.Phase))
 	flags.IntVar(&p.sizes.ArrivalRate, "rate", 0, fmt.Sprintf("arrivals a second in the latency phase (default %d)", trial.Full.ArrivalRate))
@@ -53,8 +56,8 @@ func parsePlan(args []string) (p plan, err error) {
 	if flags.NArg() > 0 {
 		return p, fmt.Errorf("%q is not a flag", flags.Arg(0))
 	}
-	if p.sizes.Keys < 0 || p.sizes.Phase < 0 || p.sizes.ArrivalRate < 0 || p.sizes.ArrivalRate > 1_000_000 {
-		return p, errors.New("-keys, -phase and -rate must be positive, and -rate at most a million")
+	if p.rounds < 1 || p.sizes.Keys < 0 || p.sizes.Phase < 0 || p.sizes.ArrivalRate < 0 || p.sizes.ArrivalRate > 1_000_000 {
+		return p, errors.New("-rounds, -keys, -phase and -rate must be positive, and -rate at most a million")
 	}
 	defaults := trial.Full
 	if *quick {
@@ -80,12 +83,13 @@ func run(args []string, table io.Writer) error {
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	r := report.Report{Date: time.Now().Format(time.DateOnly), Sizes: p.sizes}
+	r := report.Report{Date: time.Now().Format(time.DateOnly), Sizes: p.sizes, Rounds: p.rounds}
 	if r.Machine, err = describeMachine(); err != nil {
 		return err
 	}
 	var failures error
-	for _, id := range p.peers {
+	rounds := map[string][]report.Peer{}
+	for _, id := range slices.Repeat(p.peers, p.rounds) {
 		began := time.Now()
 		measured, err := runIsolated(ctx, order{id, p.sizes})
 		if err != nil {
@@ -93,7 +97,9 @@ func run(args []string, table io.Writer) error {
 			continue
 		}
 		log.Printf("%s took %.1f s", id, time.Since(began).Seconds())
-		r.Peers = append(r.Peers, measured)
+		if rounds[id] = append(rounds[id], measured); len(rounds[id]) == p.rounds {
+			r.Peers = append(r.Peers, report.Median(rounds[id]))
+		}
 	}
 	if len(r.Peers) == 0 {
 		return failures

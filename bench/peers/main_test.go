@@ -32,6 +32,12 @@ func TestRunPrintsATableAndWritesTheResults(t *testing.T) {
 	require.Equal(t, table.String(), r.Markdown())
 }
 
+func TestRoundsGiveTheMedianOfEachFigure(t *testing.T) {
+	round := func(a, b float64) report.Peer { return report.Peer{Figures: []report.Figure{{Value: a}, {Value: b}}} }
+	require.Equal(t, round(2, 30), report.Median([]report.Peer{round(9, 30), round(1, 40), round(2, 10)}))
+	require.Equal(t, round(5, 35), report.Median([]report.Peer{round(9, 30), round(1, 40)}))
+}
+
 func TestRunRefusesBadArguments(t *testing.T) {
 	require.ErrorContains(t, run([]string{"-peers", "idemkv,redsi"}, io.Discard), `"redsi" is not one of`)
 	require.ErrorContains(t, run([]string{"-keys", "-1"}, io.Discard), "must be positive")

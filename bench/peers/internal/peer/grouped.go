@@ -135,6 +135,7 @@ func (g *grouped) joined() int {
 
 // awaitCallers lets those that the last commit woke join the next, as idemkv does.
 func (g *grouped) awaitCallers() {
+	runtime.Gosched()
 	for size, arrived := g.joined(), time.Now(); size < g.expected && time.Since(arrived) <= g.patience; {
 		runtime.Gosched()
 		if now := g.joined(); now != size {

@@ -15,6 +15,7 @@ type Report struct {
 	Date    string  `json:"date"`
 	Machine Machine `json:"machine"`
 	Sizes   Sizes   `json:"sizes"`
+	Rounds  int     `json:"rounds"` // each figure is their median
 	Peers   []Peer  `json:"peers"`
 }
 
@@ -60,6 +61,21 @@ type Peer struct {
 	Figures []Figure `json:"figures"`
 }
 
+// Median returns one peer's rounds as one, with the middle value of each figure.
+func Median(rounds []Peer) Peer {
+	median := rounds[0]
+	median.Figures = slices.Clone(median.Figures)
+	values := make([]float64, len(rounds))
+	for i := range median.Figures {
+		for k, round := range rounds {
+			values[k] = round.Figures[i].Value
+		}
+		slices.Sort(values)
+		median.Figures[i].Value = (values[(len(values)-1)/2] + values[len(values)/2]) / 2
+	}
+	return median
+}
+
 // A Figure is one measurement.
 type Figure struct {
 	Name  string  `json:"name"`
@@ -79,8 +95,8 @@ const (
 
 // Conditions describes the run in one line.
 func (r *Report) Conditions() string {
-	return fmt.Sprintf("%s keys; %d cores of %s; fdatasync %.0f µs; %s; %s",
-		Number(float64(r.Sizes.Keys)), r.Machine.Cores, r.Machine.CPU, r.Machine.SyncMicros, r.Machine.Go, r.Date)
+	return fmt.Sprintf("%s keys; median of %d; %d cores of %s; fdatasync %.0f µs; %s; %s",
+		Number(float64(r.Sizes.Keys)), r.Rounds, r.Machine.Cores, r.Machine.CPU, r.Machine.SyncMicros, r.Machine.Go, r.Date)
 }
 
 // Save writes the results file.

@@ -185,7 +185,7 @@ func (t *trial) firstTimes(context.Context) error {
 }
 
 func (t *trial) contention(context.Context) error {
-	if err := awaitIdle(t.Phase); err != nil {
+	if err := awaitIdle(10 * t.Phase); err != nil {
 		return err
 	}
 	firstRaced := t.served
