@@ -119,14 +119,6 @@ func decodeEntry(data []byte, s *Stored) error {
 	return nil
 }
 
-// decodeShared is decodeEntry for data that others read too. It copies the parts
-// that a caller could write to.
-func decodeShared(data []byte, s *Stored) error {
-	err := decodeEntry(data, s)
-	s.Checkpoint, s.Result.Body = clone(s.Checkpoint), clone(s.Result.Body)
-	return err
-}
-
 // storedSize is what a decoded entry takes on top of its bytes.
 const storedSize = int(unsafe.Sizeof(Stored{}))
 

@@ -90,13 +90,12 @@ func (e *Engine) confirm(op *operation, candidates []index.Candidate, scope, key
 			continue
 		}
 		op.old, op.oldEntry = logdb.Ref{Position: c.Position, Size: len(entry)}, c.Pinned
-		if c.Pinned != nil {
-			return into, decodeShared(entry, into)
-		}
 		if err := decodeEntry(entry, into); err != nil {
 			return nil, err
 		}
-		if !op.reserved && op.stripe.WorthRemembering(op.hash) &&
+		if c.Pinned != nil { // the only part of an open record's entry that a caller could write to
+			into.Checkpoint = clone(into.Checkpoint)
+		} else if !op.reserved && op.stripe.WorthRemembering(op.hash) &&
 			op.stripe.Remember(op.hash, c.Position, new(*into), len(entry)+storedSize) {
 			into.unshare()
 		}

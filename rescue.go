@@ -12,22 +12,22 @@ import (
 // the index no longer points into the stretch.
 func (c *compaction) rescue(survivors []logdb.Item) error {
 	var size int64
+	var pinned []logdb.Item
+	settled, positions := survivors[:0], make([]logdb.Position, 0, len(survivors))
 	for _, item := range survivors {
-		size += int64(item.Size)
+		if size += int64(item.Size); item.Pinned {
+			pinned = append(pinned, item)
+		} else {
+			settled, positions = append(settled, item), append(positions, item.Position)
+		}
 	}
 	// Each copy is written twice, and filling the disk would stop replays too.
 	if size > 0 && c.checkFreeSpace(c.shard) < 2*size+smallLog {
 		return fmt.Errorf("%w: no room to copy %d bytes of live records", ErrFull, size)
 	}
 
-	pinned := slices.DeleteFunc(slices.Clone(survivors), func(item logdb.Item) bool { return !item.Pinned })
 	if err := c.copy(pinned, make([][]byte, len(pinned))); err != nil {
 		return err
-	}
-	settled := slices.DeleteFunc(survivors, func(item logdb.Item) bool { return item.Pinned })
-	positions := make([]logdb.Position, len(settled))
-	for i, item := range settled {
-		positions[i] = item.Position
 	}
 	for done := 0; done < len(settled); {
 		// An entry never changes, so it can be read before its key is reserved.

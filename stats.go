@@ -84,9 +84,7 @@ func (e *Engine) Stats(context.Context) (Stats, error) {
 		}
 		stats.DiskBytes += footprint.DiskBytes
 		stats.RewrittenBytes += footprint.RewrittenBytes
-		for _, u := range log.Stretches() {
-			stats.LiveBytes += u.Live
-		}
+		stats.LiveBytes += liveBytes(log.Stretches())
 	}
 	return stats, nil
 }

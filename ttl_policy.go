@@ -43,17 +43,20 @@ func (c *compaction) shouldSeal() bool {
 // shouldCopyApart reports whether the survivors of picks are enough for stretches of
 // their own. Among new records, most of which die young, they would soon be copied again.
 func (c *compaction) shouldCopyApart(picks []logdb.Usage) bool {
-	var live int64
-	for _, u := range picks {
-		live += u.Live
-	}
 	// A drop that keeps failing must not end a stretch with each pass.
-	return !c.thorough && !c.shard.dropFailed && live > c.shard.stretchBytes/8
+	return !c.thorough && !c.shard.dropFailed && liveBytes(picks) > c.shard.stretchBytes/8
 }
 
 func logBytes(stretches []logdb.Usage) (bytes int64) {
 	for _, u := range stretches {
 		bytes += u.Bytes
+	}
+	return bytes
+}
+
+func liveBytes(stretches []logdb.Usage) (bytes int64) {
+	for _, u := range stretches {
+		bytes += u.Live
 	}
 	return bytes
 }
@@ -76,14 +79,11 @@ func (c *compaction) worthDropping(sealed, recent []logdb.Usage) (picks []logdb.
 	if c.lowSpace {
 		tolerance = deadPerLiveIfLow
 	}
-	var live, dead int64
-	for _, u := range recent { // no drop frees their dead bytes yet
-		live += u.Live
-	}
+	live := liveBytes(sealed) + liveBytes(recent)
+	var dead int64 // of sealed alone, since no drop frees those of recent yet
 	var sparse []prospect
 	for i, u := range sealed {
 		p := prospect{u, u.Live, u.Bytes - u.Live + overhead, u.Due-c.now > (c.now-u.Time)/8}
-		live += u.Live
 		nextToDead := u.Live == 0 || p.staying
 		if len(picks) < i { // it would leave a gap, which mere shortness is not worth
 			if !c.mayLeaveGap(u) {

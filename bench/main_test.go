@@ -3,6 +3,7 @@ package bench
 import (
 	"context"
 	"flag"
+	"fmt"
 	"os"
 	"testing"
 
@@ -107,4 +108,18 @@ func openEngineAt(b *testing.B, dir string, opts idemkv.Options) workload.Engine
 	require.NoError(b, err)
 	b.Cleanup(func() { require.NoError(b, eng.Close()) })
 	return workload.Engine{Engine: eng}
+}
+
+// finds fails unless q matches exactly that many records.
+func finds(ctx context.Context, s idemkv.Finder, q idemkv.Query, want int) error {
+	found := 0
+	for _, err := range s.Find(ctx, q) {
+		if found++; err != nil {
+			return err
+		}
+	}
+	if found != want {
+		return fmt.Errorf("found %d records, and not %d", found, want)
+	}
+	return nil
 }

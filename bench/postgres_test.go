@@ -134,18 +134,6 @@ func BenchmarkPostgresSizes(b *testing.B) {
 	for k, records := range storeSizes() {
 		stores[k] = sized{filledPostgres(b, pgtest.Start(b), records), records}
 	}
-	finds := func(ctx context.Context, s sized, q idemkv.Query, want int) error {
-		found := 0
-		for _, err := range s.Find(ctx, q) {
-			if found++; err != nil {
-				return err
-			}
-		}
-		if found != want {
-			return fmt.Errorf("found %d records, and not %d", found, want)
-		}
-		return nil
-	}
 
 	for _, c := range []struct {
 		name string

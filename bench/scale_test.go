@@ -3,7 +3,6 @@ package bench
 import (
 	"context"
 	"flag"
-	"fmt"
 	"testing"
 	"time"
 
@@ -75,22 +74,11 @@ func benchmarkScale(b *testing.B, keys, size int) {
 
 // benchmarkFind looks up request IDs. The full scan is a listing of a scope that no record has.
 func benchmarkFind(b *testing.B, eng workload.Engine, keys int) {
-	count := func(ctx context.Context, q idemkv.Query, want int) error {
-		for _, err := range eng.Find(ctx, q) {
-			if want--; err != nil {
-				return err
-			}
-		}
-		if want != 0 {
-			return fmt.Errorf("found %d records too few", want)
-		}
-		return nil
-	}
 	start := time.Now()
-	require.NoError(b, count(b.Context(), idemkv.Query{Scope: "nobody"}, 0))
+	require.NoError(b, finds(b.Context(), eng, idemkv.Query{Scope: "nobody"}, 0))
 	scan := time.Since(start)
 	s := workload.Bench(b, 1, 0, 20, func(ctx context.Context, i int) error {
-		return count(ctx, idemkv.Query{RequestID: workload.Request(int(workload.Mix(uint64(i)) % uint64(keys))).RequestID}, 1)
+		return finds(ctx, eng, idemkv.Query{RequestID: workload.Request(int(workload.Mix(uint64(i)) % uint64(keys))).RequestID}, 1)
 	})
 	b.ReportMetric(scan.Seconds(), "scan-s")
 	b.ReportMetric(scan.Seconds()*s.Rate(), "x-scan")

@@ -30,9 +30,9 @@ func wasDrained(r *http.Request) bool {
 	})
 }
 
-// consumed reports whether r's headers or parsed forms prove that it had more than rest.
-func consumed(r *http.Request, rest []byte) bool {
-	return isSpent(r, rest) && (r.ContentLength > int64(len(rest)) || len(r.PostForm) > 0 || r.MultipartForm != nil)
+// consumed reports whether r had more than rest, by its headers, its parsed forms or drained.
+func consumed(r *http.Request, rest []byte, drained bool) bool {
+	return (drained || r.ContentLength > int64(len(rest)) || len(r.PostForm) > 0 || r.MultipartForm != nil) && isSpent(r, rest)
 }
 
 // isSpent reports whether rest is no more than a parser would leave behind.

@@ -18,12 +18,12 @@ func (x *exchange) admit() (p *Problem) {
 			return p
 		}
 	}
-	drained := wasDrained(x.r)
+	bodyDecides := !x.KeyOnly || x.Key != nil
+	drained := bodyDecides && wasDrained(x.r)
 	if x.body, p = holdBody(x.w, x.r, x.MaxBodyBytes); p != nil {
 		return p
 	}
-	bodyDecides := !x.KeyOnly || x.Key != nil
-	if consumed(x.r, x.body.bytes()) || bodyDecides && drained && isSpent(x.r, x.body.bytes()) {
+	if consumed(x.r, x.body.bytes(), drained) {
 		return misconfigured(errBodyConsumed)
 	}
 	if x.Key != nil {
