@@ -18,9 +18,9 @@ func (e *Engine) refreshDescriptor() (descriptor, error) {
 	if lag := e.clock.lag(); (lag - next.ClockLag).Abs() > time.Second {
 		next.ClockLag = lag
 	}
-	// A tool that opens the store with no retention, and adds no key, says nothing about the service's.
+	// A tool says nothing about the service's retention, as long as it adds no key.
 	if next.Retention != e.rules.Retention {
-		if counts := e.meter.Stats(); e.opts.Retention != 0 || !e.opts.MustExist || counts.Claims > counts.TakeOvers {
+		if counts := e.meter.Stats(); !e.opts.Tool || counts.Claims > counts.TakeOvers {
 			next.setRetention(e.rules.Retention, e.opened)
 		}
 	}

@@ -321,7 +321,7 @@ func TestHorizonFollowsChangesOfRetention(t *testing.T) {
 	assert.Equal(t, 3*time.Hour, sees())
 	f.time.Advance(100 * time.Hour)
 
-	f.given.Retention, f.given.MustExist = 0, true
+	f.given.Retention, f.given.Tool = 0, true
 	f.reopen()
 	assert.Equal(t, 10*time.Hour, sees(), "a tool sees the service's retention")
 	f.put("k", 0)

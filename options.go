@@ -55,6 +55,9 @@ type Options struct {
 	// MustExist makes a missing store ErrNotStore, where Open would create an empty
 	// one. Set it if a volume that failed to mount must not look like no keys.
 	MustExist bool
+	// Tool marks an opener that is not the service, such as a repair script. It implies
+	// MustExist, and its Retention is not taken for the service's, so Horizon stays true.
+	Tool bool
 	// ReadOnly opens an existing store without changing it. Writes get ErrUnavailable.
 	ReadOnly bool
 
@@ -114,7 +117,7 @@ func (o *Options) resolve() (Rules, error) {
 	o.MaxRecords = cmp.Or(o.MaxRecords, 1_000_000_000)
 	o.MaxWaiters = cmp.Or(o.MaxWaiters, DefaultMaxWaiters)
 	o.CacheBytes = cmp.Or(o.CacheBytes, 64<<20)
-	o.MustExist = o.MustExist || o.ReadOnly
+	o.MustExist = o.MustExist || o.ReadOnly || o.Tool
 	if o.tuning.wallClock == nil {
 		o.tuning.wallClock = time.Now
 	}

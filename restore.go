@@ -31,7 +31,7 @@ type Restored struct {
 // an old one. A plain backup that is restored with a key gives an encrypted store.
 func Restore(ctx context.Context, backup io.Reader, dir string, opts Options) (Restored, error) {
 	r := restoration{ctx: ctx}
-	opts.MustExist, opts.ReadOnly, opts.Observer = false, false, nil
+	opts.MustExist, opts.ReadOnly, opts.Tool, opts.Observer = false, false, false, nil
 	if err := r.run(backup, dir, opts); err != nil {
 		return Restored{}, openError(dir, err)
 	}

@@ -24,7 +24,7 @@ func (s *Store) Horizon(ctx context.Context) (idemkv.Horizon, error) {
 		return idemkv.Horizon{}, err
 	}
 	own := s.rules.Retention
-	if s.opts.isTool() {
+	if s.opts.Tool {
 		own = 0
 	}
 	var since pgtype.Timestamptz
@@ -45,7 +45,7 @@ const noteRetentionSQL = `WITH latest AS (
 
 // noteRetention records that this store's retention is in use until the next sweep.
 func (s *Store) noteRetention(ctx context.Context) error {
-	if s.opts.isTool() {
+	if s.opts.Tool {
 		return nil
 	}
 	err := s.bounded(ctx, func(ctx context.Context) error {

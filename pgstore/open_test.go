@@ -138,7 +138,7 @@ func TestToolUsesTheServicesRetention(t *testing.T) {
 	now := time.Date(2031, 1, 1, 0, 0, 0, 0, time.UTC)
 	s := newService(t, pgstore.Options{Retention: 72 * time.Hour, Now: func() time.Time { return now }})
 	later := now.Add(100 * time.Hour)
-	tool := newService(t, pgstore.Options{Schema: s.schema, MustExist: true, Now: func() time.Time { return later }})
+	tool := newService(t, pgstore.Options{Schema: s.schema, Tool: true, Now: func() time.Time { return later }})
 	horizon, err := tool.Horizon(t.Context())
 	require.NoError(t, err)
 	require.Equal(t, later.Add(-72*time.Hour), horizon.Since.UTC())

@@ -25,6 +25,9 @@ type Options struct {
 	// MustExist keeps Open from creating or migrating the tables. If they are
 	// missing or out of date, it returns idemkv.ErrNotStore.
 	MustExist bool
+	// Tool marks an opener that is not the service, such as a repair script. It implies
+	// MustExist, does not sweep, and its Retention is not taken for the service's.
+	Tool bool
 
 	// Connections limits the connections that the store opens for itself, with the
 	// pool's configuration. They are apart from the pool, so that a lease is renewed
@@ -46,15 +49,13 @@ type Options struct {
 	Now func() time.Time
 }
 
-// isTool reports whether the opener says nothing about the service's retention.
-func (o *Options) isTool() bool { return o.MustExist && o.Retention == 0 }
-
 // resolve checks the options and fills in defaults.
 func (o *Options) resolve() (idemkv.Rules, error) {
 	rules := idemkv.Rules{
 		Retention: o.Retention, Lease: o.Lease, IndeterminateRetention: o.IndeterminateRetention, MaxResultBytes: o.MaxResultBytes,
 	}
 	o.MaxWaiters = cmp.Or(o.MaxWaiters, idemkv.DefaultMaxWaiters)
+	o.MustExist = o.MustExist || o.Tool
 	o.Connections = cmp.Or(o.Connections, 4)
 	o.Timeout = cmp.Or(o.Timeout, 10*time.Second)
 	o.SweepEvery = cmp.Or(o.SweepEvery, 10*time.Second)

@@ -98,7 +98,7 @@ func Open(ctx context.Context, pool *pgxpool.Pool, opts Options) (*Store, error)
 	for range opts.Connections - 1 {
 		s.spawn(s.runLane)
 	}
-	if !opts.isTool() {
+	if !opts.Tool {
 		s.spawn(s.maintain)
 	}
 	return s, nil

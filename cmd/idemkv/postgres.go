@@ -20,7 +20,7 @@ func (t *target) connectPostgres(ctx context.Context, address string) (connectio
 	if err != nil {
 		return connection{}, err
 	}
-	store, err := pgstore.Open(ctx, pool, pgstore.Options{MustExist: true, Schema: t.Schema, Observer: audit})
+	store, err := pgstore.Open(ctx, pool, pgstore.Options{Tool: true, Schema: t.Schema, Observer: audit})
 	if err != nil {
 		pool.Close()
 		return connection{}, err

@@ -87,7 +87,7 @@ func (a *app) openDirectory(dir string, intent intent) (*idemkv.Engine, error) {
 		return nil, err
 	}
 	defer a.progress("opening", unknownTotal).Close()
-	engine, err := idemkv.Open(dir, idemkv.Options{MustExist: true, ReadOnly: intent == toRead, EncryptionKey: key, Observer: audit})
+	engine, err := idemkv.Open(dir, idemkv.Options{Tool: true, ReadOnly: intent == toRead, EncryptionKey: key, Observer: audit})
 	if errors.Is(err, idemkv.ErrInUse) {
 		err = fmt.Errorf("%w\nStop the service first, or use its admin URL", err)
 	}
