@@ -11,7 +11,7 @@ import (
 )
 
 // Fingerprints are stored, so a change to what fingerprint returns for any input turns
-// retries across an upgrade into conflicts. docs/http.md has the definition, and
+// retries across an upgrade into conflicts. docs/http-protocol.md has the definition, and
 // testdata/fingerprints-v1.json pins it.
 const fingerprintVersion = "idemhttp-fingerprint/1"
 

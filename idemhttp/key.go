@@ -3,6 +3,7 @@ package idemhttp
 import (
 	"errors"
 	"fmt"
+	"net/http"
 	"strings"
 	"unicode/utf8"
 
@@ -16,6 +17,12 @@ const MaxKeyLength = 255
 const maxKeyLineBytes = 4 * MaxKeyLength
 
 var errKeyTooLong = fmt.Errorf("the key has more than %d characters", MaxKeyLength)
+
+// hasKey reports whether a request has a header for a key, valid or not.
+func hasKey(header http.Header) bool { return len(header[HeaderKey]) > 0 }
+
+// headerKey returns the key in a request's header, or "" if there is none.
+func headerKey(header http.Header) (string, error) { return parseKey(header[HeaderKey]) }
 
 // parseKey returns the key that the lines of an Idempotency-Key header spell, or
 // "" if there are none.

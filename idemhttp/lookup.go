@@ -102,7 +102,7 @@ func parseLookup(r *http.Request) (key, reference string, err error) {
 		return "", "", errors.New("the query is not URL-encoded")
 	}
 	keys, references := query["key"], query["reference"]
-	if key, err = parseKey(r.Header[HeaderKey]); err != nil {
+	if key, err = headerKey(r.Header); err != nil {
 		return "", "", err
 	} else if key != "" {
 		keys = append(keys, key)

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"net/http"
 	"slices"
-	"time"
 
 	"github.com/felixge/httpsnoop"
 
@@ -39,7 +38,7 @@ type exchange struct {
 }
 
 func (g *guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	mayHaveKey := g.Key != nil || len(r.Header[HeaderKey]) > 0
+	mayHaveKey := g.Key != nil || hasKey(r.Header)
 	if !slices.Contains(g.Methods, r.Method) || !mayHaveKey && !g.RequireKey {
 		g.next.ServeHTTP(w, r)
 		return
@@ -86,7 +85,7 @@ func (x *exchange) serve() *Problem {
 	case err == nil:
 		return x.run(&claim)
 	case errors.Is(err, idemkv.ErrCompleted), errors.Is(err, idemkv.ErrFailed):
-		return replay(x.w, &claim.Record)
+		return x.replay(&claim.Record)
 	case errors.Is(err, idemkv.ErrConflict):
 		return x.conflict(&claim.Record)
 	case errors.Is(err, idemkv.ErrInFlight):
@@ -102,38 +101,6 @@ func (x *exchange) serve() *Problem {
 func (x *exchange) alreadyGuarded() bool {
 	held := AttemptFrom(x.r.Context()).Token()
 	return held.Key() == x.req.Key && held.Scope() == x.req.Scope
-}
-
-// claim asks for the key, and once tries the route's way out of an unknown outcome.
-func (x *exchange) claim() (idemkv.Claim, error) {
-	ctx := x.r.Context()
-	claim, err := x.store.Claim(ctx, x.req)
-	// Under KeyOnly the record can be another route's, which this one cannot vouch for.
-	if !errors.Is(err, idemkv.ErrIndeterminate) || claim.Record.Operation != x.req.Operation {
-		return claim, err
-	}
-	switch {
-	case x.Reconcile != nil && (x.ReconcileAfter < 0 || time.Since(claim.Record.LeaseUntil) >= x.ReconcileAfter):
-		x.reconcile(&claim.Record)
-	case x.SafeToRerun:
-		rerun := x.req
-		rerun.TakeOver, rerun.IfAttempt = true, claim.Record.AttemptID()
-		if claim, err = x.store.Claim(ctx, rerun); !errors.Is(err, idemkv.ErrStale) {
-			return claim, err
-		}
-	default:
-		return claim, err
-	}
-	// The record has moved on, through this request or another retry, or is still unknown.
-	return x.store.Claim(ctx, x.req)
-}
-
-func (x *exchange) reconcile(rec *idemkv.Record) {
-	ctx, cancel := x.detach()
-	defer cancel()
-	if _, err := idemkv.Resolve(ctx, x.store, *rec, x.Reconcile); err != nil && !errors.Is(err, idemkv.ErrStale) {
-		x.Logger.ErrorContext(ctx, "idemhttp: outcome not reconciled", "request_id", x.req.RequestID, "error", err)
-	}
 }
 
 // detach returns a context that a client cannot end: stopping half way is what

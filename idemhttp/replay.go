@@ -11,7 +11,8 @@ import (
 )
 
 // replay answers from a settled record.
-func replay(w http.ResponseWriter, rec *idemkv.Record) *Problem {
+func (x *exchange) replay(rec *idemkv.Record) *Problem {
+	w := x.w
 	resp, kept, err := storedResponse(rec)
 	header := w.Header()
 	resp.setHeader(header)

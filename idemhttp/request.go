@@ -14,7 +14,7 @@ import (
 func (x *exchange) admit() (p *Problem) {
 	// What the header alone can refuse is refused before the body is read.
 	if x.Key == nil {
-		if p = x.identify(parseKey(x.r.Header[HeaderKey])); p != nil {
+		if p = x.identify(headerKey(x.r.Header)); p != nil {
 			return p
 		}
 	}

@@ -13,7 +13,7 @@ import (
 )
 
 // ResultType is the Type of the results that Response.Result returns. The number
-// is the version of their layout, which docs/http.md describes.
+// is the version of their layout, which docs/http-protocol.md describes.
 const ResultType = resultTypePrefix + "1"
 
 const resultTypePrefix = "idemhttp/"

@@ -89,7 +89,7 @@ func FuzzParseResult(f *testing.F) {
 }
 
 func TestEveryCodeIsDocumented(t *testing.T) {
-	manual, err := os.ReadFile("../docs/http.md")
+	manual, err := os.ReadFile("../docs/http-protocol.md")
 	require.NoError(t, err)
 	text, err := os.ReadFile("../docs/openapi.yaml")
 	require.NoError(t, err)

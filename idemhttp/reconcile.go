@@ -1,0 +1,40 @@
+package idemhttp
+
+import (
+	"errors"
+	"time"
+
+	"github.com/idemkv/idemkv"
+)
+
+// claim asks for the key, and once tries the route's way out of an unknown outcome.
+func (x *exchange) claim() (idemkv.Claim, error) {
+	ctx := x.r.Context()
+	claim, err := x.claimKey()
+	// Under KeyOnly the record can be another route's, which this one cannot vouch for.
+	if !errors.Is(err, idemkv.ErrIndeterminate) || claim.Record.Operation != x.req.Operation {
+		return claim, err
+	}
+	switch {
+	case x.Reconcile != nil && (x.ReconcileAfter < 0 || time.Since(claim.Record.LeaseUntil) >= x.ReconcileAfter):
+		x.reconcile(&claim.Record)
+	case x.SafeToRerun:
+		rerun := x.req
+		rerun.TakeOver, rerun.IfAttempt = true, claim.Record.AttemptID()
+		if claim, err = x.store.Claim(ctx, rerun); !errors.Is(err, idemkv.ErrStale) {
+			return claim, err
+		}
+	default:
+		return claim, err
+	}
+	// The record has moved on, through this request or another retry, or is still unknown.
+	return x.claimKey()
+}
+
+func (x *exchange) reconcile(rec *idemkv.Record) {
+	ctx, cancel := x.detach()
+	defer cancel()
+	if _, err := idemkv.Resolve(ctx, x.store, *rec, x.Reconcile); err != nil && !errors.Is(err, idemkv.ErrStale) {
+		x.Logger.ErrorContext(ctx, "idemhttp: outcome not reconciled", "request_id", x.req.RequestID, "error", err)
+	}
+}
