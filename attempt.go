@@ -10,16 +10,22 @@ import (
 
 // An Attempt is one run of the function given to Do. It is safe for concurrent use.
 type Attempt struct {
-	store   Store
-	claim   Claim
-	running lazyContext // the function's
+	store  Store
+	claim  Claim
+	judge  Judge
+	parent context.Context
+	cancel context.CancelCauseFunc // ends the function's context
 
-	// mu is held across each update, so that no renewal follows the last one.
+	// writing is held across each update, so that no renewal follows the last one.
+	// It is taken before mu.
+	writing sync.Mutex
+
+	// mu is never held across a call to the store, so the timers work while that hangs.
 	mu      sync.Mutex
 	over    bool
 	leased  time.Duration // when the write of the present lease was sent, by sinceStart
-	renewal *time.Timer   // nil while the attempt is in its claim's nursery
-	lapse   *time.Timer   // runs while renewals hang or fail
+	renewal *time.Timer
+	lapse   *time.Timer // runs while a renewal is overdue
 }
 
 // minLapse keeps one slow sync from cancelling an attempt with a very short lease.
@@ -30,45 +36,49 @@ var processStart = time.Now()
 // sinceStart measures a claim's age on this process's clock, whichever the store uses.
 func sinceStart() time.Duration { return time.Since(processStart) }
 
-// startAttempt keeps a claim alive from now on. A claim that is due for renewal
-// already, having waited in a batch or for a slow disk, may have been lost, so it
-// is renewed before anything runs.
-func startAttempt(ctx context.Context, s Store, claim *Claim) (*Attempt, error) {
-	a := &Attempt{store: s, claim: *claim, running: lazyContext{parent: ctx}}
+// startAttempt keeps a claim alive from now on, and returns the context for its
+// work. A claim that is due for renewal already, having waited in a batch or for a
+// slow disk, may have been lost, so it is renewed before anything runs.
+func startAttempt(ctx context.Context, s Store, claim *Claim) (context.Context, *Attempt, error) {
+	a := &Attempt{store: s, claim: *claim, parent: ctx, leased: claim.granted}
+	running, cancel := context.WithCancelCause(ctx)
+	a.cancel = cancel
+	if a.leased == 0 || a.untilRenewal() <= 0 {
+		if err := a.note(ctx, Update{Kind: Renew}); err != nil {
+			cancel(err)
+			return nil, nil, err
+		}
+	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.leased = claim.granted
-	due := a.until(1)
-	if due <= 0 || a.leased == 0 {
-		if err := a.noteLocked(ctx, Update{Kind: Renew}); err != nil {
-			return nil, err
+	a.renewal = time.AfterFunc(a.untilRenewal(), a.renew)
+	return context.WithValue(running, attemptKey{}, a), a, nil
+}
+
+type attemptKey struct{}
+
+// RunningAttempt returns the attempt on that scope and key whose function was given
+// ctx or one of its ancestors, or nil. Claiming that key again would wait for oneself.
+func RunningAttempt(ctx context.Context, scope, key string) *Attempt {
+	for {
+		a, _ := ctx.Value(attemptKey{}).(*Attempt)
+		if a == nil || a.claim.Token.scope == scope && a.claim.Token.key == key {
+			return a
 		}
-		due = a.until(1)
-	}
-	if !claim.nursery.admit(a, due) {
-		a.renewal = time.AfterFunc(due, a.renew)
-	}
-	return a, nil
-}
-
-// scheduleRenewal never blocks, since the nursery has others waiting.
-func (a *Attempt) scheduleRenewal() {
-	if !a.mu.TryLock() { // an update is being written
-		time.AfterFunc(nurseryTime, a.scheduleRenewal)
-		return
-	}
-	defer a.mu.Unlock()
-	if !a.over {
-		a.renewal = time.AfterFunc(a.until(1), a.renew)
+		ctx = a.parent
 	}
 }
 
-// until returns the time until that many thirds of the lease have passed.
-func (a *Attempt) until(thirds time.Duration) time.Duration {
-	return a.leased + a.claim.lease()/3*thirds - sinceStart()
-}
+// A lease is renewed after a third of its time, which leaves room for several tries.
+func (a *Attempt) untilRenewal() time.Duration { return a.leased + a.claim.lease()/3 - sinceStart() }
+func (a *Attempt) untilLapse() time.Duration   { return a.leased + a.claim.lease() - sinceStart() }
 
+// lease returns the length of the claim's lease. The record's times only serve a
+// claim that did not come from Stored.Grant, since the wall clock can step between them.
 func (c *Claim) lease() time.Duration {
+	if c.leasedFor > 0 {
+		return max(c.leasedFor, time.Millisecond)
+	}
 	return max(c.Record.LeaseUntil.Sub(c.Record.UpdatedAt), time.Millisecond)
 }
 
@@ -78,6 +88,18 @@ func (a *Attempt) Record() Record { return a.claim.Record }
 
 // Token returns the attempt's token, for settling it in a database transaction.
 func (a *Attempt) Token() Token { return a.claim.Token }
+
+// Fail returns the error with which fn refuses the operation for good. The
+// Result beside it is stored and replayed. Do's error matches ErrFailed and cause.
+func (a *Attempt) Fail(cause error) error { return a.judge.Verdict(Fail, cause) }
+
+// Release returns the error with which fn says that this attempt did nothing.
+// Do's error matches cause, and is not nil even if that is.
+func (a *Attempt) Release(cause error) error { return a.judge.Verdict(Release, cause) }
+
+// Void returns the error with which fn says that it has checked, and that no
+// attempt had any effect. Do's error matches cause, and is not nil even if that is.
+func (a *Attempt) Void(cause error) error { return a.judge.Verdict(Void, cause) }
 
 // Checkpoint durably stores what a reconciler would need, such as the ID under
 // which a payment is about to be sent. From then on Release no longer frees the
@@ -97,33 +119,41 @@ func (a *Attempt) SetReference(ctx context.Context, reference string) error {
 	return a.note(ctx, Update{Kind: Renew, Reference: reference})
 }
 
+// note sends a renewal, once any other update has ended.
 func (a *Attempt) note(ctx context.Context, u Update) error {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if a.over {
-		return fmt.Errorf("%w: its function has returned", ErrStale)
-	}
-	return a.noteLocked(ctx, u)
+	a.writing.Lock()
+	defer a.writing.Unlock()
+	return a.sendRenewal(ctx, u)
 }
 
-// noteLocked sends a renewal.
-func (a *Attempt) noteLocked(ctx context.Context, u Update) error {
+var errOver = fmt.Errorf("%w: its function has returned", ErrStale)
+
+// sendRenewal needs a.writing.
+func (a *Attempt) sendRenewal(ctx context.Context, u Update) error {
+	if a.over { // set under both locks
+		return errOver
+	}
 	sent := sinceStart()
-	err := a.updateLocked(ctx, u)
+	_, err := a.send(ctx, u)
+	a.mu.Lock()
+	defer a.mu.Unlock()
 	if err == nil {
 		a.leased = sent
+	}
+	if err == nil || errors.Is(err, ErrStale) {
 		a.stopLapseLocked()
 	}
 	return err
 }
 
-func (a *Attempt) updateLocked(ctx context.Context, u Update) error {
+// send needs a.writing.
+func (a *Attempt) send(ctx context.Context, u Update) (Record, error) {
 	u.RequestID = lastOf(a.claim.Record.RequestIDs)
-	_, err := a.store.Update(ctx, a.claim.Token, u)
+	rec, err := a.store.Update(ctx, a.claim.Token, u)
 	if errors.Is(err, ErrStale) && !errors.Is(err, ErrSettled) {
-		a.running.cancel(err)
+		a.cancel(err)
 	}
-	return err
+	return rec, err
 }
 
 var errLeaseLapsed = fmt.Errorf("%w: its lease could not be renewed", ErrStale)
@@ -132,20 +162,22 @@ var errLeaseLapsed = fmt.Errorf("%w: its lease could not be renewed", ErrStale)
 // other two thirds, someone may take over, so the function is cancelled.
 func (a *Attempt) renew() {
 	a.mu.Lock()
+	due := !a.over && a.untilRenewal() <= 0
+	if due && a.lapse == nil {
+		a.lapse = time.AfterFunc(max(a.untilLapse(), minLapse), func() { a.cancel(errLeaseLapsed) })
+	}
+	a.mu.Unlock()
+
+	var err error
+	if due && a.writing.TryLock() { // otherwise the update under way renews the lease, or ends it
+		err = a.sendRenewal(context.WithoutCancel(a.parent), Update{Kind: Renew})
+		a.writing.Unlock()
+	}
+
+	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.over {
-		return
-	}
-	if a.lapse == nil {
-		a.lapse = time.AfterFunc(max(a.until(3), minLapse), func() { a.running.cancel(errLeaseLapsed) })
-	}
-	switch err := a.noteLocked(context.WithoutCancel(a.running.parent), Update{Kind: Renew}); {
-	case err == nil:
-		a.renewal.Reset(max(a.until(1), a.claim.lease()/10))
-	case errors.Is(err, ErrStale):
-		a.stopLapseLocked()
-	default:
-		a.renewal.Reset(a.claim.lease() / 10)
+	if !a.over && !errors.Is(err, ErrStale) {
+		a.renewal.Reset(max(a.untilRenewal(), a.claim.lease()/10))
 	}
 }
 
@@ -157,16 +189,14 @@ func (a *Attempt) stopLapseLocked() {
 }
 
 // settle ends the renewals and the function's context, and stores the outcome.
-func (a *Attempt) settle(u Update) error {
+func (a *Attempt) settle(u Update) (Record, error) {
+	a.writing.Lock()
+	defer a.writing.Unlock()
 	a.mu.Lock()
-	defer a.mu.Unlock()
 	a.over = true
-	if a.renewal == nil {
-		a.claim.nursery.leave(a)
-	} else {
-		a.renewal.Stop()
-	}
+	a.renewal.Stop()
 	a.stopLapseLocked()
-	a.running.cancel(nil)
-	return a.updateLocked(context.WithoutCancel(a.running.parent), u)
+	a.mu.Unlock()
+	a.cancel(nil)
+	return a.send(context.WithoutCancel(a.parent), u)
 }

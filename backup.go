@@ -19,7 +19,7 @@ func (e *Engine) Backup(ctx context.Context, w io.Writer) (time.Time, error) {
 	if err := e.usable(); err != nil {
 		return time.Time{}, err
 	}
-	taken := e.clock.now()
+	taken := e.now()
 	snapshots := make([]*logdb.Snapshot, len(e.shards))
 	for i := range e.shards {
 		snapshot, err := e.shards[i].log.Snapshot()
@@ -59,5 +59,5 @@ func (e *Engine) Backup(ctx context.Context, w io.Writer) (time.Time, error) {
 	if err != nil {
 		return time.Time{}, fmt.Errorf("idemkv: writing the backup: %w", err)
 	}
-	return taken, nil
+	return e.clock.wallOf(taken), nil
 }

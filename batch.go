@@ -33,6 +33,7 @@ func (e *Engine) ClaimBatch(ctx context.Context, reqs []Request) []ClaimAnswer {
 	})
 	for i := range reqs {
 		e.meter.Claimed(&reqs[i], &answers[i].Record, answers[i].Err)
+		e.clock.show(&answers[i].Record)
 	}
 	return answers
 }
@@ -83,6 +84,7 @@ func (e *Engine) UpdateBatch(_ context.Context, updates []TokenUpdate) []UpdateA
 	})
 	for i := range updates {
 		e.meter.Updated(updates[i].Token, &updates[i].Update, &answers[i].Record, changed[i], answers[i].Err)
+		e.clock.show(&answers[i].Record)
 	}
 	return answers
 }

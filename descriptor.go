@@ -37,10 +37,9 @@ type descriptor struct {
 	// Keys are the data keys, encrypted under the user's key.
 	Keys []byte `json:"keys,omitempty"`
 
-	// ClockLag is how far the store's clock was last seen behind the wall clock.
-	ClockLag time.Duration `json:"clockLag,omitempty"`
+	timeline
 
-	// The rest only serves Horizon.
+	// The rest only serves Horizon. Gaps are in wall time, and the other times in store time.
 	Retention time.Duration   `json:"retention"`
 	Former    []pastRetention `json:"formerRetentions,omitempty"`
 	Gaps      []Gap           `json:"gaps,omitempty"`

@@ -1,22 +1,32 @@
 package idemkv
 
 import (
+	"reflect"
 	"time"
 
 	"github.com/idemkv/idemkv/internal/logdb"
 )
+
+// now returns the store time. If the wall clock has stepped, it first stores the new
+// lag, so that what is written next shows the right time even after a kill. Replays
+// use the clock directly, which spares them reading the wall clock.
+func (e *Engine) now() time.Time {
+	now, stepped := e.clock.watch()
+	if stepped {
+		_, _ = e.refreshDescriptor() // a failure is latched
+	}
+	return timeOf(now)
+}
 
 // refreshDescriptor stores the settings that have changed since Open, and returns
 // the present descriptor.
 func (e *Engine) refreshDescriptor() (descriptor, error) {
 	e.savedMu.Lock()
 	defer e.savedMu.Unlock()
-	if e.opts.ReadOnly || e.released {
-		return e.saved, nil
-	}
 	next := e.saved
-	if lag := e.clock.lag(); (lag - next.ClockLag).Abs() > time.Second {
-		next.ClockLag = lag
+	next.timeline = *e.clock.timeline.Load()
+	if e.opts.ReadOnly || e.released {
+		return next, nil
 	}
 	// A tool says nothing about the service's retention, as long as it adds no key.
 	if next.Retention != e.rules.Retention {
@@ -24,7 +34,7 @@ func (e *Engine) refreshDescriptor() (descriptor, error) {
 			next.setRetention(e.rules.Retention, e.opened)
 		}
 	}
-	if next.ClockLag == e.saved.ClockLag && next.Retention == e.saved.Retention {
+	if reflect.DeepEqual(next, e.saved) {
 		return next, nil
 	}
 	e.saved = next

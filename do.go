@@ -20,12 +20,18 @@ import (
 //	                     prove that nothing happened
 //
 // Do returns fn's error, or a refusal of Store.Claim other than ErrCompleted. If
-// the outcome cannot be stored, it returns fn's result with ErrNotStored.
+// the outcome cannot be stored, it returns fn's result with ErrNotStored. The errors
+// of this package always describe this call's own record: if fn returns those of a
+// nested call, Do's error no longer matches them.
 func Do(ctx context.Context, s Store, req Request, fn func(context.Context, *Attempt) (Result, error)) (res Result, replayed bool, err error) {
-	claim, err := s.Claim(ctx, req)
+	return do(ctx, s, &req, fn, nil)
+}
+
+func do(ctx context.Context, s Store, req *Request, fn func(context.Context, *Attempt) (Result, error), encode encoder) (res Result, replayed bool, err error) {
+	claim, err := s.Claim(ctx, *req)
 	switch {
 	case err == nil:
-		res, err = run(ctx, s, &claim, fn)
+		res, err = run(ctx, s, &claim, fn, encode)
 		return res, false, err
 	case errors.Is(err, ErrCompleted):
 		if claim.Record.NoResult {
@@ -44,33 +50,49 @@ func Run(ctx context.Context, s Store, claim Claim, fn func(context.Context, *At
 	if claim.Token.IsZero() {
 		return Result{}, fmt.Errorf("%w: Run needs a claim that was acquired", ErrInvalid)
 	}
-	return run(ctx, s, &claim, fn)
+	return run(ctx, s, &claim, fn, nil)
 }
 
-func run(ctx context.Context, s Store, claim *Claim, fn func(context.Context, *Attempt) (Result, error)) (Result, error) {
-	a, err := startAttempt(ctx, s, claim)
+// An encoder makes the result for an outcome that is final, given the function's error.
+type encoder func(fnErr error) (Result, error)
+
+func run(ctx context.Context, s Store, claim *Claim, fn func(context.Context, *Attempt) (Result, error), encode encoder) (Result, error) {
+	running, a, err := startAttempt(ctx, s, claim)
 	if err != nil {
 		return Result{}, err
 	}
 	returned := false
 	defer func() {
 		if !returned { // a panic or runtime.Goexit, which goes on from here
-			_ = a.settle(Update{Kind: Abandon}) // failing that, the lease runs out
+			_, _ = a.settle(Update{Kind: Abandon}) // failing that, the lease runs out
 		}
 	}()
-	res, err := fn(&a.running, a)
-	returned = true
+	res, fnErr := fn(running, a)
+	u := a.judge.Conclude(res, fnErr)
 
-	u := a.conclude(res, err)
-	storeErr := a.settle(u)
+	// A known outcome is stored even if its result cannot be, or the key would be left indeterminate.
+	var noResult error
+	if encode != nil && u.Kind.leadsTo().Settled() {
+		u.Result, noResult = encode(fnErr)
+		u.NoResult = noResult != nil
+	}
+	returned = true
+	rec, storeErr := a.settle(u)
 	if errors.Is(storeErr, ErrTooLarge) {
-		// The outcome is known, so the key must not be left indeterminate.
-		u.Result, u.NoResult = Result{}, true
-		storeErr = errors.Join(storeErr, a.settle(u))
+		u.Result, u.NoResult, noResult = Result{}, true, storeErr
+		rec, storeErr = a.settle(u)
 	}
+
 	// ErrSettled after a plain error: fn settled by its token, say in its own transaction.
-	if storeErr == nil || u.Kind == Abandon && errors.Is(storeErr, ErrSettled) {
-		return res, err
+	if u.Kind == Abandon && errors.Is(storeErr, ErrSettled) {
+		storeErr = nil
 	}
-	return res, errors.Join(err, fmt.Errorf("%w: %w", ErrNotStored, storeErr))
+	if storeErr != nil && u.Kind == Fail {
+		rec.State = StateFailed // the refusal is real, and ErrNotStored says the rest
+	}
+	err = a.judge.Report(fnErr, rec.State)
+	if notStored := errors.Join(noResult, storeErr); notStored != nil {
+		return res, errors.Join(err, fmt.Errorf("%w: %w", ErrNotStored, notStored))
+	}
+	return res, err
 }

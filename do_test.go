@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -81,7 +82,7 @@ func TestRunDoesNotStartOnAClaimThatWasLost(t *testing.T) {
 	time.Sleep(3 * time.Millisecond)
 	f.time.Advance(3 * time.Millisecond)
 	_, err := Reconcile(ctx, f, func(rec Record) bool { return rec.Key == "lost" },
-		func(context.Context, Record) (Update, error) { return Update{Kind: Void}, nil })
+		func(context.Context, Record) (Update, error) { return Update{Kind: Void}, nil }, QuietPeriod(0))
 	require.NoError(t, err)
 
 	for i, want := range []error{nil, ErrStale} {
@@ -149,6 +150,35 @@ func TestDoCancelsItsFunctionOnlyWhenOwnershipIsInDoubt(t *testing.T) {
 	}
 }
 
+func TestDoCancelsItsFunctionWhileACheckpointHangs(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store, start := &leaseStore{renew: func() error { time.Sleep(time.Hour); return nil }}, time.Now()
+		cancelled := make(chan time.Duration, 1)
+		_, _, err := Do(ctx, store, request("k"), func(ctx context.Context, a *Attempt) (Result, error) {
+			context.AfterFunc(ctx, func() { cancelled <- time.Since(start) })
+			return Result{}, a.Checkpoint(ctx, []byte("sent"))
+		})
+		require.NoError(t, err)
+		assert.Equal(t, DefaultLease, <-cancelled)
+	})
+}
+
+func TestDoValueReplaysAReason(t *testing.T) {
+	const errNoFunds = Reason("insufficient funds")
+	f := newFixture(t, Options{FS: vfs.NewMem()})
+	for key, cause := range map[string]error{"reason": fmt.Errorf("card 4242: %w", errNoFunds), "other": errProvider} {
+		for _, retry := range []bool{false, true} {
+			balance, replayed, err := DoValue(ctx, f, request(key), func(_ context.Context, a *Attempt) (int, error) { return 7, a.Fail(cause) })
+			require.ErrorIs(t, err, ErrFailed)
+			assert.Equal(t, []any{7, retry, key == "reason"}, []any{balance, replayed, errors.Is(err, errNoFunds)})
+			assert.Equal(t, !retry, strings.Contains(err.Error(), cause.Error()), "only the Reason is kept")
+		}
+	}
+	rec, err := f.Get(ctx, "merchant", "reason")
+	require.NoError(t, err)
+	assert.Equal(t, Result{"application/vnd.idemkv.failure+json", []byte(`{"reason":"insufficient funds","value":7}`)}, rec.Result, "this is stored data")
+}
+
 func TestDoValue(t *testing.T) {
 	type loan struct {
 		ID     string
@@ -195,7 +225,7 @@ func TestResolveRefusesARecordThatHasMovedOn(t *testing.T) {
 	require.NoError(t, f.Abandon(ctx, f.acquire(request("k"))))
 	investigated, err := f.Get(ctx, "merchant", "k")
 	require.NoError(t, err)
-	state, err := Resolve(ctx, f, investigated, void)
+	state, err := Resolve(ctx, f, investigated, void, QuietPeriod(0))
 	require.NoError(t, err)
 	require.Equal(t, StateFree, state)
 
@@ -227,7 +257,7 @@ func TestReconcile(t *testing.T) {
 		_, err := f.Update(ctx, f.acquire(request(key)), Update{Kind: Renew, Checkpoint: []byte(key)})
 		require.NoError(t, err)
 	}
-	f.time.Advance(DefaultLease)
+	f.time.Advance(DefaultLease + DefaultQuietPeriod)
 	f.acquire(request("running"))
 
 	report, err := Reconcile(ctx, f, func(rec Record) bool { return rec.Key != "unwanted" }, func(_ context.Context, rec Record) (Update, error) {
@@ -241,44 +271,11 @@ func TestReconcile(t *testing.T) {
 	f.requireReplay("complete")
 }
 
-// More attempts than the nursery has slots, arriving while it is being emptied.
-func TestEveryLongAttemptIsRenewed(t *testing.T) {
-	const attempts = 600
-	var renewed [attempts]chan struct{}
-	for i := range renewed {
-		renewed[i] = make(chan struct{}, 1)
-	}
-	f := newFixture(t, Options{FS: vfs.NewMem(), Lease: 60 * nurseryTime, Observer: func(ev Event) {
-		if i, _ := strconv.Atoi(ev.Key); ev.Update == Renew {
-			select {
-			case renewed[i] <- struct{}{}:
-			default:
-			}
-		}
-	}})
-	var callers sync.WaitGroup
-	for i := range attempts {
-		time.Sleep(nurseryTime / 100)
-		callers.Go(func() {
-			_, _, err := Do(ctx, f, request(strconv.Itoa(i)), func(context.Context, *Attempt) (Result, error) {
-				select {
-				case <-renewed[i]:
-					return Result{}, nil
-				case <-time.After(30 * time.Second):
-					return Result{}, errors.New("no renewal came")
-				}
-			})
-			assert.NoError(t, err)
-		})
-	}
-	callers.Wait()
-}
-
-// slowUpdates is a store whose updates take longer than an attempt stays in the nursery.
+// slowUpdates is a store whose updates take a while.
 type slowUpdates struct{ Store }
 
 func (s slowUpdates) Update(ctx context.Context, tok Token, u Update) (Record, error) {
-	time.Sleep(3 * nurseryTime)
+	time.Sleep(60 * time.Millisecond)
 	return s.Store.Update(ctx, tok, u)
 }
 

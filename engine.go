@@ -15,16 +15,15 @@ import (
 // An Engine is an embedded store. It is safe for concurrent use, and protects
 // one process: replicas do not share it.
 type Engine struct {
-	opts    Options
-	rules   Rules
-	clock   clock
-	meter   *Meter
-	nursery *nursery
-	dir     *directory
-	desc    descriptor // as it was at Open
-	caches  *logdb.Caches
-	shards  []shard
-	opened  time.Time
+	opts   Options
+	rules  Rules
+	clock  clock
+	meter  *Meter
+	dir    *directory
+	desc   descriptor // as it was at Open
+	caches *logdb.Caches
+	shards []shard
+	opened time.Time
 
 	savedMu  sync.Mutex
 	saved    descriptor // as it is on disk
@@ -73,6 +72,7 @@ func (e *Engine) Claim(ctx context.Context, req Request) (claim Claim, err error
 		err = e.claim(ctx, &req, &claim)
 	}
 	e.meter.Claimed(&req, &claim.Record, err)
+	e.clock.show(&claim.Record)
 	return claim, err
 }
 
@@ -119,7 +119,7 @@ func (e *Engine) beginClaim(ctx context.Context, op *operation, req *Request, cl
 		return busy, err
 	}
 
-	now = e.clock.now()
+	now = e.now()
 	next, err := e.rules.Claim(cur, req, NewFence(), now)
 	if err != nil {
 		claim.Record = next.Record
@@ -133,7 +133,6 @@ func (e *Engine) beginClaim(ctx context.Context, op *operation, req *Request, cl
 		return nil, err
 	}
 	*claim = next.Grant()
-	claim.nursery = e.nursery
 	return nil, nil
 }
 
@@ -159,6 +158,7 @@ func (e *Engine) Update(_ context.Context, tok Token, u Update) (rec Record, err
 		err = e.change(&op, &rec, func() (<-chan struct{}, error) { return e.beginUpdate(&op, tok, &u, &rec) })
 	}
 	e.meter.Updated(tok, &u, &rec, op.queued, err)
+	e.clock.show(&rec)
 	return rec, err
 }
 
@@ -169,7 +169,7 @@ func (e *Engine) beginUpdate(op *operation, tok Token, u *Update, rec *Record) (
 	if busy != nil || err != nil {
 		return busy, err
 	}
-	now := e.clock.now()
+	now := e.now()
 	next, changed, err := e.rules.Update(cur, tok, u, now)
 	return nil, e.save(op, &next, changed, err, now, rec)
 }
@@ -204,15 +204,17 @@ func (e *Engine) Get(ctx context.Context, scope, key string) (Record, error) {
 		return Record{}, err
 	}
 	var stored Stored
-	now := e.clock.now()
+	now := e.now()
 	cur, err := e.read(ctx, scope, key, &stored)
 	if err != nil {
 		return Record{}, err
 	}
-	if cur.Live(now) {
-		return cur.View(now), nil
+	if !cur.Live(now) {
+		return Record{}, ErrNotFound
 	}
-	return Record{}, ErrNotFound
+	rec := cur.View(now)
+	e.clock.show(&rec)
+	return rec, nil
 }
 
 // Erase implements Operable. The old bytes leave the disk when compaction reaches
@@ -235,5 +237,6 @@ func (e *Engine) Erase(ctx context.Context, scope, key, reason string) (rec Reco
 	if err == nil {
 		e.meter.Erased(&rec, reason)
 	}
+	e.clock.show(&rec)
 	return rec, err
 }

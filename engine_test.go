@@ -220,49 +220,6 @@ func TestTokenTravelsButDoesNotPrint(t *testing.T) {
 	assert.ErrorIs(t, back.UnmarshalText([]byte(tok.String())), ErrInvalid)
 }
 
-func TestDefaultClockNeverStartsBehindTheStore(t *testing.T) {
-	// A wall clock that was a year ahead, and has been set back.
-	ahead := time.Now().AddDate(1, 0, 0)
-	f := newFixture(t, small(Options{FS: vfs.NewMem(), Now: func() time.Time { return ahead }}))
-	f.put("expired", time.Minute)
-	f.put("kept", time.Hour)
-	ahead = ahead.Add(2 * time.Minute)
-	f.given.Now = nil
-	f.reopen()
-
-	assert.Equal(t, StateFree, f.state("expired"))
-	f.requireReplay("kept")
-	claim, err := f.Claim(ctx, request("new"))
-	require.NoError(t, err)
-	assert.False(t, claim.Record.CreatedAt.Before(ahead.Round(0)))
-}
-
-func TestWallClockStepsNeitherExpireNorRevive(t *testing.T) {
-	var step atomic.Int64
-	opts := small(Options{FS: vfs.NewMem()})
-	opts.tuning.wallClock = func() time.Time { return time.Now().Add(time.Duration(step.Load())) }
-	f := &fixture{t: t, path: "store", given: opts}
-	f.start()
-	defer func() { _ = f.Close() }()
-	f.put("before", 0)
-	step.Add(int64(2 * DefaultRetention))
-	f.put("after", 0)
-	for range 2 {
-		f.requireReplay("before")
-		f.requireReplay("after")
-		f.reopen()
-	}
-
-	require.NoError(t, f.Close())
-	step.Add(int64(DefaultRetention + time.Minute)) // time that passes while the store is closed does count
-	f.start()
-	assert.Equal(t, StateFree, f.state("after"))
-	require.NoError(t, f.Close())
-	step.Store(0)
-	f.start()
-	assert.Equal(t, StateFree, f.state("after"))
-}
-
 func TestBatchDoesNotWaitOutItsOwnLeases(t *testing.T) {
 	f := newFixture(t, Options{FS: vfs.NewMem()})
 	f.acquire(request("held"))

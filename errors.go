@@ -22,6 +22,9 @@ var (
 	// ErrIndeterminate means that nobody knows whether the effect happened.
 	// Retrying does not help until the record is reconciled.
 	ErrIndeterminate = errors.New("idemkv: outcome of the operation is unknown")
+	// ErrTooSoon is the ErrIndeterminate of a record whose quiet period is not over. A
+	// request that timed out may still take effect, so look again later.
+	ErrTooSoon = fmt.Errorf("%w, and its last attempt may still take effect", ErrIndeterminate)
 	// ErrConflict means that the key was used for another operation or payload.
 	ErrConflict = errors.New("idemkv: key was used for a different request")
 )

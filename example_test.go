@@ -110,10 +110,12 @@ func ExampleReconcile() {
 		fmt.Println(err)
 	}
 
+	// A service runs this every minute or so, and sets a quiet period above the time for
+	// which its bank can act on a request. This example has no time to wait.
 	report, err := idemkv.Reconcile(ctx, store, nil, func(_ context.Context, rec idemkv.Record) (idemkv.Update, error) {
 		fmt.Println("asking the bank about", string(rec.Checkpoint))
 		return idemkv.Update{Kind: idemkv.Complete, Result: idemkv.Result{Body: []byte("receipt 7")}}, nil
-	})
+	}, idemkv.QuietPeriod(0))
 	fmt.Println(report.Completed, err)
 	res, replayed, err := idemkv.Do(ctx, store, charge, pay)
 	fmt.Println(string(res.Body), replayed, err)

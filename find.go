@@ -7,6 +7,7 @@ import (
 	"iter"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/zeebo/xxh3"
 
@@ -47,6 +48,7 @@ func (s *search) run() error {
 	if err := cmp.Or(s.query.Check(), s.ctx.Err(), s.usable()); err != nil {
 		return err
 	}
+	s.now() // notices a step of the wall clock, which the query's times already have
 	if q := &s.query; q.Scope != "" && q.Key != "" {
 		cur, err := s.read(s.ctx, q.Scope, q.Key, new(Stored))
 		if err != nil {
@@ -77,7 +79,7 @@ func (s *search) searchLog(log *logdb.Log) error {
 		stretches = stretches[1:]
 		// A stretch that was last written before Since has no record created after it,
 		// unless the clock went back.
-		if len(stretches) > 0 && s.opts.Now == nil && !s.query.Since.IsZero() && timeOf(u.Time).Before(s.query.Since) {
+		if len(stretches) > 0 && s.opts.Now == nil && !s.query.Since.IsZero() && timeOf(s.clock.timeline.Load().latestWallUpTo(u.Time)).Before(s.query.Since) {
 			continue
 		}
 		err := s.searchStretch(log, u.Stretch)
@@ -131,7 +133,7 @@ func (s *search) candidates(log *logdb.Log, stretch uint64) (positions []logdb.P
 		if err := decodeEntry(entry, &stored); err != nil {
 			return err
 		}
-		if _, ok := s.query.Select(&stored, now); ok {
+		if _, ok := s.selected(&stored, now); ok {
 			positions = append(positions, pos)
 		}
 		return nil
@@ -139,10 +141,17 @@ func (s *search) candidates(log *logdb.Log, stretch uint64) (positions []logdb.P
 	return positions, err
 }
 
+// selected is Query.Select in wall time.
+func (s *search) selected(stored *Stored, now time.Time) (Record, bool) {
+	rec, live := (&Query{WithResults: s.query.WithResults}).Select(stored, now)
+	s.clock.show(&rec)
+	return rec, live && s.query.Matches(&rec)
+}
+
 // offer yields a record if it matches. One from the log, at a pos other than zero,
 // may have been replaced, and then stands for whatever its key has now.
 func (s *search) offer(stored *Stored, pos logdb.Position) error {
-	rec, ok := s.query.Select(stored, s.clock.now())
+	rec, ok := s.selected(stored, s.clock.now())
 	if !ok {
 		return nil
 	}
@@ -154,7 +163,7 @@ func (s *search) offer(stored *Stored, pos logdb.Position) error {
 		if err != nil {
 			return err
 		}
-		if rec, ok = s.query.Select(cur, s.clock.now()); !ok {
+		if rec, ok = s.selected(cur, s.clock.now()); !ok {
 			return nil
 		}
 	}

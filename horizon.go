@@ -23,8 +23,10 @@ type Gap struct {
 
 // Horizon implements Operable.
 func (e *Engine) Horizon(context.Context) (Horizon, error) {
+	now := e.now()
 	desc, _ := e.refreshDescriptor() // usable reports a failure
-	return desc.horizon(e.clock.now()), e.usable()
+	since := e.clock.wallOf(desc.remembersSince(now))
+	return Horizon{since, slices.DeleteFunc(slices.Clone(desc.Gaps), func(g Gap) bool { return g.To.Before(since) })}, e.usable()
 }
 
 type pastRetention struct {
@@ -43,11 +45,10 @@ func (d *descriptor) setRetention(retention time.Duration, now time.Time) {
 	d.Retention = retention
 }
 
-func (d *descriptor) horizon(now time.Time) Horizon {
+func (d *descriptor) remembersSince(now time.Time) time.Time {
 	bounds := []time.Time{d.Created, now.Add(-d.Retention)}
 	for _, p := range d.Former {
 		bounds = append(bounds, slices.MinFunc([]time.Time{p.Until, now.Add(-p.Retention)}, time.Time.Compare))
 	}
-	since := slices.MaxFunc(bounds, time.Time.Compare)
-	return Horizon{since, slices.DeleteFunc(slices.Clone(d.Gaps), func(g Gap) bool { return g.To.Before(since) })}
+	return slices.MaxFunc(bounds, time.Time.Compare)
 }

@@ -84,7 +84,7 @@ func (e *Engine) Close() error {
 		e.background.Wait()
 		if !e.opts.ReadOnly {
 			// So that the next Open's clock does not start behind this one.
-			_ = e.shards[0].log.Mark(e.clock.nanos()) // release reports a failure
+			_ = e.shards[0].log.Mark(e.now().UnixNano()) // release reports a failure
 			_, _ = e.refreshDescriptor()
 		}
 		e.closeErr = unavailable(e.release())

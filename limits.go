@@ -66,6 +66,8 @@ func (r *Rules) CheckRequest(req *Request) error {
 		return tooLarge("Reference", len(req.Reference), MaxReferenceBytes)
 	case req.IfAttempt != "" && !req.TakeOver:
 		return fmt.Errorf("%w: IfAttempt needs TakeOver", ErrInvalid)
+	case req.Quiet < 0 || req.Quiet > 0 && !req.TakeOver:
+		return fmt.Errorf("%w: Quiet needs TakeOver, and cannot be negative", ErrInvalid)
 	case req.Wait < 0:
 		return fmt.Errorf("%w: Wait is negative", ErrInvalid)
 	}

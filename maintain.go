@@ -20,6 +20,7 @@ func (e *Engine) maintain() {
 		for i := range e.shards {
 			e.checkFreeSpace(&e.shards[i])
 		}
+		e.clock.watch()
 		_, _ = e.refreshDescriptor() // a failure is latched
 		if e.opts.tuning.manualCompaction {
 			continue

@@ -16,11 +16,11 @@ import (
 
 // newEngine locks dir and returns an engine that has no shards yet.
 func newEngine(dir string, opts Options) (e *Engine, found contents, err error) {
-	e = &Engine{opts: opts, meter: NewMeter(opts.Observer), nursery: new(nursery)}
+	e = &Engine{opts: opts, meter: NewMeter(opts.Observer)}
 	if e.rules, err = e.opts.resolve(); err != nil {
 		return nil, 0, err
 	}
-	if e.clock, err = newClock(opts.Now, e.opts.tuning.wallClock); err != nil {
+	if err = e.clock.init(opts.Now, e.opts.tuning.system); err != nil {
 		return nil, 0, err
 	}
 	if e.dir, found, err = lockDirectory(dir, &e.opts, !e.opts.MustExist); err != nil {
@@ -57,7 +57,7 @@ func (e *Engine) open(found contents) error {
 		return fmt.Errorf("%w: the store is not encrypted; to encrypt it, restore a backup of it with the key", ErrEncryptionKey)
 	}
 	if e.opts.ReadOnly {
-		return e.openShards(keys)
+		return e.openShards(keys, 0)
 	}
 
 	if rotate { // before any frame is written under the new data key
@@ -66,7 +66,7 @@ func (e *Engine) open(found contents) error {
 			return err
 		}
 	}
-	if err := e.openShards(keys); err != nil {
+	if err := e.openShards(keys, 0); err != nil {
 		return err
 	}
 	if _, err := e.refreshDescriptor(); err != nil {
@@ -104,8 +104,9 @@ func (e *Engine) logConfig(shard int, keys *crypt.Keyring) logdb.Config {
 	}
 }
 
-// openShards opens the logs and rebuilds the index from their summaries.
-func (e *Engine) openShards(keys *crypt.Keyring) error {
+// openShards opens the logs and rebuilds the index from their summaries. The clock
+// goes on from the logs' last time, or from latest if that is later.
+func (e *Engine) openShards(keys *crypt.Keyring, latest int64) error {
 	e.shards = make([]shard, e.desc.Shards)
 	var loading errgroup.Group
 	for i := range e.shards {
@@ -132,15 +133,13 @@ func (e *Engine) openShards(keys *crypt.Keyring) error {
 	}
 	_ = loading.Wait()
 
-	if e.records.Load() > 0 { // an empty store can follow the wall clock again
-		e.clock.fallBack(e.desc.ClockLag)
-	}
 	for i := range e.shards {
 		for _, usage := range e.shards[i].log.Stretches() {
-			e.clock.catchUp(usage.Time)
+			latest = max(latest, usage.Time)
 		}
 		e.checkFreeSpace(&e.shards[i])
 	}
+	e.clock.resume(e.desc.timeline, latest)
 	e.opened, e.saved = e.clock.now(), e.desc
 	return nil
 }

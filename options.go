@@ -67,8 +67,8 @@ type Options struct {
 	// Logger receives warnings about the disk and about compaction. By default
 	// nothing is printed.
 	Logger *slog.Logger
-	// Now replaces the default clock, which is monotonic and never starts behind the
-	// last stored time. It must be safe for concurrent use.
+	// Now replaces the store's clock, for tests: leases and retention then follow its every
+	// step. It must be safe for concurrent use. The default clock never steps.
 	Now func() time.Time
 	// FS replaces the operating system's file system, for tests that inject faults
 	// or latency. File modes and the directory lock are then up to it.
@@ -81,7 +81,7 @@ type Options struct {
 type tuning struct {
 	stretchBytes int64
 	hashMask     uint64 // the bits of each hash that are forced to zero
-	wallClock    func() time.Time
+	system       system
 	// manualCompaction turns background compaction off.
 	manualCompaction bool
 	// compactionStep is called between the steps of a compaction.
@@ -118,8 +118,8 @@ func (o *Options) resolve() (Rules, error) {
 	o.MaxWaiters = cmp.Or(o.MaxWaiters, DefaultMaxWaiters)
 	o.CacheBytes = cmp.Or(o.CacheBytes, 64<<20)
 	o.MustExist = o.MustExist || o.ReadOnly || o.Tool
-	if o.tuning.wallClock == nil {
-		o.tuning.wallClock = time.Now
+	if o.tuning.system.wall == nil {
+		o.tuning.system = realSystem
 	}
 	if o.Logger == nil {
 		o.Logger = slog.New(slog.DiscardHandler)

@@ -45,7 +45,12 @@ func (q *Query) Select(s *Stored, now time.Time) (Record, bool) {
 	if !q.WithResults {
 		rec.Result.Body, rec.Checkpoint = nil, nil
 	}
-	return rec, (q.Scope == "" || q.Scope == rec.Scope) &&
+	return rec, q.Matches(&rec)
+}
+
+// Matches reports whether rec, as callers see it, has what q asks for.
+func (q *Query) Matches(rec *Record) bool {
+	return (q.Scope == "" || q.Scope == rec.Scope) &&
 		(q.Key == "" || q.Key == rec.Key) &&
 		(q.Reference == "" || q.Reference == rec.Reference) &&
 		(q.RequestID == "" || slices.Contains(rec.RequestIDs, q.RequestID)) &&

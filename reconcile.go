@@ -4,55 +4,137 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
+	"sync"
+	"time"
 )
 
 // An Investigator finds out what really became of an indeterminate record, which
 // it is given after the take-over, with the last checkpoint. It answers with an
-// Update of the kind Complete, Fail or Void. The zero Update, Abandon or an error
-// leaves the record indeterminate. Its context ends if ownership is lost.
+// Update of the kind Complete, Fail or Void. Its context ends if ownership is lost.
+// If rec.Restored is set, a missing checkpoint does not prove that a step was not taken.
 //
-// The take-over fences the last owner out of the store, not out of the world.
-// Void only if a request that it has already sent can no longer take effect. If
-// rec.Restored is set, a missing checkpoint does not prove that a step was not taken.
+// The zero Update, Abandon or an error decides nothing, and puts the record back as
+// it was: with the same attempt, the same expiry, and its quiet period over. So an
+// investigator that does more than look, and sends something that may take effect,
+// says so by returning a Checkpoint with Abandon. That counts as a new attempt.
 type Investigator func(ctx context.Context, rec Record) (Update, error)
 
+// DefaultQuietPeriod is how long an outcome must have been unknown before "the
+// provider has never heard of it" is believed.
+const DefaultQuietPeriod = 30 * time.Second
+
+// A ReconcileOption changes how Reconcile or Resolve works.
+type ReconcileOption func(*reconciler)
+
+// QuietPeriod replaces DefaultQuietPeriod. A take-over fences the last owner out of
+// the store, not out of the world: a request that timed out can still be on its way,
+// and freeing its key then charges twice. Set the period above the time for which
+// your provider can act on a request. The store measures it, on its own clock, from
+// when the record became indeterminate. Zero or less is no quiet period.
+func QuietPeriod(d time.Duration) ReconcileOption {
+	return func(r *reconciler) { r.quiet = max(d, 0) }
+}
+
+// OnlyWhenQuiet has Resolve return ErrTooSoon without investigating until the quiet
+// period is over. Reconcile always waits for that.
+func OnlyWhenQuiet() ReconcileOption {
+	return func(r *reconciler) { r.onlyWhenQuiet = true }
+}
+
+// Concurrency has Reconcile investigate up to n records at once. The default is one.
+func Concurrency(n int) ReconcileOption {
+	return func(r *reconciler) { r.concurrency = max(n, 1) }
+}
+
+type reconciler struct {
+	store         Store
+	investigate   Investigator
+	quiet         time.Duration
+	onlyWhenQuiet bool
+	concurrency   int
+	wait          time.Duration // for someone else's investigation of the same record
+}
+
+func newReconciler(s Store, investigate Investigator, opts []ReconcileOption) *reconciler {
+	r := &reconciler{store: s, investigate: investigate, quiet: DefaultQuietPeriod, concurrency: 1}
+	for _, set := range opts {
+		set(r)
+	}
+	return r
+}
+
+// resolveWait lets an operator's finding outlast a job's look at the same record.
+const resolveWait = 5 * time.Second
+
 // Resolve takes over the attempt that rec shows, asks investigate, and stores the
-// answer. It returns the record's new state. If the record has moved on since rec
+// answer. It returns the record's new state. If something may have acted since rec
 // was read, Resolve changes nothing and returns ErrStale.
-func Resolve(ctx context.Context, s Store, rec Record, investigate Investigator) (State, error) {
-	claim, err := s.Claim(ctx, Request{
+//
+// Complete and Fail are taken at any time. Void is taken only if the quiet period
+// was over when the investigation began, and is otherwise ErrTooSoon.
+func Resolve(ctx context.Context, s Store, rec Record, investigate Investigator, opts ...ReconcileOption) (State, error) {
+	r := newReconciler(s, investigate, opts)
+	if !r.onlyWhenQuiet {
+		r.wait = resolveWait
+	}
+	state, _, err := r.resolve(ctx, takeOverOf(&rec))
+	return state, err
+}
+
+func takeOverOf(rec *Record) Request {
+	return Request{
 		Scope: rec.Scope, Key: rec.Key, Operation: rec.Operation, Fingerprint: rec.Fingerprint,
 		TakeOver: true, IfAttempt: rec.AttemptID(),
-	})
-	if err != nil {
-		return claim.Record.State, err
 	}
-	a, err := startAttempt(ctx, s, &claim)
-	if err != nil {
-		return StateIndeterminate, err
+}
+
+// resolve also reports whether it got as far as asking the investigator.
+func (r *reconciler) resolve(ctx context.Context, req Request) (state State, asked bool, err error) {
+	req.Quiet, req.Wait = r.quiet, r.wait
+	claim, err := r.store.Claim(ctx, req)
+	var tooSoon error
+	if errors.Is(err, ErrTooSoon) && !r.onlyWhenQuiet {
+		tooSoon, req.Quiet = err, 0
+		claim, err = r.store.Claim(ctx, req)
 	}
-	resolved := false
+	if err != nil {
+		return claim.Record.State, false, err
+	}
+	running, a, err := startAttempt(ctx, r.store, &claim)
+	if err != nil {
+		return StateIndeterminate, false, err
+	}
+
+	// Until there is a finding, leaving gives the record back as it was.
+	leave := &Update{Kind: Abandon, restores: claim.tookOver}
 	defer func() {
-		if !resolved {
-			_ = a.settle(Update{Kind: Abandon}) // failing that, the lease runs out
+		if leave != nil {
+			_, _ = a.settle(*leave) // failing that, the lease runs out
 		}
 	}()
-
-	u, err := investigate(&a.running, claim.Record)
-	if err != nil || u.Kind == 0 {
-		return StateIndeterminate, err
+	u, err := r.investigate(running, claim.Record)
+	undecided := err != nil || u.Kind == 0 || u.Kind == Abandon
+	if undecided {
+		leave.Checkpoint, leave.Reference, leave.Reason = u.Checkpoint, u.Reference, u.Reason
+		if len(u.Checkpoint) > 0 {
+			leave.restores = nil
+		}
+		u = *leave
 	}
-	state, ok := map[UpdateKind]State{
-		Complete: StateCompleted, Fail: StateFailed, Void: StateFree, Abandon: StateIndeterminate,
-	}[u.Kind]
-	if !ok {
-		return StateIndeterminate, fmt.Errorf("%w: an investigation cannot end with %s", ErrInvalid, u.Kind)
+	switch {
+	case u.Kind == Void && tooSoon != nil:
+		return StateIndeterminate, true, tooSoon
+	case u.Kind == Renew || u.Kind == Release:
+		return StateIndeterminate, true, fmt.Errorf("%w: an investigation cannot end with %s", ErrInvalid, u.Kind)
 	}
-	if err := a.settle(u); err != nil {
-		return StateIndeterminate, fmt.Errorf("%w: %w", ErrNotStored, err)
+	err = a.judge.Report(err, StateIndeterminate)
+	if _, storeErr := a.settle(u); storeErr != nil {
+		leave.Checkpoint, leave.Reference, leave.Reason = nil, "", "" // in case the store refused these
+		return StateIndeterminate, true, errors.Join(err, fmt.Errorf("%w: %w", ErrNotStored, storeErr))
 	}
-	resolved = true
-	return state, nil
+	leave = nil
+	return u.Kind.leadsTo(), true, err
 }
 
 // A Reconciliation counts what Reconcile did.
@@ -60,52 +142,105 @@ type Reconciliation struct {
 	Completed, Failed, Voided int
 	// Left were investigated and are still indeterminate.
 	Left int
-	// Skipped were not wanted, or moved on before their turn.
+	// Skipped were not wanted, were within their quiet period, or moved on before their turn.
 	Skipped int
 }
 
 // maxReportedErrors bounds Reconcile's error when a provider is down for every record.
 const maxReportedErrors = 10
 
-// Reconcile calls Resolve for each indeterminate record that want accepts, one at
-// a time. A nil want accepts all. Several reconcilers can run at once.
+// Reconcile resolves each indeterminate record that want accepts and whose quiet
+// period is over. A nil want accepts all. Several reconcilers can run at once.
 //
-// An investigation that fails does not stop the others; Reconcile returns the
-// first few such errors, joined. It stops if the store fails or ctx ends.
-func Reconcile(ctx context.Context, s Finder, want func(Record) bool, investigate Investigator) (Reconciliation, error) {
-	var report Reconciliation
-	var errs []error
+// It goes in random order, so that passes which run out of time do not all stall
+// on the same records. An investigation that fails does not stop the others;
+// Reconcile returns the first few such errors, joined. It stops if the store fails
+// or ctx ends.
+func Reconcile(ctx context.Context, s Finder, want func(Record) bool, investigate Investigator, opts ...ReconcileOption) (Reconciliation, error) {
+	p := pass{reconciler: newReconciler(s, investigate, opts)}
+	p.onlyWhenQuiet = true
+	if err := p.list(ctx, s, want); err != nil {
+		return p.report, err
+	}
+	rand.Shuffle(len(p.backlog), func(i, j int) { p.backlog[i], p.backlog[j] = p.backlog[j], p.backlog[i] })
+
+	var others sync.WaitGroup
+	for range min(p.concurrency, len(p.backlog)) - 1 {
+		others.Go(func() { p.work(ctx) })
+	}
+	p.work(ctx) // here, so that by default a panic reaches the caller
+	others.Wait()
+	return p.report, errors.Join(append(p.errs, p.stoppedBy)...)
+}
+
+// A pass is one call of Reconcile.
+type pass struct {
+	*reconciler
+
+	mu        sync.Mutex
+	backlog   []Request
+	report    Reconciliation
+	errs      []error
+	stoppedBy error
+}
+
+// list fills the backlog. It leaves half of ctx's time for investigating, or a
+// backlog that takes longer to list than a pass has would never shrink.
+func (p *pass) list(ctx context.Context, s Finder, want func(Record) bool) error {
+	start := time.Now()
+	deadline, hasDeadline := ctx.Deadline()
 	for rec, err := range s.Indeterminate(ctx) {
 		if err != nil {
-			return report, errors.Join(append(errs, err)...)
+			return err
 		}
 		if want != nil && !want(rec) {
-			report.Skipped++
+			p.report.Skipped++
 			continue
 		}
-		asked := false
-		state, err := Resolve(ctx, s, rec, func(ctx context.Context, rec Record) (Update, error) {
-			asked = true
-			return investigate(ctx, rec)
-		})
-		switch {
-		case !asked && errors.Is(err, ErrStale):
-			report.Skipped++
-			continue
-		case !asked:
-			return report, errors.Join(append(errs, err)...)
-		case state == StateCompleted:
-			report.Completed++
-		case state == StateFailed:
-			report.Failed++
-		case state == StateFree:
-			report.Voided++
-		default:
-			report.Left++
-		}
-		if err != nil && len(errs) < maxReportedErrors {
-			errs = append(errs, err)
+		p.backlog = append(p.backlog, takeOverOf(&rec))
+		if hasDeadline && time.Since(start) > time.Until(deadline) {
+			p.errs = append(p.errs, fmt.Errorf("idemkv: the pass has no time to list all indeterminate records: %w", context.DeadlineExceeded))
+			break
 		}
 	}
-	return report, errors.Join(errs...)
+	return nil
+}
+
+func (p *pass) work(ctx context.Context) {
+	for req, ok := p.next(); ok; req, ok = p.next() {
+		p.count(p.resolve(ctx, req))
+	}
+}
+
+func (p *pass) next() (req Request, ok bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if ok = len(p.backlog) > 0 && p.stoppedBy == nil; ok {
+		req, p.backlog = p.backlog[0], p.backlog[1:]
+	}
+	return req, ok
+}
+
+func (p *pass) count(state State, asked bool, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch {
+	case !asked && (errors.Is(err, ErrStale) || errors.Is(err, ErrTooSoon)):
+		p.report.Skipped++
+		return
+	case !asked:
+		p.stoppedBy = err
+		return
+	case state == StateCompleted:
+		p.report.Completed++
+	case state == StateFailed:
+		p.report.Failed++
+	case state == StateFree:
+		p.report.Voided++
+	default:
+		p.report.Left++
+	}
+	if err != nil && len(p.errs) < maxReportedErrors {
+		p.errs = append(p.errs, err)
+	}
 }

@@ -21,26 +21,33 @@ type Record struct {
 	// MaxRequestIDs, the first and the latest are kept.
 	RequestIDs []string
 	Reference  string
-	// Attempt counts from 1, and grows with each take-over.
+	// Attempt counts from 1, and grows with each take-over. An investigation that decides
+	// nothing gives its number back.
 	Attempt    int
 	Checkpoint []byte
 	// Restored is set if the record was open in a backup that the store was restored
 	// from. Checkpoints and attempts that came after that backup are missing from it.
 	Restored bool
 
+	// The times are wall times, for people and logs. The store judges every duration on
+	// a clock of its own, so decide nothing by comparing them with time.Now.
+	//
 	// CreatedAt is the time of the first claim, and UpdatedAt that of the last claim or update.
 	CreatedAt, UpdatedAt time.Time
 	// LeaseUntil is when the record becomes or became indeterminate; zero once it is settled.
 	LeaseUntil time.Time
 	// ExpiresAt is when the key becomes free again; zero for never.
 	ExpiresAt time.Time
+	// ClockLag is how far UpdatedAt is ahead of the store's own clock, after steps of the
+	// wall clock. It keeps AttemptID the same through them.
+	ClockLag time.Duration `json:",omitzero"`
 }
 
 // AttemptID names the record's latest attempt as it stands, for Request.IfAttempt.
 // Unlike the attempt's number, it changes when the owner is heard from again, and
 // does not recur when a key is freed and reused.
 func (r Record) AttemptID() string {
-	return strconv.Itoa(r.Attempt) + "-" + strconv.FormatInt(r.UpdatedAt.UnixMicro(), 36)
+	return strconv.Itoa(r.Attempt) + "-" + strconv.FormatInt(r.UpdatedAt.Add(-r.ClockLag).UnixMicro(), 36)
 }
 
 func lastOf(ids []string) string {
@@ -59,6 +66,25 @@ type Stored struct {
 	Record
 	Fence            Fence
 	Lease, Retention time.Duration
+
+	tookOver *formerAttempt // only in the answer of Rules.Claim, and never saved
+}
+
+// A formerAttempt is what a take-over replaced in an indeterminate record.
+type formerAttempt struct {
+	number                           int
+	fence                            Fence
+	lease                            time.Duration
+	updatedAt, leaseUntil, expiresAt time.Time
+}
+
+func (s *Stored) attempt() *formerAttempt {
+	return &formerAttempt{s.Attempt, s.Fence, s.Lease, s.UpdatedAt, s.LeaseUntil, s.ExpiresAt}
+}
+
+func (s *Stored) restore(a *formerAttempt) {
+	s.State, s.Attempt, s.Fence, s.Lease = StateIndeterminate, a.number, a.fence, a.lease
+	s.UpdatedAt, s.LeaseUntil, s.ExpiresAt = a.updatedAt, a.leaseUntil, a.expiresAt
 }
 
 // Live reports whether the record exists and has not expired.
@@ -86,7 +112,7 @@ func (s *Stored) Token() Token { return Token{s.Scope, s.Key, s.Fence} }
 // Grant returns the answer to the claim that s resulted from. A store calls it
 // before it saves s, since the answer notes when its lease began to run.
 func (s *Stored) Grant() Claim {
-	return Claim{Token: s.Token(), Record: s.Record, granted: sinceStart()}
+	return Claim{Token: s.Token(), Record: s.Record, granted: sinceStart(), leasedFor: s.Lease, tookOver: s.tookOver}
 }
 
 // Refuse returns the error that a claim gets from s and fills in rec for it, or
@@ -103,10 +129,17 @@ func (s *Stored) Refuse(req *Request, now time.Time, rec *Record) error {
 	switch {
 	case req.IfAttempt != "" && (state != StateIndeterminate || req.IfAttempt != s.AttemptID()):
 		err = fmt.Errorf("%w: attempt %s is the latest, and is %s", ErrStale, s.AttemptID(), state)
-	case req.Fingerprint != KeyOnly && (req.Fingerprint != s.Fingerprint || req.Operation != s.Operation):
+		if state == StateInFlight && req.Wait > 0 { // it may be an investigation, which can end with nothing changed
+			err = fmt.Errorf("%w; %w", err, ErrInFlight)
+		}
+	case !s.isSameAs(req):
 		err = ErrConflict
 	case state == StateIndeterminate && req.TakeOver:
-		return nil
+		left := req.Quiet - max(now.Sub(s.LeaseUntil), 0)
+		if left <= 0 {
+			return nil
+		}
+		err = fmt.Errorf("%w: its quiet period ends in %v", ErrTooSoon, (left + time.Second - 1).Truncate(time.Second))
 	default:
 		*rec = s.Record
 		rec.State = state
@@ -115,6 +148,11 @@ func (s *Stored) Refuse(req *Request, now time.Time, rec *Record) error {
 	*rec = s.View(now)
 	rec.Result, rec.Checkpoint = Result{}, nil
 	return err
+}
+
+func (s *Stored) isSameAs(req *Request) bool {
+	return req.Fingerprint == KeyOnly ||
+		req.Operation == s.Operation && (req.Fingerprint == s.Fingerprint || req.FormerFingerprint == s.Fingerprint)
 }
 
 func refusalOf(state State, noResult bool) error {
@@ -165,6 +203,7 @@ func (r *Rules) Claim(cur *Stored, req *Request, fence Fence, now time.Time) (ne
 	}
 	if cur.Live(now) {
 		next = *cur
+		next.tookOver = cur.attempt()
 	} else {
 		next.Scope, next.Key, next.Operation, next.Fingerprint = req.Scope, req.Key, req.Operation, req.Fingerprint
 		next.CreatedAt, next.Retention = now, r.Retention
@@ -221,6 +260,8 @@ func (r *Rules) Update(cur *Stored, tok Token, u *Update, now time.Time) (next S
 	switch {
 	case u.Kind == Renew:
 		r.leaveOpen(&next, StateInFlight, now, next.Lease)
+	case u.Kind == Abandon && u.restores != nil:
+		next.restore(u.restores)
 	case u.Kind == Abandon, u.Kind == Release && othersMayHaveActed:
 		r.leaveOpen(&next, StateIndeterminate, now, 0)
 	case u.Kind == Release, u.Kind == Void:

@@ -42,6 +42,7 @@ type restoration struct {
 	*Engine
 	ctx    context.Context
 	backup *backupReader
+	taken  int64 // the backup's time, in store time
 	report Restored
 }
 
@@ -79,14 +80,14 @@ func (r *restoration) run(backup io.Reader, dir string, opts Options) (err error
 		return fmt.Errorf("%w: %s already holds a store; restore into an empty directory", ErrInvalid, dir)
 	}
 	r.desc, r.desc.ID = desc, randomUint64()
-	r.report.Forgotten.From = timeOf(int64(header.number)).UTC()
+	r.taken = int64(header.number)
 	if err := r.dir.begin(restoringName); err != nil {
 		return err
 	}
 	if err := errors.Join(r.fill(source), r.closeShards()); err != nil {
 		return errors.Join(err, r.dir.clearShards())
 	}
-	r.desc.Gaps = append(r.desc.Gaps, r.report.Forgotten)
+	r.desc.Gaps, r.desc.timeline = append(r.desc.Gaps, r.report.Forgotten), *r.clock.timeline.Load()
 	if err := r.dir.writeDescriptor(&r.desc); err != nil {
 		return err
 	}
@@ -98,11 +99,10 @@ func (r *restoration) fill(source *crypt.Keyring) error {
 	if err := r.importLogs(source, keys); err != nil {
 		return err
 	}
-	if err := r.openShards(keys); err != nil {
+	if err := r.openShards(keys, r.taken); err != nil {
 		return err
 	}
-	r.clock.catchUp(r.report.Forgotten.From.UnixNano())
-	r.report.Forgotten.To = r.clock.now().UTC()
+	r.report.Forgotten = Gap{r.clock.wallOf(timeOf(r.taken)).UTC(), r.clock.wallOf(r.clock.now()).UTC()}
 	if err := r.fenceAll(); err != nil {
 		return err
 	}

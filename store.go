@@ -29,6 +29,9 @@ type Request struct {
 	Operation string
 	// Fingerprint is FingerprintOf the payload, or KeyOnly. It is required.
 	Fingerprint Fingerprint
+	// FormerFingerprint, unless zero, is what an earlier release of the caller would have
+	// sent for the same request. A record with either counts as the same. It is never stored.
+	FormerFingerprint Fingerprint
 
 	// RequestID names this attempt in your logs. Find can search for it.
 	RequestID string
@@ -45,6 +48,9 @@ type Request struct {
 	// IfAttempt, with TakeOver, takes over only the attempt with this
 	// Record.AttemptID. If the record has moved on or is gone, the claim gets ErrStale.
 	IfAttempt string
+	// Quiet, with TakeOver, takes over only a record that has been indeterminate for this
+	// long by the store's clock. Until then the claim gets ErrTooSoon.
+	Quiet time.Duration
 }
 
 // A Claim is the answer to a Request.
@@ -55,8 +61,10 @@ type Claim struct {
 	// ErrFailed come with its Result.
 	Record Record
 
-	granted time.Duration // see sinceStart; zero if unknown
-	nursery *nursery      // nil if the store has none
+	// Stored.Grant sets these.
+	granted   time.Duration // when the lease began, by sinceStart; zero if unknown
+	leasedFor time.Duration
+	tookOver  *formerAttempt
 }
 
 // A Result is what a retry gets in place of a second run.
@@ -91,6 +99,20 @@ func (k UpdateKind) String() string {
 	return nameOf(int(k), "", "renew", "complete", "fail", "release", "abandon", "void")
 }
 
+// leadsTo returns the state after an update that ends an attempt. Release can also
+// lead to StateIndeterminate, which only the rules can tell.
+func (k UpdateKind) leadsTo() State {
+	switch k {
+	case Complete:
+		return StateCompleted
+	case Fail:
+		return StateFailed
+	case Release, Void:
+		return StateFree
+	}
+	return StateIndeterminate
+}
+
 // An Update is the owner's report on its attempt.
 type Update struct {
 	Kind UpdateKind
@@ -103,6 +125,9 @@ type Update struct {
 	Reference  string
 	// RequestID and Reason go to the observer, and are not stored.
 	RequestID, Reason string
+
+	// restores makes an Abandon take back the take-over, which did nothing but look.
+	restores *formerAttempt
 }
 
 func nameOf(i int, names ...string) string {

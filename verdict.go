@@ -3,15 +3,23 @@ package idemkv
 import (
 	"errors"
 	"fmt"
+	"slices"
 )
 
-// A verdict is an error that tells one attempt's Run how to settle. Because it
-// is returned and not set, it cannot outlive the situation that it describes.
+// A Judge turns what a function returns into the update for its record. Do has one
+// for each run, and so does a store that runs functions itself, such as in a
+// transaction. The zero value is ready. A Judge is known by its address, so that the
+// verdict of a nested call cannot settle the outer one.
+type Judge struct {
+	_ byte // values without a size can share an address
+}
+
+// A verdict is an error that tells its judge how to settle. Because it is
+// returned and not set, it cannot outlive the situation that it describes.
 type verdict struct {
-	attempt  *Attempt
-	kind     UpdateKind
-	noResult bool
-	cause    error
+	judge *Judge
+	kind  UpdateKind
+	cause error
 }
 
 func (v *verdict) Error() string {
@@ -23,44 +31,92 @@ func (v *verdict) Error() string {
 
 func (v *verdict) Unwrap() error { return v.cause }
 
-// Fail returns the error with which fn refuses the operation for good. The
-// Result beside it is stored and replayed. Do's error matches ErrFailed and cause.
-func (a *Attempt) Fail(cause error) error {
-	if cause == nil {
-		return &verdict{attempt: a, kind: Fail, cause: ErrFailed}
+// Verdict returns the error with which the function asks for Fail, Release or Void.
+// It matches cause, and for Fail also ErrFailed.
+func (j *Judge) Verdict(kind UpdateKind, cause error) error {
+	switch {
+	case kind == Fail && cause == nil:
+		cause = ErrFailed
+	case kind == Fail:
+		cause = fmt.Errorf("%w: %w", ErrFailed, cause)
 	}
-	return &verdict{attempt: a, kind: Fail, cause: fmt.Errorf("%w: %w", ErrFailed, cause)}
+	return &verdict{j, kind, cause}
 }
 
-// Release returns the error with which fn says that this attempt did nothing.
-// Do's error matches cause, and is not nil even if that is.
-func (a *Attempt) Release(cause error) error {
-	return &verdict{attempt: a, kind: Release, cause: cause}
-}
-
-// Void returns the error with which fn says that it has checked, and that no
-// attempt had any effect. Do's error matches cause, and is not nil even if that is.
-func (a *Attempt) Void(cause error) error {
-	return &verdict{attempt: a, kind: Void, cause: cause}
-}
-
-// conclude turns what fn returned into an update.
-func (a *Attempt) conclude(res Result, err error) Update {
+// Conclude returns the update for what the function returned: Complete without an
+// error, the kind of one of j's own verdicts, and otherwise Abandon.
+//
+// A verdict counts only at the end of a plain chain of wrappers. Joined with another
+// error, perhaps that of a second try, it no longer speaks for all that happened.
+func (j *Judge) Conclude(res Result, err error) Update {
 	if err == nil {
 		return Update{Kind: Complete, Result: res}
 	}
-	// Only a plain chain counts. A verdict joined with another error, perhaps that
-	// of a second try, no longer speaks for all that happened.
-	for link := err; link != nil; link = errors.Unwrap(link) {
-		v, ok := link.(*verdict) //nolint:errorlint // errors.As would look into joined errors
-		if !ok || v.attempt != a {
+	for err != nil {
+		switch link := err.(type) { //nolint:errorlint // errors.As would look into joined errors
+		case *verdict:
+			if link.judge == j && link.kind == Fail {
+				return Update{Kind: Fail, Result: res}
+			} else if link.judge == j {
+				return Update{Kind: link.kind}
+			}
+		case *ownError:
+			err = link.cause
 			continue
 		}
-		u := Update{Kind: v.kind, NoResult: v.noResult}
-		if v.kind == Fail && !v.noResult {
-			u.Result = res
-		}
-		return u
+		err = errors.Unwrap(err)
 	}
 	return Update{Kind: Abandon}
 }
+
+// answers are the errors by which callers of Do learn what became of their record.
+var answers = []error{
+	ErrInFlight, ErrCompleted, ErrFailed, ErrIndeterminate, ErrConflict, ErrNoResult,
+	ErrNotStored, ErrInvalid, ErrTooLarge, ErrUnavailable, ErrClosed,
+}
+
+// Report returns the function's error as its caller should get it, given the state
+// in which the call left its own record.
+//
+// That error may stem from a nested call, and match ErrFailed or ErrUnavailable for
+// another record. A consumer that believed it would acknowledge a message whose
+// outcome is unknown. So such matches are hidden, and the record's own is added.
+// Any other error is returned as it is.
+func (*Judge) Report(err error, state State) error {
+	if err == nil {
+		return nil
+	}
+	var own error
+	switch state {
+	case StateFailed:
+		own = ErrFailed
+	case StateCompleted:
+		own = ErrCompleted
+	case StateIndeterminate:
+		own = ErrIndeterminate
+	}
+	if slices.ContainsFunc(answers, func(answer error) bool { return answer != own && errors.Is(err, answer) }) { //nolint:errorlint // both are sentinels
+		return &ownError{err, own}
+	}
+	return err
+}
+
+// An ownError is cause, except that own is the only one of the answers that it
+// matches. It has no Unwrap, since errors.Is would go on to the others.
+type ownError struct{ cause, own error }
+
+func (e *ownError) Error() string {
+	if e.own == nil {
+		return e.cause.Error()
+	}
+	return e.own.Error() + "; its function returned: " + e.cause.Error()
+}
+
+func (e *ownError) Is(target error) bool {
+	if slices.Contains(answers, target) {
+		return target == e.own //nolint:errorlint // both are sentinels
+	}
+	return errors.Is(e.cause, target)
+}
+
+func (e *ownError) As(target any) bool { return errors.As(e.cause, target) }

@@ -2,7 +2,6 @@ package idemhttp
 
 import (
 	"errors"
-	"time"
 
 	"github.com/idemkv/idemkv"
 )
@@ -16,7 +15,7 @@ func (x *exchange) claim() (idemkv.Claim, error) {
 		return claim, err
 	}
 	switch {
-	case x.Reconcile != nil && (x.ReconcileAfter < 0 || time.Since(claim.Record.LeaseUntil) >= x.ReconcileAfter):
+	case x.Reconcile != nil:
 		x.reconcile(&claim.Record)
 	case x.SafeToRerun:
 		rerun := x.req
@@ -34,7 +33,8 @@ func (x *exchange) claim() (idemkv.Claim, error) {
 func (x *exchange) reconcile(rec *idemkv.Record) {
 	ctx, cancel := x.detach()
 	defer cancel()
-	if _, err := idemkv.Resolve(ctx, x.store, *rec, x.Reconcile); err != nil && !errors.Is(err, idemkv.ErrStale) {
+	_, err := idemkv.Resolve(ctx, x.store, *rec, x.Reconcile, idemkv.QuietPeriod(x.ReconcileAfter), idemkv.OnlyWhenQuiet())
+	if err != nil && !errors.Is(err, idemkv.ErrStale) && !errors.Is(err, idemkv.ErrTooSoon) {
 		x.Logger.ErrorContext(ctx, "idemhttp: outcome not reconciled", "request_id", x.req.RequestID, "error", err)
 	}
 }

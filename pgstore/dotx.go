@@ -16,6 +16,7 @@ import (
 type Tx struct {
 	pgx.Tx
 	record idemkv.Record
+	judge  idemkv.Judge
 }
 
 // Record returns the record as it was claimed.
@@ -24,20 +25,21 @@ func (tx *Tx) Record() idemkv.Record { return tx.record }
 // Fail returns the error with which the function refuses the operation for good.
 // Its writes are rolled back, and the Result beside the error is stored and
 // replayed. DoTx's error matches idemkv.ErrFailed and cause.
-func (tx *Tx) Fail(cause error) error {
-	if cause == nil {
-		return &failure{tx, idemkv.ErrFailed}
+func (tx *Tx) Fail(cause error) error { return tx.judge.Verdict(idemkv.Fail, cause) }
+
+var errOwnKey = fmt.Errorf("%w: DoTx was called under the middleware or Do with the key that they hold; "+
+	"settle that attempt in your own transaction with UpdateTx", idemkv.ErrInvalid)
+
+// holdsKey reports whether the caller runs under an attempt on req's key in this very
+// store. It goes by the record, since frontends can be given a wrapper of the store.
+func (s *Store) holdsKey(ctx context.Context, req *idemkv.Request) bool {
+	outer := idemkv.RunningAttempt(ctx, req.Scope, req.Key)
+	if outer == nil {
+		return false
 	}
-	return &failure{tx, fmt.Errorf("%w: %w", idemkv.ErrFailed, cause)}
+	cur, err := s.load(ctx, identity{req.Scope, req.Key})
+	return err == nil && cur.Token() == outer.Token()
 }
-
-// A failure names its transaction, so that a nested DoTx cannot fail the outer one.
-type failure struct {
-	tx *Tx
-	error
-}
-
-func (f *failure) Unwrap() error { return f.error }
 
 // DoTx is idemkv.Do for work that touches nothing but the store's database. The
 // claim, fn's writes and the result are one transaction, on a connection of the
@@ -49,6 +51,9 @@ func (f *failure) Unwrap() error { return f.error }
 func (s *Store) DoTx(ctx context.Context, req idemkv.Request, opts pgx.TxOptions,
 	fn func(context.Context, *Tx) (idemkv.Result, error),
 ) (res idemkv.Result, replayed bool, err error) {
+	if s.holdsKey(ctx, &req) {
+		return res, false, errOwnKey
+	}
 	var tx pgx.Tx
 	end := func() {
 		if tx != nil {
@@ -91,14 +96,16 @@ func (s *Store) runIn(ctx context.Context, tx pgx.Tx, claimed *row, fn func(cont
 	if err != nil {
 		return idemkv.Result{}, unavailable(ctx, err)
 	}
-	given := &Tx{savepoint, claimed.detached().Record}
+	given := &Tx{Tx: savepoint, record: claimed.detached().Record}
 	res, fnErr := fn(ctx, given)
 
-	u, endSavepoint := idemkv.Update{Kind: idemkv.Complete, Result: res}, savepoint.Commit
-	if f, ok := errors.AsType[*failure](fnErr); ok && f.tx == given {
-		u.Kind, endSavepoint = idemkv.Fail, savepoint.Rollback
-	} else if fnErr != nil {
-		return idemkv.Result{}, fnErr
+	u, endSavepoint := given.judge.Conclude(res, fnErr), savepoint.Commit
+	switch u.Kind {
+	case idemkv.Complete:
+	case idemkv.Fail:
+		endSavepoint = savepoint.Rollback
+	default:
+		return idemkv.Result{}, given.judge.Report(fnErr, idemkv.StateFree)
 	}
 	var rec idemkv.Record
 	if err = s.bounded(ctx, endSavepoint); errors.Is(err, pgx.ErrTxClosed) {
@@ -117,5 +124,5 @@ func (s *Store) runIn(ctx context.Context, tx pgx.Tx, claimed *row, fn func(cont
 		return idemkv.Result{}, err
 	}
 	s.watches.wake(identityOf(&rec))
-	return res, fnErr
+	return res, given.judge.Report(fnErr, rec.State)
 }

@@ -69,7 +69,7 @@ var fields = []field{
 		return pgtype.Timestamptz{Time: w.next.CreatedAt, Valid: !w.fresh}
 	}),
 	timeField("updated_at", func(w *write) pgtype.Timestamptz {
-		return pgtype.Timestamptz{Time: w.next.UpdatedAt, Valid: !w.restamp}
+		return pgtype.Timestamptz{Time: w.next.UpdatedAt, Valid: !w.restamps()}
 	}),
 	deadlineField("lease_for", func(w *write) time.Time { return w.next.LeaseUntil }),
 	deadlineField("expires_after", func(w *write) time.Time { return w.next.ExpiresAt }),

@@ -214,6 +214,19 @@ func TestDoTxRunsOnceAcrossReplicas(t *testing.T) {
 	}
 }
 
+func TestDoTxUnderItsOwnKeyPointsToUpdateTx(t *testing.T) {
+	s, other := newService(t, pgstore.Options{}), newService(t, pgstore.Options{})
+	pay := func(context.Context, *pgstore.Tx) (idemkv.Result, error) { return paid, nil }
+	_, _, err := idemkv.Do(t.Context(), s, request("k"), func(ctx context.Context, _ *idemkv.Attempt) (idemkv.Result, error) {
+		_, _, err := s.DoTx(ctx, request("k"), pgx.TxOptions{}, pay)
+		require.ErrorIs(t, err, idemkv.ErrInvalid)
+		require.ErrorContains(t, err, "UpdateTx")
+		res, _, err := other.DoTx(ctx, request("k"), pgx.TxOptions{}, pay)
+		return res, err
+	})
+	require.NoError(t, err, "the same key in another store is another record")
+}
+
 func TestDoTxLeavesNothingBehindUnlessItSettles(t *testing.T) {
 	s := newService(t, pgstore.Options{MaxResultBytes: 10}).withLedger()
 	do := func(key string, then func(context.Context, *pgstore.Tx) (idemkv.Result, error)) (idemkv.Result, bool, error) {
@@ -225,23 +238,30 @@ func TestDoTxLeavesNothingBehindUnlessItSettles(t *testing.T) {
 	decline := func(_ context.Context, tx *pgstore.Tx) (idemkv.Result, error) {
 		return idemkv.Result{Body: []byte("declined")}, tx.Fail(errDeclined)
 	}
+	errNested, errHeld := errors.New("nested"), errors.New("held")
 	for want, then := range map[error]func(context.Context, *pgstore.Tx) (idemkv.Result, error){
 		errDeclined:       func(context.Context, *pgstore.Tx) (idemkv.Result, error) { return paid, errDeclined },
 		idemkv.ErrInvalid: func(ctx context.Context, tx *pgstore.Tx) (idemkv.Result, error) { return paid, tx.Commit(ctx) },
 		idemkv.ErrTooLarge: func(context.Context, *pgstore.Tx) (idemkv.Result, error) {
 			return idemkv.Result{Body: make([]byte, 11)}, nil
 		},
-		idemkv.ErrFailed: func(context.Context, *pgstore.Tx) (idemkv.Result, error) {
+		errNested: func(context.Context, *pgstore.Tx) (idemkv.Result, error) {
 			res, _, err := do("nested", decline)
-			return res, err
+			require.ErrorIs(t, err, idemkv.ErrFailed)
+			return res, fmt.Errorf("%w: %w", errNested, err)
 		},
-		idemkv.ErrInFlight: func(ctx context.Context, _ *pgstore.Tx) (idemkv.Result, error) {
+		context.DeadlineExceeded: func(_ context.Context, tx *pgstore.Tx) (idemkv.Result, error) {
+			return paid, errors.Join(tx.Fail(errDeclined), context.DeadlineExceeded)
+		},
+		errHeld: func(ctx context.Context, _ *pgstore.Tx) (idemkv.Result, error) {
 			s.serves("other")
 			_, err := s.Claim(ctx, request("k"))
-			return paid, err
+			require.ErrorIs(t, err, idemkv.ErrInFlight)
+			return paid, errHeld
 		},
 	} {
 		_, _, err := do("k", then)
+		require.NotErrorIs(t, err, idemkv.ErrFailed)
 		require.ErrorIs(t, err, want)
 		require.Equal(t, idemkv.StateFree, s.state("k"))
 	}

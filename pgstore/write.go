@@ -34,6 +34,8 @@ type write struct {
 	whileLive bool
 	// restamp takes UpdatedAt from the database, and fresh CreatedAt too.
 	restamp, fresh bool
+	// backdated is set if the rule gave the record earlier times back. They are written as they are.
+	backdated bool
 	// clock is Store.clock at the time of sending.
 	clock   pgtype.Timestamptz
 	applied bool
@@ -43,7 +45,7 @@ type write struct {
 func (s *Store) writeOf(cur *row, next *idemkv.Stored) *write {
 	w := &write{
 		next: row{Stored: *next, revision: rand.Int64()}, lock: s.lockOf(identityOf(&next.Record)),
-		action: replace, from: cur.revision, whileLive: cur.Live(cur.seenAt),
+		action: replace, from: cur.revision, whileLive: cur.Live(cur.seenAt), backdated: next.Attempt < cur.Attempt && next.CreatedAt.Equal(cur.CreatedAt),
 	}
 	switch {
 	case !cur.exists():
@@ -56,6 +58,8 @@ func (s *Store) writeOf(cur *row, next *idemkv.Stored) *write {
 	return w
 }
 
+func (w *write) restamps() bool { return w.restamp && (w.fresh || !w.backdated) }
+
 // after returns the time from UpdatedAt to a deadline, rounded up, or NULL without one.
 func (w *write) after(deadline time.Time) pgtype.Interval {
 	if deadline.IsZero() {
@@ -67,7 +71,7 @@ func (w *write) after(deadline time.Time) pgtype.Interval {
 // stamp gives next the times that a statement which ran at now has written.
 func (w *write) stamp(now time.Time) {
 	w.applied, w.next.seenAt = true, now
-	if !w.restamp {
+	if !w.restamps() {
 		return
 	}
 	for _, deadline := range []*time.Time{&w.next.LeaseUntil, &w.next.ExpiresAt} {

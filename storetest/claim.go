@@ -8,6 +8,17 @@ import (
 )
 
 var claimTests = []test{
+	{"a former fingerprint counts as the same, and is not stored", func(f *fixture) {
+		upgraded := func(req *idemkv.Request) {
+			req.FormerFingerprint, req.Fingerprint = req.Fingerprint, idemkv.FingerprintOf([]byte("version 2"))
+		}
+		f.put("old", idemkv.Complete)
+		f.refused(idemkv.ErrCompleted, "old", upgraded)
+		f.refused(idemkv.ErrConflict, "old", upgraded, func(req *idemkv.Request) { req.Operation = "another" })
+		f.put("new", idemkv.Complete, upgraded)
+		f.refused(idemkv.ErrConflict, "new")
+	}},
+
 	{"a new key is acquired", func(f *fixture) {
 		f.inState(idemkv.StateFree, "k")
 		f.inState(idemkv.StateFree, "k") // Get never claims

@@ -3,6 +3,7 @@ package storetest
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync/atomic"
 	"time"
 
@@ -173,6 +174,34 @@ var doTests = []test{
 		f.ErrorIs(err, errEffect)
 		f.inState(idemkv.StateFree, "inner")
 		f.inState(idemkv.StateIndeterminate, "outer")
+	}},
+
+	{"errors describe the call's own record", func(f *fixture) {
+		inner := func(ctx context.Context) error {
+			_, _, err := idemkv.Do(ctx, f.store, request("inner"), func(_ context.Context, a *idemkv.Attempt) (idemkv.Result, error) {
+				return idemkv.Result{}, a.Fail(nil)
+			})
+			return fmt.Errorf("%w: %w", errEffect, err)
+		}
+		for key, c := range map[string]struct {
+			fn   func(context.Context, *idemkv.Attempt) error
+			want error
+		}{
+			"returned": {func(ctx context.Context, _ *idemkv.Attempt) error { return inner(ctx) }, idemkv.ErrIndeterminate},
+			"released": {func(ctx context.Context, a *idemkv.Attempt) error { return a.Release(inner(ctx)) }, nil},
+			"joined":   {func(_ context.Context, a *idemkv.Attempt) error { return errors.Join(a.Fail(nil), errEffect) }, idemkv.ErrIndeterminate},
+			"failed": {func(_ context.Context, a *idemkv.Attempt) error {
+				return a.Fail(errors.Join(errEffect, idemkv.ErrUnavailable))
+			}, idemkv.ErrFailed},
+		} {
+			_, _, err := idemkv.Do(f.ctx, f.store, request(key), func(ctx context.Context, a *idemkv.Attempt) (idemkv.Result, error) {
+				return idemkv.Result{}, c.fn(ctx, a)
+			})
+			f.ErrorIs(err, errEffect, key)
+			for _, answer := range []error{idemkv.ErrFailed, idemkv.ErrIndeterminate, idemkv.ErrUnavailable} {
+				f.Equal(errors.Is(c.want, answer), errors.Is(err, answer), "%s: %v", key, answer)
+			}
+		}
 	}},
 
 	{"nothing runs while the store is down", func(f *fixture) {

@@ -28,11 +28,9 @@ func pay(ctx context.Context, store idemkv.Store, p *provider, order string) (t 
 const quietPeriod = 10 * time.Minute
 
 // reconcile is one round of the job. A service runs it every minute or so.
-func reconcile(ctx context.Context, store idemkv.Finder, p *provider, now time.Time) (idemkv.Reconciliation, error) {
-	due := func(rec idemkv.Record) bool {
-		return rec.Operation == "payout" && now.Sub(rec.LeaseUntil) >= quietPeriod
-	}
-	return idemkv.Reconcile(ctx, store, due, func(_ context.Context, rec idemkv.Record) (idemkv.Update, error) {
+func reconcile(ctx context.Context, store idemkv.Finder, p *provider) (idemkv.Reconciliation, error) {
+	isPayout := func(rec idemkv.Record) bool { return rec.Operation == "payout" }
+	return idemkv.Reconcile(ctx, store, isPayout, func(_ context.Context, rec idemkv.Record) (idemkv.Update, error) {
 		// Only the provider is believed. After a restore, the record lacks whatever
 		// came after the backup, so a missing checkpoint would prove nothing.
 		t, err := p.lookUp(rec.Reference)
@@ -47,5 +45,5 @@ func reconcile(ctx context.Context, store idemkv.Finder, p *provider, now time.T
 		}
 		body, err := json.Marshal(t) // what DoValue would have stored
 		return idemkv.Update{Kind: kind, Result: idemkv.Result{Type: idemkv.JSONType, Body: body}, Reason: "found at the provider"}, err
-	})
+	}, idemkv.QuietPeriod(quietPeriod))
 }

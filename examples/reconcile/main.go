@@ -65,7 +65,7 @@ func run(ctx context.Context, out io.Writer, p *provider) error {
 	}{{"job, too early", 0, false}, {"job, provider down", quietPeriod, true}, {"job, provider up", quietPeriod, false}} {
 		skipped.Add(int64(round.after))
 		p.down = round.down
-		report, err := reconcile(ctx, store, p, now())
+		report, err := reconcile(ctx, store, p)
 		if err != nil && !errors.Is(err, errTimeout) {
 			return err
 		}
