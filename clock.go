@@ -1,6 +1,8 @@
 package idemkv
 
 import (
+	"cmp"
+	"crypto/rand"
 	"fmt"
 	"slices"
 	"sync"
@@ -47,15 +49,12 @@ type bootAnchor struct {
 }
 
 // wallOf returns the wall time at a store time, as the logs of that moment have it.
-// But a time that the latest step back would leave in the future was wrong then, and
-// is shown by the present clock.
+// But if that lies in the future, the wall clock was wrong then, and the lag that
+// corrected it applies.
 func (t *timeline) wallOf(stored int64) int64 {
 	for _, former := range t.FormerLags {
-		if wall := stored + int64(former.Lag); stored < former.Until {
-			if wall <= t.wallAtLastStep() {
-				return wall
-			}
-			break
+		if wall := stored + int64(former.Lag); stored < former.Until && wall <= t.wallAtLastStep() {
+			return wall
 		}
 	}
 	return stored + int64(t.Lag)
@@ -98,9 +97,13 @@ type system struct {
 	uptime func() (bootID string, uptime time.Duration)
 }
 
-var realSystem = system{time.Time.UnixNano, func() (string, time.Duration) {
-	return processBoot.id, processBoot.uptime + sinceStart()
-}}
+// thisSystem reads the uptime once and follows Go's clock from there, which also works
+// under testing/synctest. Where a boot has no name, each process counts as one.
+var thisSystem = func() system {
+	id, uptime := readBoot()
+	id, read := cmp.Or(id, rand.Text()), time.Now()
+	return system{time.Time.UnixNano, func() (string, time.Duration) { return id, uptime + time.Since(read) }}
+}()
 
 // A clock tells the store time, and keeps the timeline up to date.
 type clock struct {
@@ -132,6 +135,9 @@ func (c *clock) init(custom func() time.Time, sys system) error {
 // The wall clock says how long the store was closed. It may have stepped meanwhile,
 // so it is believed only as far as the system's uptime allows.
 func (c *clock) resume(t timeline, latest int64) {
+	if n := len(t.FormerLags); n > 0 { // an idle store can have noted a step long after its last write
+		latest = max(latest, t.FormerLags[n-1].Until)
+	}
 	if c.custom != nil {
 		// Taking over from the default clock must not turn store time back.
 		if behind := latest - (c.custom().UnixNano() - int64(t.Lag)); behind > 0 && t.Boot.ID != "" {

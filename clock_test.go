@@ -172,6 +172,24 @@ func TestRecordsShowTheTimeAgainOnceTheClockIsCorrected(t *testing.T) {
 	}
 }
 
+func TestCorrectedTimesStayPut(t *testing.T) {
+	m := newMachine(t)
+	m.stepWall(year)
+	m.put("k", 0)
+	m.stepWall(-year)
+	corrected := m.record("k").CreatedAt
+	m.stepWall(8 * time.Hour)
+	assert.Equal(t, corrected, m.record("k").CreatedAt)
+}
+
+func TestClockResumesAfterItsLastStep(t *testing.T) {
+	var c clock
+	require.NoError(t, c.init(nil, thisSystem))
+	lastWrite := time.Now().Add(-10 * time.Hour).UnixNano()
+	c.resume(*timeline{}.stepped(time.Now().UnixNano(), time.Second), lastWrite)
+	near(t, time.Now(), c.wallOf(c.now()))
+}
+
 func TestOpeningWithNowFreesNoKey(t *testing.T) {
 	for name, corrected := range map[string]time.Duration{"after a step": 0, "after a step and its correction": -year} {
 		t.Run(name, func(t *testing.T) {

@@ -87,7 +87,7 @@ func run(ctx context.Context, s Store, claim *Claim, fn func(context.Context, *A
 	if u.Kind == Abandon && errors.Is(storeErr, ErrSettled) {
 		storeErr = nil
 	}
-	if storeErr != nil && u.Kind == Fail {
+	if storeErr != nil && u.Kind == Fail && !rec.State.Settled() {
 		rec.State = StateFailed // the refusal is real, and ErrNotStored says the rest
 	}
 	err = a.judge.Report(fnErr, rec.State)

@@ -163,6 +163,15 @@ func TestDoCancelsItsFunctionWhileACheckpointHangs(t *testing.T) {
 	})
 }
 
+func TestFailAfterCompletingByTokenIsNoFailure(t *testing.T) {
+	f := newFixture(t, Options{FS: vfs.NewMem()})
+	_, _, err := Do(ctx, f, request("k"), func(ctx context.Context, a *Attempt) (Result, error) {
+		return Result{}, a.Fail(f.Complete(ctx, a.Token(), Result{}))
+	})
+	assert.ErrorIs(t, err, ErrCompleted)
+	assert.NotErrorIs(t, err, ErrFailed)
+}
+
 func TestDoValueReplaysAReason(t *testing.T) {
 	const errNoFunds = Reason("insufficient funds")
 	f := newFixture(t, Options{FS: vfs.NewMem()})
@@ -174,6 +183,13 @@ func TestDoValueReplaysAReason(t *testing.T) {
 			assert.Equal(t, !retry, strings.Contains(err.Error(), cause.Error()), "only the Reason is kept")
 		}
 	}
+	_, _, err := DoValue(ctx, f, request("outer"), func(ctx context.Context, _ *Attempt) (int, error) {
+		balance, _, err := DoValue[int](ctx, f, request("reason"), nil)
+		return balance, err
+	})
+	assert.ErrorIs(t, err, ErrIndeterminate)
+	assert.NotErrorIs(t, err, errNoFunds, "that is why another record failed")
+
 	rec, err := f.Get(ctx, "merchant", "reason")
 	require.NoError(t, err)
 	assert.Equal(t, Result{"application/vnd.idemkv.failure+json", []byte(`{"reason":"insufficient funds","value":7}`)}, rec.Result, "this is stored data")

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"iter"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"time"
@@ -56,9 +57,13 @@ func (s *search) run() error {
 		}
 		return s.offer(cur, 0)
 	}
-	for stored := range openRecords(s.stripes[:]) {
-		if err := s.offer(stored, 0); err != nil {
-			return err
+	// A random start keeps a caller who reads only a part from always getting the same.
+	start := rand.IntN(len(s.stripes))
+	for _, stripes := range [][]stripe{s.stripes[start:], s.stripes[:start]} {
+		for stored := range openRecords(stripes) {
+			if err := s.offer(stored, 0); err != nil {
+				return err
+			}
 		}
 	}
 	if state := s.query.State; state == StateInFlight || state == StateIndeterminate {

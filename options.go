@@ -119,7 +119,7 @@ func (o *Options) resolve() (Rules, error) {
 	o.CacheBytes = cmp.Or(o.CacheBytes, 64<<20)
 	o.MustExist = o.MustExist || o.ReadOnly || o.Tool
 	if o.tuning.system.wall == nil {
-		o.tuning.system = realSystem
+		o.tuning.system = thisSystem
 	}
 	if o.Logger == nil {
 		o.Logger = slog.New(slog.DiscardHandler)

@@ -106,34 +106,32 @@ func (r *reconciler) resolve(ctx context.Context, req Request) (state State, ask
 		return StateIndeterminate, false, err
 	}
 
-	// Until there is a finding, leaving gives the record back as it was.
-	leave := &Update{Kind: Abandon, restores: claim.tookOver}
+	// After a panic, or a finding that cannot be stored, the take-over stands as a new attempt.
+	settled := false
 	defer func() {
-		if leave != nil {
-			_, _ = a.settle(*leave) // failing that, the lease runs out
+		if !settled {
+			_, _ = a.settle(Update{Kind: Abandon}) // failing that, the lease runs out
 		}
 	}()
 	u, err := r.investigate(running, claim.Record)
-	undecided := err != nil || u.Kind == 0 || u.Kind == Abandon
-	if undecided {
-		leave.Checkpoint, leave.Reference, leave.Reason = u.Checkpoint, u.Reference, u.Reason
-		if len(u.Checkpoint) > 0 {
-			leave.restores = nil
-		}
-		u = *leave
-	}
-	switch {
-	case u.Kind == Void && tooSoon != nil:
-		return StateIndeterminate, true, tooSoon
-	case u.Kind == Renew || u.Kind == Release:
-		return StateIndeterminate, true, fmt.Errorf("%w: an investigation cannot end with %s", ErrInvalid, u.Kind)
-	}
 	err = a.judge.Report(err, StateIndeterminate)
+	switch {
+	case err != nil:
+	case u.Kind == Void:
+		err = tooSoon
+	case u.Kind == Renew, u.Kind == Release:
+		err = fmt.Errorf("%w: an investigation cannot end with %s", ErrInvalid, u.Kind)
+	}
+	if err != nil || u.Kind == 0 || u.Kind == Abandon {
+		u = Update{Kind: Abandon, Checkpoint: u.Checkpoint, Reference: u.Reference, Reason: u.Reason}
+		if len(u.Checkpoint) == 0 {
+			u.restores = claim.tookOver
+		}
+	}
 	if _, storeErr := a.settle(u); storeErr != nil {
-		leave.Checkpoint, leave.Reference, leave.Reason = nil, "", "" // in case the store refused these
 		return StateIndeterminate, true, errors.Join(err, fmt.Errorf("%w: %w", ErrNotStored, storeErr))
 	}
-	leave = nil
+	settled = true
 	return u.Kind.leadsTo(), true, err
 }
 

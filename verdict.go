@@ -71,7 +71,7 @@ func (j *Judge) Conclude(res Result, err error) Update {
 
 // answers are the errors by which callers of Do learn what became of their record.
 var answers = []error{
-	ErrInFlight, ErrCompleted, ErrFailed, ErrIndeterminate, ErrConflict, ErrNoResult,
+	ErrInFlight, ErrCompleted, ErrFailed, ErrIndeterminate, ErrTooSoon, ErrConflict, ErrNoResult,
 	ErrNotStored, ErrInvalid, ErrTooLarge, ErrUnavailable, ErrClosed,
 }
 
@@ -116,7 +116,16 @@ func (e *ownError) Is(target error) bool {
 	if slices.Contains(answers, target) {
 		return target == e.own //nolint:errorlint // both are sentinels
 	}
-	return errors.Is(e.cause, target)
+	_, isReason := target.(Reason) //nolint:errorlint // the target itself
+	return (!isReason || !e.hidesFailure()) && errors.Is(e.cause, target)
 }
 
-func (e *ownError) As(target any) bool { return errors.As(e.cause, target) }
+func (e *ownError) As(target any) bool {
+	_, isReason := target.(*Reason)
+	return (!isReason || !e.hidesFailure()) && errors.As(e.cause, target)
+}
+
+// hidesFailure reports whether a Reason in the cause is why another record has failed.
+func (e *ownError) hidesFailure() bool {
+	return !errors.Is(e.own, ErrFailed) && errors.Is(e.cause, ErrFailed)
+}

@@ -96,17 +96,28 @@ var reconcileTests = []test{
 		f.beforeAndAfterReopen(func() { f.inState(idemkv.StateFree, "k") })
 	}},
 
-	{"an investigation that acts is a new attempt", func(f *fixture) {
-		f.put("k", idemkv.Abandon)
-		f.advance(quiet)
-		seen := f.get("k")
-		f.pass(func(context.Context, idemkv.Record) (idemkv.Update, error) {
-			return idemkv.Update{Checkpoint: []byte("sent again")}, errEffect
-		})
-		f.Equal("sent again", string(f.get("k").Checkpoint))
-		f.Equal(idemkv.Reconciliation{Skipped: 1}, f.pass(finding(idemkv.Void)))
-		_, err := idemkv.Resolve(f.ctx, f.store, seen, finding(idemkv.Fail))
-		f.ErrorIs(err, idemkv.ErrStale)
+	{"an investigation that may have acted, or has found an effect, is a new attempt", func(f *fixture) {
+		f.reopenWith(Config{MaxResultBytes: 4})
+		for key, investigate := range map[string]idemkv.Investigator{
+			"checkpoint": func(context.Context, idemkv.Record) (idemkv.Update, error) {
+				return idemkv.Update{Checkpoint: []byte("sent again")}, errEffect
+			},
+			"panic":     func(context.Context, idemkv.Record) (idemkv.Update, error) { panic("boom") },
+			"too large": finding(idemkv.Complete),
+		} {
+			f.put(key, idemkv.Abandon)
+			f.advance(quiet)
+			seen := f.get(key)
+			func() {
+				defer func() { _ = recover() }()
+				_, _ = idemkv.Resolve(f.ctx, f.store, seen, investigate)
+			}()
+			_, err := idemkv.Resolve(f.ctx, f.store, seen, finding(idemkv.Void))
+			f.ErrorIs(err, idemkv.ErrStale, key)
+			_, err = idemkv.Resolve(f.ctx, f.store, f.get(key), finding(idemkv.Void))
+			f.ErrorIs(err, idemkv.ErrTooSoon, key)
+		}
+		f.Equal("sent again", string(f.get("checkpoint").Checkpoint))
 	}},
 
 	{"Resolve waits for an investigation under way", func(f *fixture) {
