@@ -33,7 +33,11 @@ type Event struct {
 	Operation  string
 	// RequestID is the call's, or else that of the attempt that an update changed.
 	RequestID string
-	Reference string
+	// OriginalRequestID is the record's first request ID, if the call was a claim that
+	// was replayed or refused. No record holds such a claim's own RequestID, so this
+	// event is what leads from it to the record.
+	OriginalRequestID string
+	Reference         string
 	// State and Attempt are the record's after the call, if it returned one.
 	State   State
 	Attempt int
@@ -55,6 +59,7 @@ func (ev Event) LogValue() slog.Value {
 	}
 	add("operation", ev.Operation)
 	add("request_id", ev.RequestID)
+	add("original_request_id", ev.OriginalRequestID)
 	add("reference", ev.Reference)
 	add("reason", ev.Reason)
 	if ev.Attempt > 0 {

@@ -63,10 +63,14 @@ func (m *Meter) Claimed(req *Request, rec *Record, err error) {
 		t.unavailable.Add(1)
 	}
 	if m.observer != nil {
-		m.observer(Event{
+		ev := Event{
 			Kind: kind, Scope: req.Scope, Key: req.Key, Operation: req.Operation, RequestID: req.RequestID,
 			Reference: cmp.Or(rec.Reference, req.Reference), State: rec.State, Attempt: rec.Attempt, Err: err,
-		})
+		}
+		if err != nil && len(rec.RequestIDs) > 0 {
+			ev.OriginalRequestID = rec.RequestIDs[0]
+		}
+		m.observer(ev)
 	}
 }
 

@@ -21,7 +21,11 @@ func (f *fixture) saw(want idemkv.Event) {
 var observerTests = []test{
 	{"it sees each transition, replay and refusal once", func(f *fixture) {
 		event := func(kind idemkv.EventKind, id string, state idemkv.State, attempt int, err error) idemkv.Event {
-			return idemkv.Event{Kind: kind, Operation: request("k").Operation, RequestID: id, Reference: "order", State: state, Attempt: attempt, Err: err}
+			ev := idemkv.Event{Kind: kind, Operation: request("k").Operation, RequestID: id, Reference: "order", State: state, Attempt: attempt, Err: err}
+			if err != nil {
+				ev.OriginalRequestID = "a"
+			}
+			return ev
 		}
 		first := f.acquire("k", withID("a"), withReference("order"))
 		f.saw(event(idemkv.EventClaimed, "a", idemkv.StateInFlight, 1, nil))
