@@ -55,8 +55,8 @@ type Stats struct {
 	RewrittenBytes int64 `json:"rewrittenBytes"`
 }
 
-// Stats implements Operable. Its cost follows the number of open records. After a
-// write has failed, it still returns the counters beside the error.
+// Stats implements Operable. Its cost follows the number of open records and of
+// files. After a write has failed, it still returns the counters beside the error.
 func (e *Engine) Stats(context.Context) (Stats, error) {
 	stats := e.meter.Stats()
 	if err := e.usable(); err != nil {
