@@ -76,6 +76,10 @@ func (e *Engine) Stats(context.Context) (Stats, error) {
 	for i := range e.stripes {
 		stats.IndexBytes += int64(e.stripes[i].TableBytes())
 	}
+	descriptor, err := e.dir.disk.Stat(e.dir.join(descriptorName))
+	if err == nil { // a store that is being restored has none yet
+		stats.DiskBytes = descriptor.Size()
+	}
 	for i := range e.shards {
 		log := e.shards[i].log
 		footprint, err := log.Footprint()

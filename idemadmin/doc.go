@@ -24,7 +24,13 @@
 //	backup      Backup                                                  the backup
 //
 // Unless its outcome is void, resolve needs "noResult": true, or a result with the
-// members type, body, status and headers.
+// members type, body, status, headers and asGiven. A header's value is a string or a
+// list of strings. A record whose operation is an HTTP request needs a status, and
+// others take none; "asGiven": true overrides that. Void is too-soon during the
+// record's quiet period.
+//
+// Names match exactly. Until is not included, and must be later than since. A retry
+// that was replayed or refused has no record, so its request ID finds nothing.
 //
 // A name or a result's body is a string if it is UTF-8, and otherwise
 // {"base64": "/w=="}. Requests can use either form. A request is limited to 64 KiB,
@@ -35,14 +41,21 @@
 //
 // A listing is unsorted, and unlimited by default. Its member more says that the
 // limit left records out, and horizon how far back the store sees, with the gaps
-// of any restores. An open record also has leaseUntil.
+// of any restores. An open record also has leaseUntil, and restored if it was open
+// in a backup. httpStatus is that of a stored response; a search reports it only if
+// it names a key, a reference or a request ID.
+//
+// The summary of unresolved also counts, where they are not zero, the scope's attempts
+// inFlight, whose leases last until leasesUntil, and the indeterminate records of
+// otherScopes.
 //
 //	{
 //	  "records": [{
 //	    "scope": "merchant-42", "key": "8e03978e", "state": "completed", "attempt": "1-hd3k9x2m0a",
 //	    "operation": "POST /v1/charges", "reference": "order-981", "requestIds": ["7f3a9c"],
-//	    "hasResult": true, "resultType": "idemhttp/1", "createdAt": "2026-03-01T12:00:00Z",
-//	    "updatedAt": "2026-03-01T12:00:01Z", "expiresAt": "2026-03-02T12:00:01Z"
+//	    "hasResult": true, "resultType": "idemhttp/1", "httpStatus": 201,
+//	    "createdAt": "2026-03-01T12:00:00Z", "updatedAt": "2026-03-01T12:00:01Z",
+//	    "expiresAt": "2026-03-02T12:00:01Z"
 //	  }],
 //	  "summary": {"count": 1, "more": false, "horizon": {"since": "2026-02-28T15:00:00Z"}}
 //	}
@@ -53,7 +66,7 @@
 //	403  denied
 //	404  not-found, with the horizon; unknown-verb
 //	405  method
-//	409  stale, in-flight, indeterminate
+//	409  stale, in-flight, indeterminate, too-soon
 //	413  too-large
 //	500  internal
 //	501  unsupported

@@ -83,7 +83,7 @@ func (f *fixture) get(key string) idemkv.Record {
 }
 
 func (f *fixture) handler(store idemkv.Operable, authorize idemadmin.Authorizer) http.Handler {
-	h, err := idemadmin.New(store, idemadmin.Options{Authorize: authorize, Logger: slog.New(slog.NewTextHandler(f, nil))})
+	h, err := idemadmin.New(store, idemadmin.Options{Authorize: authorize, QuietPeriod: -1, Logger: slog.New(slog.NewTextHandler(f, nil))})
 	require.NoError(f, err)
 	return h
 }

@@ -10,6 +10,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/idemkv/idemkv"
 	"github.com/idemkv/idemkv/internal/admin"
@@ -19,9 +20,13 @@ import (
 type Options struct {
 	// Authorize is required.
 	Authorize Authorizer
-	// MaxResultBytes should be the store's, so that a result that is too large is
-	// refused before the take-over. The default is the store's default, 4 MiB.
+	// MaxResultBytes limits the result of a resolution, as the store's own limit
+	// does. The default is the store's default, 4 MiB.
 	MaxResultBytes int
+	// QuietPeriod is how long a record must have been indeterminate before it can be
+	// voided. The default is [idemkv.DefaultQuietPeriod]; negative is none. If your
+	// reconciler has an [idemkv.QuietPeriod] of its own, give the same.
+	QuietPeriod time.Duration
 	// Logger gets one line for each request, with its verb, actor and error, and
 	// no key. By default nothing is printed.
 	Logger *slog.Logger
@@ -39,7 +44,7 @@ func New(store idemkv.Operable, opts Options) (http.Handler, error) {
 		return nil, fmt.Errorf("%w: Options.Authorize is required; see BearerTokens", idemkv.ErrInvalid)
 	}
 	h := &handler{
-		service:   admin.Local{Store: store, Rules: idemkv.Rules{MaxResultBytes: opts.MaxResultBytes}},
+		service:   admin.Local{Store: store, Rules: idemkv.Rules{MaxResultBytes: opts.MaxResultBytes}, QuietPeriod: opts.QuietPeriod},
 		authorize: opts.Authorize,
 		logger:    cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)),
 	}

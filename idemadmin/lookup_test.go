@@ -135,8 +135,9 @@ func TestBadRequestsNameTheCause(t *testing.T) {
 		`{} {}`:                             `one JSON object`,
 		``:                                  `body is empty`,
 		`{"since":"2026-03-01 12:00"}`:      `its zone`,
-		`[]`:                                `JSON object`,
-		`null`:                              `JSON object`,
+		`{"since":"2026-03-01Z","until":"2026-03-01Z"}`: `the next day`,
+		`[]`:   `JSON object`,
+		`null`: `JSON object`,
 	} {
 		got := s.post("find", body)
 		require.Equal(t, http.StatusBadRequest, got.status, body)

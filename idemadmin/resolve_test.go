@@ -7,11 +7,13 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idemadmin"
 	"github.com/idemkv/idemkv/idemhttp"
 	"github.com/idemkv/idemkv/internal/admin"
 )
@@ -42,7 +44,7 @@ func TestResolveIsRefusedOnceTheRecordHasMovedOn(t *testing.T) {
 		},
 		"another attempt was made": func(f *fixture, rec idemkv.Record, _ idemkv.Token) error {
 			_, err := idemkv.Resolve(f.Context(), f.engine, rec, func(context.Context, idemkv.Record) (idemkv.Update, error) {
-				return idemkv.Update{}, nil
+				return idemkv.Update{Kind: idemkv.Abandon, Checkpoint: []byte("sent again")}, nil
 			})
 			return err
 		},
@@ -62,6 +64,56 @@ func TestResolveIsRefusedOnceTheRecordHasMovedOn(t *testing.T) {
 			require.Equal(t, before, f.get("k"))
 		})
 	}
+}
+
+func TestVoidWaitsForTheQuietPeriod(t *testing.T) {
+	f := newFixture(t)
+	handler, err := idemadmin.New(f.engine, idemadmin.Options{Authorize: allowAll, QuietPeriod: time.Hour})
+	require.NoError(t, err)
+	rec, _ := f.put("k", idemkv.Abandon)
+	got := serve(t, handler).post("resolve", `{"scope":"merchant-42","key":"k","attempt":"`+rec.AttemptID()+`","outcome":"void","reason":"r"}`)
+	require.Equal(t, http.StatusConflict, got.status)
+	require.Regexp(t, `"code":"too-soon".*ends in .*ask the provider again`, got.body)
+	require.Equal(t, rec, f.get("k"))
+}
+
+// A lookedAt store reports each Get, after it has read the record.
+type lookedAt struct {
+	idemkv.Operable
+	looked chan<- struct{}
+}
+
+func (l lookedAt) Get(ctx context.Context, scope, key string) (idemkv.Record, error) {
+	defer close(l.looked)
+	return l.Operable.Get(ctx, scope, key)
+}
+
+func TestResolutionOutlastsAJobThatDecidesNothing(t *testing.T) {
+	f, looked := newFixture(t), make(chan struct{})
+	s := serve(t, f.handler(lookedAt{f.engine, looked}, allowAll))
+	rec, _ := f.put("k", idemkv.Abandon)
+	var operator errgroup.Group
+	_, err := idemkv.Resolve(t.Context(), f.engine, rec, func(context.Context, idemkv.Record) (idemkv.Update, error) {
+		operator.Go(func() error {
+			_, err := s.Resolve(t.Context(), voiding(rec))
+			return err
+		})
+		<-looked
+		return idemkv.Update{}, nil
+	})
+	require.NoError(t, err)
+	require.NoError(t, operator.Wait())
+}
+
+func TestHeaderIsAStringOrAList(t *testing.T) {
+	f := newFixture(t)
+	rec, _ := f.put("k", idemkv.Abandon)
+	got := f.serve().post("resolve", `{"scope":"merchant-42","key":"k","attempt":"`+rec.AttemptID()+`","outcome":"complete","reason":"r",
+		"result":{"status":201,"asGiven":true,"headers":{"Location":"/1","Link":["a","b"]}}}`)
+	require.Equal(t, http.StatusOK, got.status, got.body)
+	response, err := idemhttp.ParseResult(f.get("k").Result)
+	require.NoError(t, err)
+	require.Equal(t, http.Header{"Location": {"/1"}, "Link": {"a", "b"}}, response.Header)
 }
 
 func TestOneOfManyResolutionsWins(t *testing.T) {
@@ -109,9 +161,9 @@ func TestBadResolutionTakesNothingOver(t *testing.T) {
 		"Result.Type has":     completing(admin.Result{Type: admin.Name(strings.Repeat("x", 300))}),
 		"cannot have a body":  completing(admin.Result{Status: 204, Body: "{}"}),
 		"a media type":        completing(admin.Result{Status: 200, Type: "json", Body: "{}"}),
-		"need an HTTP status": completing(admin.Result{Body: "{}", Headers: map[string]string{"A": "b"}}),
-		"does not allow":      completing(admin.Result{Status: 200, Headers: map[string]string{"A": "b\r\nC: d"}}),
-		"follows from":        completing(admin.Result{Status: 200, Headers: map[string]string{"content-length": "9"}}),
+		"need an HTTP status": completing(admin.Result{Body: "{}", Headers: map[string]admin.HeaderValues{"A": {"b"}}}),
+		"does not allow":      completing(admin.Result{Status: 200, Headers: map[string]admin.HeaderValues{"A": {"b\r\nC: d"}}}),
+		"follows from":        completing(admin.Result{Status: 200, Headers: map[string]admin.HeaderValues{"content-length": {"9"}}}),
 	} {
 		r := voiding(rec)
 		spoil(&r)
@@ -140,7 +192,11 @@ func TestMiddlewareReplaysAResolvedResponse(t *testing.T) {
 	require.Equal(t, http.StatusGatewayTimeout, charge().Code)
 
 	r := voiding(f.get("k"))
-	r.Outcome, r.Result = "complete", &admin.Result{Status: 201, Body: `{"id":"ch_1"}`, Headers: map[string]string{"location": "/charges/ch_1"}}
+	r.Outcome, r.Result = "complete", &admin.Result{Body: `{"id":"ch_1"}`}
+	_, err = f.serve().Resolve(t.Context(), r)
+	require.ErrorContains(t, err, "needs the status")
+
+	r.Outcome, r.Result = "complete", &admin.Result{Status: 201, Body: `{"id":"ch_1"}`, Headers: map[string]admin.HeaderValues{"location": {"/charges/ch_1"}}}
 	_, err = f.serve().Resolve(t.Context(), r)
 	require.NoError(t, err)
 

@@ -62,13 +62,16 @@ func (r *recordArguments) identity() admin.Identity {
 // A moment is a time on the command line.
 type moment struct{ at time.Time }
 
+// startedAt is what ages count back from, so that equal ages are equal times.
+var startedAt = time.Now()
+
 var errMoment = errors.New("must be a time such as 2026-03-01T12:00:00+01:00 or 2026-03-01, or an age such as 90m, 12h or 7d")
 
 // UnmarshalText takes an age, or a time with its year first. Other orders are ambiguous.
 func (m *moment) UnmarshalText(raw []byte) error {
 	text := strings.TrimSpace(string(raw))
 	if age, ok := parseAge(text); ok {
-		m.at = time.Now().Add(-age)
+		m.at = startedAt.Add(-age)
 		return nil
 	}
 	var ok bool

@@ -34,7 +34,7 @@ func TestBadArgumentsNameTheCause(t *testing.T) {
 		"--state: must be":      {"find", "--state", "done"},
 		"whole Go string":       {"get", "--quoted", scope, `"a`},
 		"did you mean":          {"resolv"},
-		`\x1b`:                  {"stats", "\x1b[2J"},
+		`\x1b`:                  {"stats", "--\x1b[2J"},
 		"or postgres://":        {"stats", "-s", "redis://"},
 	} {
 		require.Contains(t, sh.exits(exitUsage, args...).stderr, want)

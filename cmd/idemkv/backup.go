@@ -47,6 +47,9 @@ func (c *backupCommand) Run(ctx context.Context, a *app) error {
 		}
 		return write(os.Stdout)
 	}
+	if err := checkPath("the backup", c.File); err != nil {
+		return err
+	}
 	if err := createWhole(c.File, write); err != nil {
 		return err
 	}

@@ -26,8 +26,8 @@ const exitCodeHelp = `Exit codes:
     0    done
     1    any other failure
     2    bad input, not a store, or a verb that this store lacks
-    3    no such record
-    4    the record has moved on, or is still open
+    3    no record matches; the message says what that proves
+    4    the record has moved on, is still open, or cannot be voided yet
     5    the store or the backup is damaged
     6    not authorised, or the wrong encryption key
     7    the store is in use or unavailable; a change may have been stored all the same

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"io"
 	"os"
 
@@ -8,20 +9,24 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// openInput takes "-" for standard input.
-func openInput(path string) (*os.File, error) {
+// openInput takes "-" for standard input. Its errors say what the file is for, and
+// leave out the path: people paste a secret where the name of its file belongs.
+func openInput(what, path string) (*os.File, error) {
 	if path == "-" {
 		return os.Stdin, nil
 	}
+	if err := checkPath(what, path); err != nil {
+		return nil, err
+	}
 	f, err := os.Open(path)
 	if err != nil {
-		return nil, usage("%w", err)
+		return nil, usage("cannot open %s: %w", what, errors.Unwrap(err))
 	}
 	return f, nil
 }
 
-func readInput(path string, limit int64) ([]byte, error) {
-	f, err := openInput(path)
+func readInput(what, path string, limit int64) ([]byte, error) {
+	f, err := openInput(what, path)
 	if err != nil {
 		return nil, err
 	}

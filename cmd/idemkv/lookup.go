@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"strings"
 
 	"github.com/idemkv/idemkv/internal/admin"
 )
@@ -29,12 +30,12 @@ func (c *getCommand) Run(ctx context.Context, a *app) error {
 
 type findCommand struct {
 	Reference admin.Name  `short:"r" help:"A business reference, such as an order number."`
-	RequestID admin.Name  `placeholder:"ID" help:"The request ID of any attempt."`
+	RequestID admin.Name  `placeholder:"ID" help:"The request ID of any attempt that ran. A replay names the first one in its Idempotency-Original-Request-Id header."`
 	Key       admin.Name  `help:"A key whose scope is unknown. An embedded store then reads every record, so add --since."`
 	Scope     admin.Name  `help:"Only this principal's records."`
 	State     admin.State `help:"in-flight, completed, failed or indeterminate."`
 	Since     moment      `placeholder:"TIME" help:"First claimed at or after a time, or within an age such as 2h."`
-	Until     moment      `placeholder:"TIME" help:"First claimed before a time."`
+	Until     moment      `placeholder:"TIME" help:"First claimed before a time. A date means the start of that day."`
 	Limit     int         `default:"1000" help:"Stop after this many records; 0 is no limit."`
 	quoting
 	target
@@ -59,7 +60,10 @@ func (c *findCommand) Run(ctx context.Context, a *app) error {
 	return c.use(ctx, a, toRead, func(s admin.Service) error {
 		summary, err := a.list(func(each func(admin.Record) error) (admin.Summary, error) { return s.Find(ctx, query, each) })
 		if err == nil && summary.Count == 0 {
-			return notFound(summary.Horizon, c.Reference, c.RequestID, c.Key, c.Scope)
+			if query.Since.After(startedAt) { // as when a local time is read as UTC
+				return usage("--since is %s, which is in the future; check its date and zone", formatTime(query.Since))
+			}
+			return notFound(query, summary.Horizon)
 		}
 		if err == nil && len(summary.Horizon.Gaps) > 0 { // what was found may not be all that happened
 			note(describeHorizon(summary.Horizon))
@@ -76,7 +80,7 @@ type unresolvedCommand struct {
 }
 
 func (unresolvedCommand) Help() string {
-	return `Retries of these are refused until they are resolved. An empty list is a success.
+	return `Retries of these are refused until they are resolved. An empty list is a success. Attempts in flight are counted on standard error, because after a crash they join the list only when their leases run out.
 
     idemkv unresolved --scope merchant-42`
 }
@@ -89,9 +93,14 @@ func (c *unresolvedCommand) Run(ctx context.Context, a *app) error {
 		summary, err := a.list(func(each func(admin.Record) error) (admin.Summary, error) {
 			return s.Unresolved(ctx, admin.Backlog{Scope: c.Scope, Limit: c.Limit}, each)
 		})
-		if err == nil && summary.Count == 0 && !a.JSON {
+		if err != nil {
+			return err
+		}
+		if lines := qualifyBacklog(c.Scope, summary); len(lines) > 0 {
+			note(strings.Join(lines, "\n"))
+		} else if summary.Count == 0 && !a.JSON {
 			note("Nothing is unresolved.")
 		}
-		return err
+		return nil
 	})
 }

@@ -8,9 +8,7 @@ import (
 	"os"
 	"os/signal"
 	"reflect"
-	"slices"
 	"strconv"
-	"strings"
 	"syscall"
 
 	"github.com/alecthomas/kong"
@@ -27,7 +25,7 @@ const description = `Look into an idemkv store, and repair it.
 
 Only restore creates a store; a mistyped directory or schema is an error. Only resolve, erase and compact write to one. PostgreSQL has its own tools for compact, backup, restore and verify.
 
-Tables are in UTC, oldest first. --json prints the admin API's form, and streams a listing unsorted. Notes and progress go to standard error. A name with invisible or binary characters is printed in quotes, like "a\x00b"; pass it back with --quoted.
+Tables are in UTC, oldest first. --json prints the admin API's form, and streams a listing unsorted. Notes and progress go to standard error. Names match exactly, and case counts. A name with invisible or binary characters is printed in quotes, like "a\x00b"; pass it back with --quoted.
 
 Examples:
 
@@ -67,7 +65,7 @@ func run(args []string) int {
 	if len(args) == 0 {
 		args = []string{"--help"}
 	}
-	command, err := parser.Parse(verbFirst(args, parser.Model.Children))
+	command, err := parse(parser, args)
 	if err != nil {
 		return report(usage("%v (see idemkv --help)", err))
 	}
@@ -80,19 +78,6 @@ func run(args []string) int {
 		err = errInterrupted
 	}
 	return report(err)
-}
-
-// verbFirst lets a verb's flags stand before it, as in "idemkv --store DIR stats".
-// It leaves the line alone if more than one word could be the verb.
-func verbFirst(args []string, verbs []*kong.Node) []string {
-	isVerb := func(arg string) bool {
-		return slices.ContainsFunc(verbs, func(verb *kong.Node) bool { return verb.Name == arg })
-	}
-	i := slices.IndexFunc(args, isVerb)
-	if i <= 0 || !strings.HasPrefix(args[0], "-") || slices.ContainsFunc(args[i+1:], isVerb) {
-		return args
-	}
-	return slices.Concat(args[i:i+1], args[:i], args[i+1:])
 }
 
 func isTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }

@@ -15,6 +15,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -125,9 +126,17 @@ func serve(t *testing.T, handler http.Handler) shell {
 
 func request(key string) idemkv.Request {
 	return idemkv.Request{
-		Scope: scope, Key: key, Operation: "charge", Fingerprint: idemkv.FingerprintOf([]byte(payload)),
-		Reference: "order-" + key, RequestID: "req-" + key,
+		Scope: scope, Key: key, Operation: operationOf(key), Fingerprint: idemkv.FingerprintOf([]byte(payload)),
+		Reference: "order-" + key, RequestID: "req-" + key, Lease: time.Hour,
 	}
+}
+
+// operationOf gives a key that begins with "http" the operation that the middleware would.
+func operationOf(key string) string {
+	if strings.HasPrefix(key, "http") {
+		return "POST /charges"
+	}
+	return "charge"
 }
 
 // put claims a key and applies an update, which stores the payload wherever it can.

@@ -18,7 +18,7 @@ func (t *target) connectURL(address string) (connection, error) {
 		return connection{}, err
 	}
 	var token string
-	s, err := readSecret(t.TokenFile, "IDEMKV_TOKEN")
+	s, err := readSecret("--token-file", t.TokenFile, "IDEMKV_TOKEN")
 	if s != nil && err == nil {
 		token, err = s.token()
 	}
@@ -39,7 +39,7 @@ func (t *target) parseURL(address string) (*url.URL, error) {
 	switch {
 	case err != nil || base.Host == "":
 		return nil, usage("--store is not a valid URL")
-	case base.User != nil || base.RawQuery != "":
+	case strings.ContainsAny(address, "?#") || passwordForm.MatchString(address) || base.User != nil:
 		return nil, usage("an admin URL has no user, password or query; put the token in IDEMKV_TOKEN or --token-file")
 	case base.Scheme == "http" && !t.PlainHTTP && !isLoopback(base.Hostname()):
 		return nil, usage("http:// would send the token and keys to another machine unencrypted; use https://, or --plain-http")
@@ -55,7 +55,7 @@ func isLoopback(host string) bool {
 func (t *target) tlsConfig() (*tls.Config, error) {
 	config := new(tls.Config)
 	if t.CAFile != "" {
-		pem, err := readInput(t.CAFile, maxCertificateBytes)
+		pem, err := readInput("--ca-file", t.CAFile, maxCertificateBytes)
 		if err != nil {
 			return nil, err
 		}
@@ -64,7 +64,11 @@ func (t *target) tlsConfig() (*tls.Config, error) {
 		}
 	}
 	if t.ClientCert != "" {
-		cert, err := tls.LoadX509KeyPair(t.ClientCert, t.ClientCert)
+		pem, err := readInput("--client-cert", t.ClientCert, maxCertificateBytes)
+		if err != nil {
+			return nil, err
+		}
+		cert, err := tls.X509KeyPair(pem, pem)
 		if err != nil {
 			return nil, usage("%s must hold a PEM certificate and its private key: %w", t.ClientCert, err)
 		}

@@ -4,6 +4,9 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"net/http"
+	"os"
+	"strings"
 
 	"github.com/idemkv/idemkv"
 	"github.com/idemkv/idemkv/internal/admin"
@@ -15,18 +18,19 @@ type resolveCommand struct {
 	Outcome string `required:"" placeholder:"complete|fail|void" help:"It happened; it was refused for good; or nothing happened, and a retry may run."`
 	Reason  string `required:"" placeholder:"TEXT" help:"What you found, for the audit log."`
 
-	ResultFile string            `group:"What retries get" placeholder:"FILE" help:"The result, or - for standard input."`
-	Type       string            `group:"What retries get" aliases:"content-type" placeholder:"TYPE" help:"The result's type. The default is application/json."`
-	HTTPStatus int               `group:"What retries get" placeholder:"CODE" help:"Store an HTTP response with this status, as a key that idemhttp guards needs."`
-	Header     map[string]string `group:"What retries get" mapsep:"none" placeholder:"NAME=VALUE" help:"A header of that response. Can be repeated."`
-	NoResult   bool              `group:"What retries get" help:"Store nothing: retries only learn the outcome."`
+	ResultFile string   `group:"What retries get" placeholder:"FILE" help:"The result, or - for standard input."`
+	Type       string   `group:"What retries get" aliases:"content-type" placeholder:"TYPE" help:"The result's type. The default is application/json."`
+	HTTPStatus int      `group:"What retries get" placeholder:"CODE" help:"Store an HTTP response with this status, as a key that idemhttp guards needs."`
+	Header     []string `group:"What retries get" sep:"none" placeholder:"NAME=VALUE" help:"A header of that response, also as 'NAME: VALUE'. Can be repeated."`
+	NoResult   bool     `group:"What retries get" help:"Store nothing: retries only learn the outcome."`
+	AsGiven    bool     `group:"What retries get" help:"Store a result that was refused because it does not seem to fit the record's operation."`
 	target
 }
 
 func (resolveCommand) Help() string {
-	return `If the record has moved on since you read it, nothing changes and the exit code is 4. Complete and fail cannot be undone. Void only if no request that was already sent can still take effect.
+	return `If the record has moved on since you read it, nothing changes and the exit code is 4. Complete and fail cannot be undone. A request that timed out can still take effect, so void is refused, also with 4, until the record has been indeterminate for a quiet period (by default 30 s). Ask the provider after that, not before.
 
-A JSON result must be valid, and loses any byte order mark; other types are stored byte for byte. The limit is 4 MiB. An HTTP status is 200 to 399 for complete, and 400 to 499 for fail.
+A JSON result must be valid, and loses any byte order mark; other types are stored byte for byte. The limit is 4 MiB. A record whose operation is an HTTP request needs an HTTP status, and others take none. It is 200 to 399 for complete, and 400 to 499 for fail.
 
     idemkv resolve merchant-42 KEY --attempt 1-hd3k9x2m0a --outcome complete \
         --reason "ticket 4411: the bank shows the charge" --http-status 201 --result-file charge.json
@@ -47,7 +51,9 @@ func (c *resolveCommand) Run(ctx context.Context, a *app) error {
 		if err != nil {
 			return c.explain(a, err)
 		}
-		return show(a, resolved, func(w io.Writer, r admin.Resolved) { fmt.Fprintf(w, "The record is now %s.\n", describeState(r.State)) })
+		return show(a, resolved, func(w io.Writer, r admin.Resolved) {
+			fmt.Fprintf(w, "The record is now %s.\n", describeState(r.State, c.HTTPStatus))
+		})
 	})
 }
 
@@ -58,18 +64,36 @@ func (c *resolveCommand) result() (*admin.Result, error) {
 		}
 		return nil, nil
 	}
-	result := &admin.Result{Type: admin.Name(c.Type), Status: c.HTTPStatus, Headers: c.Header}
-	if c.ResultFile == "" {
-		return result, nil
+	headers, err := parseHeaders(c.Header)
+	result := &admin.Result{Type: admin.Name(c.Type), Status: c.HTTPStatus, Headers: headers, AsGiven: c.AsGiven}
+	if err != nil || c.ResultFile == "" {
+		return result, err
 	}
-	data, err := readInput(c.ResultFile, idemkv.DefaultMaxResultBytes)
+	data, err := readInput("--result-file", c.ResultFile, idemkv.DefaultMaxResultBytes)
 	body := string(data)
 	if err == nil && admin.IsJSON(c.Type) { // other types are stored byte for byte
 		body, err = decodeText(data)
 	}
-	if err == nil && body == "" && admin.IsJSON(c.Type) {
-		err = usage("%s is empty", c.ResultFile)
+	if err == nil && body == "" && c.ResultFile != os.DevNull { // as when the command that was to write it failed
+		err = usage("--result-file is empty; if the result has no body, name %s", os.DevNull)
 	}
 	result.Body = admin.Opaque(body)
 	return result, err
+}
+
+// parseHeaders takes NAME=VALUE, and NAME: VALUE as curl does. A name can hold neither separator.
+func parseHeaders(lines []string) (map[string]admin.HeaderValues, error) {
+	if len(lines) == 0 {
+		return nil, nil
+	}
+	headers := make(map[string]admin.HeaderValues)
+	for _, line := range lines {
+		i := strings.IndexAny(line, "=:")
+		if i < 0 {
+			return nil, usage("--header must be NAME=VALUE")
+		}
+		name := http.CanonicalHeaderKey(strings.TrimSpace(line[:i]))
+		headers[name] = append(headers[name], strings.TrimSpace(line[i+1:]))
+	}
+	return headers, nil
 }

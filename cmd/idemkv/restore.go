@@ -26,11 +26,14 @@ func (restoreCommand) Help() string {
 }
 
 func (c *restoreCommand) Run(ctx context.Context, a *app) error {
+	if err := checkPath("the new store's directory", c.Dir); err != nil {
+		return err
+	}
 	opts, err := c.options(a)
 	if err != nil {
 		return err
 	}
-	backup, err := openInput(c.File)
+	backup, err := openInput("the backup", c.File)
 	if err != nil {
 		return err
 	}
@@ -65,7 +68,7 @@ func (c *restoreCommand) options(a *app) (opts idemkv.Options, err error) {
 	if opts.EncryptionKey, err = a.encryptionKey(); err != nil {
 		return opts, err
 	}
-	old, err := readEncryptionKey(c.OldEncryptionKeyFile, "IDEMKV_OLD_ENCRYPTION_KEY")
+	old, err := readEncryptionKey("--old-encryption-key-file", c.OldEncryptionKeyFile, "IDEMKV_OLD_ENCRYPTION_KEY")
 	if old == nil {
 		return opts, err
 	}

@@ -19,9 +19,9 @@ type secret struct {
 }
 
 // readSecret prefers the file. It returns nil if there is neither.
-func readSecret(path, variable string) (*secret, error) {
+func readSecret(flag, path, variable string) (*secret, error) {
 	if path != "" {
-		data, err := readInput(path, maxSecretBytes)
+		data, err := readInput(flag, path, maxSecretBytes)
 		return &secret{path, data}, err
 	}
 	if value, ok := os.LookupEnv(variable); ok {
@@ -58,8 +58,8 @@ func (s *secret) encryptionKey() ([]byte, error) {
 }
 
 // readEncryptionKey returns nil if there is neither the file nor the variable.
-func readEncryptionKey(path, variable string) ([]byte, error) {
-	s, err := readSecret(path, variable)
+func readEncryptionKey(flag, path, variable string) ([]byte, error) {
+	s, err := readSecret(flag, path, variable)
 	if s == nil || err != nil {
 		return nil, err
 	}
@@ -67,5 +67,5 @@ func readEncryptionKey(path, variable string) ([]byte, error) {
 }
 
 func (a *app) encryptionKey() ([]byte, error) {
-	return readEncryptionKey(a.EncryptionKeyFile, "IDEMKV_ENCRYPTION_KEY")
+	return readEncryptionKey("--encryption-key-file", a.EncryptionKeyFile, "IDEMKV_ENCRYPTION_KEY")
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"os"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -15,7 +16,7 @@ import (
 type statsCommand struct{ target }
 
 func (statsCommand) Help() string {
-	return `Counters belong to a process, so only an admin URL has them. Elsewhere --json shows them as zero.
+	return `Counters belong to a process, so only an admin URL has them.
 
     idemkv stats --json | jq .indeterminate`
 }
@@ -27,6 +28,11 @@ func (c *statsCommand) Run(ctx context.Context, a *app) error {
 			return err
 		}
 		_, hasCounters := s.(*admin.Client)
+		if a.JSON && !hasCounters {
+			return admin.Encode(os.Stdout, gauges{
+				stats.Records, stats.InFlight, stats.Indeterminate, stats.OldestIndeterminate, stats.DiskBytes, stats.IndexBytes, stats.LiveBytes,
+			})
+		}
 		return show(a, stats, func(w io.Writer, stats idemkv.Stats) {
 			table := newTable(w)
 			defer table.Flush()
@@ -36,6 +42,18 @@ func (c *statsCommand) Run(ctx context.Context, a *app) error {
 			}
 		})
 	})
+}
+
+// gauges are the part of idemkv.Stats that holds for a whole store. The rest would
+// count this command's own calls, and report zero for what the service has seen.
+type gauges struct {
+	Records             int64         `json:"records"`
+	InFlight            int64         `json:"inFlight"`
+	Indeterminate       int64         `json:"indeterminate"`
+	OldestIndeterminate time.Duration `json:"oldestIndeterminateNanos"`
+	DiskBytes           int64         `json:"diskBytes"`
+	IndexBytes          int64         `json:"indexBytes"`
+	LiveBytes           int64         `json:"liveBytes"`
 }
 
 func writeGauges(table io.Writer, s *idemkv.Stats) {
@@ -50,7 +68,7 @@ func writeGauges(table io.Writer, s *idemkv.Stats) {
 }
 
 func writeCounters(table io.Writer, s *idemkv.Stats) {
-	fmt.Fprintf(table, "waiting duplicates\t%s\n\nSince the service started:\n", humanize.Comma(s.Waiters))
+	fmt.Fprintf(table, "waiting duplicates\t%s\n\nSince the service started, in the process that answered:\n", humanize.Comma(s.Waiters))
 	count := func(label string, n uint64) { fmt.Fprintf(table, "%s\t%s\n", label, humanize.Comma(int64(n))) }
 	count("claims acquired", s.Claims)
 	count("take-overs", s.TakeOvers)

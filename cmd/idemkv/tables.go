@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"net/http"
 	"slices"
 	"strings"
 	"text/tabwriter"
@@ -22,13 +23,20 @@ func cell(name admin.Name) string { return cmp.Or(admin.Printable(name), "-") }
 
 var meanings = map[idemkv.State]string{
 	idemkv.StateFree:          "nothing happened, and a retry runs again",
-	idemkv.StateInFlight:      "an attempt is running",
+	idemkv.StateInFlight:      "an attempt holds it, and its outcome is not known yet",
 	idemkv.StateCompleted:     "the effect happened",
 	idemkv.StateFailed:        "it was refused for good",
 	idemkv.StateIndeterminate: "the effect may or may not have happened",
 }
 
-func describeState(state idemkv.State) string { return state.String() + ": " + meanings[state] }
+// describeState takes the status of the stored response, or zero.
+func describeState(state idemkv.State, status int) string {
+	meaning := meanings[state]
+	if state == idemkv.StateCompleted && (status == http.StatusAccepted || status >= http.StatusMultipleChoices) {
+		meaning = fmt.Sprintf("the request was answered with %d, which does not say whether the effect happened", status)
+	}
+	return state.String() + ": " + meaning
+}
 
 func writeRecord(w io.Writer, rec admin.Record) {
 	table := newTable(w)
@@ -36,7 +44,13 @@ func writeRecord(w io.Writer, rec admin.Record) {
 	line := func(label, value string) { fmt.Fprintf(table, "%s\t%s\n", label, value) }
 	line("scope", cell(rec.Scope))
 	line("key", cell(rec.Key))
-	line("state", describeState(rec.State))
+	line("state", describeState(rec.State, rec.HTTPStatus))
+	if rec.HTTPStatus != 0 {
+		line("HTTP status", strings.TrimSpace(fmt.Sprint(rec.HTTPStatus, " ", http.StatusText(rec.HTTPStatus))))
+	}
+	if rec.Restored {
+		line("restored", "from a backup, which lacks any later attempt or checkpoint")
+	}
 	line("attempt", cell(admin.Name(rec.Attempt)))
 	line("operation", cell(rec.Operation))
 	line("reference", cell(rec.Reference))
@@ -69,9 +83,13 @@ func rowOf(rec *admin.Record) row {
 	if n := len(rec.RequestIDs); n > 0 {
 		lastRequest = rec.RequestIDs[n-1]
 	}
+	operation := cell(rec.Operation)
+	if rec.HTTPStatus != 0 {
+		operation += fmt.Sprintf(" (%d)", rec.HTTPStatus)
+	}
 	return row{rec.CreatedAt.UnixNano(), strings.Join([]string{
 		formatTime(rec.CreatedAt), rec.State.String(), cell(rec.Scope), cell(rec.Key), cell(admin.Name(rec.Attempt)),
-		cell(rec.Reference), cell(lastRequest), cell(rec.Operation) + "\n",
+		cell(rec.Reference), cell(lastRequest), operation + "\n",
 	}, "\t")}
 }
 

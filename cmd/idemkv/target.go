@@ -31,11 +31,7 @@ const (
 	toChange intent = false
 )
 
-var (
-	urlForm      = regexp.MustCompile(`^([A-Za-z][A-Za-z0-9+]+)://`)
-	keywordForm  = regexp.MustCompile(`^(host|hostaddr|port|dbname|user|password|service|sslmode)\s*=`)
-	passwordForm = regexp.MustCompile(`://[^/@]*:[^@]*@|password\s*=`)
-)
+var urlForm = regexp.MustCompile(`^([A-Za-z][A-Za-z0-9+]+)://`)
 
 // A connection is an open store of any kind.
 type connection struct {
@@ -57,21 +53,22 @@ func (t *target) connect(ctx context.Context, a *app, intent intent) (connection
 	if match := urlForm.FindStringSubmatch(address); match != nil {
 		scheme = strings.ToLower(match[1])
 	}
+	address = scheme + address[len(scheme):] // pgx knows schemes in lower case only
 	switch {
-	case scheme == "http" || scheme == "https":
-		return t.connectURL(address)
-	case scheme == "postgres" || scheme == "postgresql" || keywordForm.MatchString(address):
+	case scheme == "postgres" || scheme == "postgresql" || scheme == "" && keywordForm.MatchString(address):
 		if passwordForm.MatchString(address) && t.Store != os.Getenv("IDEMKV_STORE") {
 			return connection{}, usage("other users can read a password in --store; put it in PGPASSWORD or ~/.pgpass, or set IDEMKV_STORE")
 		}
 		return t.connectPostgres(ctx, address)
-	case scheme != "":
-		return connection{}, usage("--store must be a directory, or begin with https://, http:// or postgres://")
+	case t.Schema != "" && t.Schema != os.Getenv("IDEMKV_SCHEMA"): // the answer would be another store's
+		return connection{}, usage("--schema needs a postgres:// store")
+	case scheme == "http" || scheme == "https":
+		return t.connectURL(address)
+	}
+	if err := checkPath("a store's directory", t.Store); err != nil {
+		return connection{}, fmt.Errorf("%w\nOther stores begin with https://, http:// or postgres://", err)
 	}
 	engine, err := a.openDirectory(t.Store, intent)
-	if errors.Is(err, idemkv.ErrNotStore) && strings.Contains(t.Store, ":") {
-		err = fmt.Errorf("%w\nAn admin URL begins with https:// or http://", err)
-	}
 	if err != nil {
 		return connection{}, err
 	}

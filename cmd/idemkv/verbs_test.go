@@ -6,7 +6,9 @@ import (
 	"net/http"
 	"runtime"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -23,9 +25,30 @@ type deployment struct {
 	service func(work func(idemkv.Store))
 }
 
+// serviceShift moves the clock of every deployment's service. The command keeps the real one.
+var serviceShift atomic.Int64
+
+func serviceNow() time.Time { return time.Now().Add(time.Duration(serviceShift.Load())) }
+
+// putAt stores records as if at a distance from now.
+func (d deployment) putAt(shift time.Duration, records map[string]idemkv.UpdateKind) {
+	serviceShift.Store(int64(shift))
+	defer serviceShift.Store(0)
+	d.service(func(store idemkv.Store) {
+		for key, kind := range records {
+			require.NoError(d, put(d.Context(), store, key, kind))
+		}
+	})
+}
+
+func (d deployment) resolving(key, outcome string, flags ...string) []string {
+	attempt := decode[admin.Record](d.shell, "get", scope, key).Attempt
+	return append([]string{"resolve", scope, key, "--attempt", attempt, "--outcome", outcome, "--reason", "ticket 1"}, flags...)
+}
+
 func openPostgres(t *testing.T) (store *pgstore.Store, schema string) {
 	schema = "store " + rand.Text()
-	store, err := pgstore.Open(t.Context(), pgtest.Shared(t).Pool(t, 2), pgstore.Options{Schema: schema})
+	store, err := pgstore.Open(t.Context(), pgtest.Shared(t).Pool(t, 2), pgstore.Options{Schema: schema, Now: serviceNow})
 	require.NoError(t, err)
 	t.Cleanup(func() { store.Close() })
 	return store, schema
@@ -37,13 +60,13 @@ func running(sh shell, store idemkv.Store) deployment {
 
 var deployments = map[string]func(*testing.T) deployment{
 	"engine by URL": func(t *testing.T) deployment {
-		engine := openEngine(t, t.TempDir(), idemkv.Options{})
+		engine := openEngine(t, t.TempDir(), idemkv.Options{Now: serviceNow})
 		return running(serve(t, adminHandler(t, engine)), engine)
 	},
 	"directory": func(t *testing.T) deployment {
 		dir := t.TempDir()
 		return deployment{newShell(t, "IDEMKV_STORE="+dir), func(work func(idemkv.Store)) {
-			engine := openEngine(t, dir, idemkv.Options{})
+			engine := openEngine(t, dir, idemkv.Options{Now: serviceNow})
 			work(engine)
 			require.NoError(t, engine.Close())
 		}}
@@ -62,11 +85,7 @@ func everywhere(t *testing.T, records map[string]idemkv.UpdateKind, test func(*t
 	for name, deploy := range deployments {
 		t.Run(name, func(t *testing.T) {
 			d := deploy(t)
-			d.service(func(store idemkv.Store) {
-				for key, kind := range records {
-					require.NoError(t, put(t.Context(), store, key, kind))
-				}
-			})
+			d.putAt(-2*idemkv.DefaultQuietPeriod, records)
 			test(t, d)
 		})
 	}
@@ -131,7 +150,7 @@ func TestLookups(t *testing.T) {
 		require.NotContains(t, d.ok("get", scope, "paid", "--json")+d.ok("get", scope, "unknown")+d.ok("unresolved", "--json"), payload)
 
 		missing := d.exits(exitNotFound, "get", scope, "paid ", "--json")
-		require.Regexp(t, `(?s)sees back to \d{4}-.*outer spaces`, missing.stderr)
+		require.Regexp(t, `(?s)key that you gave ends with a space.*sees back to \d{4}-`, missing.stderr)
 		require.Contains(t, missing.stdout, `"horizon":{"since":"`)
 		require.Contains(t, d.exits(exitNotFound, "find", "--until", "7d").stderr, "sees back to")
 	})
@@ -157,10 +176,7 @@ func TestAnyKeyCanBeShownSafelyAndTypedBack(t *testing.T) {
 func TestResolve(t *testing.T) {
 	records := map[string]idemkv.UpdateKind{"value": idemkv.Abandon, "http": idemkv.Abandon, "lost": idemkv.Abandon, "running": idemkv.Renew}
 	everywhere(t, records, func(t *testing.T, d deployment) {
-		resolving := func(key, outcome string, flags ...string) []string {
-			attempt := decode[admin.Record](d.shell, "get", scope, key).Attempt
-			return append([]string{"resolve", scope, key, "--attempt", attempt, "--outcome", outcome, "--reason", "ticket 1"}, flags...)
-		}
+		resolving := d.resolving
 		d.exits(exitRefused, resolving("running", "void")...)
 		d.exits(exitUsage, resolving("value", "complete")...)
 		d.exits(exitUsage, resolving("value", "complete", "--result-file", d.file("bad.json", "{"))...)

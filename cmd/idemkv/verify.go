@@ -25,6 +25,9 @@ type verified struct {
 }
 
 func (c *verifyCommand) Run(ctx context.Context, a *app) error {
+	if err := checkPath("the directory to verify", c.Dir); err != nil {
+		return err
+	}
 	engine, err := a.openDirectory(c.Dir, toRead)
 	if err != nil {
 		return err

@@ -1,12 +1,15 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"strconv"
 	"strings"
 	"time"
+	"unicode"
 	"unicode/utf8"
 
 	"github.com/idemkv/idemkv"
@@ -19,6 +22,8 @@ type Local struct {
 	Rules idemkv.Rules
 	// Actor precedes each reason on its way to the observer.
 	Actor string
+	// QuietPeriod is idemadmin.Options.QuietPeriod.
+	QuietPeriod time.Duration
 }
 
 // Get implements Service.
@@ -71,12 +76,46 @@ func (l Local) Resolve(ctx context.Context, r Resolution) (Resolved, error) {
 	if err := l.Rules.CheckUpdate((&idemkv.Stored{Record: rec}).Token(), &u); err != nil {
 		return Resolved{}, err
 	}
-	if strings.TrimSpace(r.Attempt) != rec.AttemptID() {
-		return Resolved{}, fmt.Errorf("%w: the record is %s, and its latest attempt is not the one named; investigate again", idemkv.ErrStale, rec.State)
+	// A later attempt in flight may be a job's investigation. If that decides nothing, it
+	// gives the named attempt back, so the take-over waits for it.
+	isNamed := rec.State == idemkv.StateIndeterminate && r.attempt() == rec.AttemptID()
+	mayComeBack := rec.State == idemkv.StateInFlight && strings.HasPrefix(r.attempt(), strconv.Itoa(rec.Attempt-1)+"-")
+	if !isNamed && !mayComeBack {
+		return Resolved{}, stale(rec.State)
 	}
-	// The take-over checks, atomically, that this attempt is still the latest and indeterminate.
-	state, err := idemkv.Resolve(ctx, l.Store, rec, func(context.Context, idemkv.Record) (idemkv.Update, error) { return u, nil })
+	if r.Result != nil && !r.Result.AsGiven {
+		if err := checkFit(u.Result.Type, rec.Operation); err != nil {
+			return Resolved{}, err
+		}
+	}
+	finding := func(context.Context, idemkv.Record) (idemkv.Update, error) { return u, nil }
+	state, err := idemkv.Resolve(ctx, namedAttempt{l.Store, r.attempt()}, rec, finding,
+		idemkv.QuietPeriod(cmp.Or(l.QuietPeriod, idemkv.DefaultQuietPeriod)))
+	switch {
+	case errors.Is(err, idemkv.ErrTooSoon):
+		err = fmt.Errorf("%w. Nothing was changed. After that, ask the provider again, and void only if it still has no trace of the request", err)
+	case errors.Is(err, idemkv.ErrInFlight), errors.Is(err, idemkv.ErrStale) && !errors.Is(err, idemkv.ErrNotStored):
+		err = stale(state)
+	}
 	return Resolved{state}, err
+}
+
+// stale does not name the latest attempt, which would invite a retry without an investigation.
+func stale(state idemkv.State) error {
+	return fmt.Errorf("%w: the record is %s, and only its latest attempt can be resolved, while that is indeterminate; "+
+		"check that you copied the whole attempt, or else investigate again", idemkv.ErrStale, state)
+}
+
+// A namedAttempt is a store whose take-overs succeed only for the attempt that the
+// operator investigated. The store checks that atomically.
+type namedAttempt struct {
+	idemkv.Store
+	id string
+}
+
+func (n namedAttempt) Claim(ctx context.Context, req idemkv.Request) (idemkv.Claim, error) {
+	req.IfAttempt = n.id
+	return n.Store.Claim(ctx, req)
 }
 
 // Erase implements Service.
@@ -98,7 +137,7 @@ func (l Local) signed(reason string) (string, error) {
 	switch {
 	case reason == "":
 		return "", invalid("a reason is required")
-	case !utf8.ValidString(reason) || hasControls(reason):
+	case !utf8.ValidString(reason) || strings.ContainsFunc(reason, unicode.IsControl):
 		return "", invalid("the reason has control characters, or is not UTF-8")
 	}
 	prefix := Printable(l.Actor) + ": "

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idemhttp"
 )
 
 // An Identity names a record.
@@ -53,6 +54,16 @@ type Summary struct {
 	// More is set if the limit left records out.
 	More    bool           `json:"more"`
 	Horizon idemkv.Horizon `json:"horizon"`
+
+	// The rest comes with Unresolved, and keeps an empty list from passing for "all is well".
+
+	// InFlight counts the scope's attempts that still have a lease. Those whose
+	// process has died become indeterminate when it runs out.
+	InFlight int `json:"inFlight,omitzero"`
+	// LeasesUntil is when the last of those leases runs out, if none is renewed.
+	LeasesUntil time.Time `json:"leasesUntil,omitzero"`
+	// OtherScopes counts the indeterminate records that the scope left out, before any limit was reached.
+	OtherScopes int `json:"otherScopes,omitzero"`
 }
 
 // An Erasure asks for a record's result and checkpoint to be removed.
@@ -77,10 +88,14 @@ type Record struct {
 	RequestIDs []Name       `json:"requestIds"`
 	HasResult  bool         `json:"hasResult"`
 	ResultType Name         `json:"resultType,omitzero"`
-	CreatedAt  time.Time    `json:"createdAt"`
-	UpdatedAt  time.Time    `json:"updatedAt"`
-	LeaseUntil time.Time    `json:"leaseUntil,omitzero"`
-	ExpiresAt  time.Time    `json:"expiresAt,omitzero"`
+	// HTTPStatus is that of the response that idemhttp replays. A search has it only if
+	// it names a key, a reference or a request ID, because others read no results.
+	HTTPStatus int       `json:"httpStatus,omitzero"`
+	Restored   bool      `json:"restored,omitzero"`
+	CreatedAt  time.Time `json:"createdAt"`
+	UpdatedAt  time.Time `json:"updatedAt"`
+	LeaseUntil time.Time `json:"leaseUntil,omitzero"`
+	ExpiresAt  time.Time `json:"expiresAt,omitzero"`
 }
 
 func recordOf(rec *idemkv.Record) Record {
@@ -88,10 +103,12 @@ func recordOf(rec *idemkv.Record) Record {
 	for i, id := range rec.RequestIDs {
 		ids[i] = Name(id)
 	}
+	response, _ := idemhttp.ParseResult(rec.Result) // any other result has no status
 	return Record{
 		Identity: Identity{Name(rec.Scope), Name(rec.Key)}, State: rec.State, Attempt: rec.AttemptID(),
 		Operation: Name(rec.Operation), Reference: Name(rec.Reference), RequestIDs: ids,
 		HasResult: rec.State.Settled() && !rec.NoResult, ResultType: Name(rec.Result.Type),
+		HTTPStatus: response.Status, Restored: rec.Restored,
 		CreatedAt: rec.CreatedAt.UTC(), UpdatedAt: rec.UpdatedAt.UTC(),
 		LeaseUntil: rec.LeaseUntil.UTC(), ExpiresAt: rec.ExpiresAt.UTC(),
 	}

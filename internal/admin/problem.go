@@ -30,6 +30,7 @@ var kinds = []struct {
 	{idemkv.ErrNotFound, "not-found", http.StatusNotFound},
 	{idemkv.ErrStale, "stale", http.StatusConflict},
 	{idemkv.ErrInFlight, "in-flight", http.StatusConflict},
+	{idemkv.ErrTooSoon, "too-soon", http.StatusConflict},
 	{idemkv.ErrIndeterminate, "indeterminate", http.StatusConflict},
 	{idemkv.ErrTooLarge, "too-large", http.StatusRequestEntityTooLarge},
 	{idemkv.ErrInvalid, "invalid", http.StatusBadRequest},

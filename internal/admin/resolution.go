@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"mime"
+	"regexp"
 	"strings"
 
 	"github.com/go-json-experiment/json"
@@ -31,9 +32,15 @@ type Result struct {
 	Type Name   `json:"type,omitzero"`
 	Body Opaque `json:"body"`
 	// Status makes the result an HTTP response that idemhttp replays.
-	Status  int               `json:"status,omitzero"`
-	Headers map[string]string `json:"headers,omitzero"`
+	Status  int                     `json:"status,omitzero"`
+	Headers map[string]HeaderValues `json:"headers,omitzero"`
+	// AsGiven stores a result that does not seem to fit its record. See checkFit.
+	AsGiven bool `json:"asGiven,omitzero"`
 }
+
+var attemptForm = regexp.MustCompile(`^[0-9]+-[0-9a-z]+$`)
+
+func (r *Resolution) attempt() string { return strings.ToLower(strings.TrimSpace(r.Attempt)) }
 
 var outcomes = map[string]idemkv.UpdateKind{
 	"complete": idemkv.Complete, "completed": idemkv.Complete,
@@ -45,8 +52,8 @@ var outcomes = map[string]idemkv.UpdateKind{
 func (r *Resolution) update() (u idemkv.Update, err error) {
 	u.Kind, u.NoResult = outcomes[strings.ToLower(strings.TrimSpace(r.Outcome))], r.NoResult
 	switch {
-	case !strings.Contains(r.Attempt, "-"):
-		return u, invalid("attempt must be the whole attempt that get shows, such as 1-hd3k9x2m0a")
+	case !attemptForm.MatchString(r.attempt()):
+		return u, invalid("attempt must be the whole attempt that get shows and nothing else, such as 1-hd3k9x2m0a")
 	case u.Kind == 0:
 		return u, invalid("outcome must be complete, fail or void")
 	case u.Kind == idemkv.Void && (r.Result != nil || r.NoResult):
@@ -61,6 +68,9 @@ func (r *Resolution) update() (u idemkv.Update, err error) {
 
 func (r *Result) encode(kind idemkv.UpdateKind) (idemkv.Result, error) {
 	res := idemkv.Result{Type: cmp.Or(string(r.Type), idemkv.JSONType), Body: []byte(r.Body)}
+	if err := checkType(res); err != nil {
+		return res, err
+	}
 	emptyResponse := r.Status != 0 && r.Body == ""
 	// No retry could decode it, and the record would be settled for good.
 	if IsJSON(res.Type) && !emptyResponse {

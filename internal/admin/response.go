@@ -3,8 +3,11 @@ package admin
 import (
 	"mime"
 	"net/http"
+	"slices"
 	"strings"
-	"unicode"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/idemkv/idemkv"
 	"github.com/idemkv/idemkv/idemhttp"
@@ -23,27 +26,57 @@ func (r *Result) response(kind idemkv.UpdateKind, content idemkv.Result) (idemkv
 	}
 	header := make(http.Header)
 	if r.Body != "" || r.Type != "" {
-		if bare, _, err := mime.ParseMediaType(content.Type); err != nil || !strings.Contains(bare, "/") || hasControls(content.Type) {
+		if bare, _, err := mime.ParseMediaType(content.Type); err != nil || !strings.Contains(bare, "/") {
 			return content, invalid("the result's type must be a media type, such as application/json")
 		}
 		header.Set("Content-Type", content.Type)
 	}
-	for name, value := range r.Headers {
-		switch canonical := http.CanonicalHeaderKey(name); {
-		case name == "" || strings.ContainsFunc(name, notInHeaderName) || hasControls(value):
-			return content, invalid("header %.60q has a character that HTTP does not allow", name)
-		case canonical == "Content-Type" || canonical == "Content-Length":
+	for name, values := range r.Headers {
+		canonical := http.CanonicalHeaderKey(name)
+		switch {
+		case name == "" || strings.ContainsFunc(name, notInHeaderName) || slices.ContainsFunc(values, hasInvisible):
+			return content, invalid("a header has an invisible character, or one that HTTP does not allow")
+		case canonical == "Content-Type" || canonical == "Content-Length" || canonical == "Content-Encoding":
 			return content, invalid("%s follows from the result's type and body, and is not given as a header", canonical)
 		case header[canonical] != nil:
-			return content, invalid("header %s is given twice", canonical)
+			return content, invalid("header %s is given twice; give it once, with a list of values", canonical)
 		}
-		header.Set(name, value)
+		header[canonical] = values
 	}
-	return idemhttp.Response{Status: r.Status, Header: header, Body: content.Body}.Result()
+	res, err := idemhttp.Response{Status: r.Status, Header: header, Body: content.Body}.Result()
+	if err != nil {
+		return res, err
+	}
+	// The middleware decides which headers it keeps, so ask it what retries would get.
+	replayed, err := idemhttp.ParseResult(res)
+	for name := range header {
+		if err == nil && replayed.Header[name] == nil {
+			err = invalid("header %s is never replayed; leave it out", name)
+		}
+	}
+	return res, err
+}
+
+// HeaderValues are the values of one header. Their JSON is a string, or a list of several.
+type HeaderValues []string
+
+// MarshalJSONTo implements json.MarshalerTo.
+func (h HeaderValues) MarshalJSONTo(enc *jsontext.Encoder) error {
+	if len(h) == 1 {
+		return json.MarshalEncode(enc, h[0])
+	}
+	return json.MarshalEncode(enc, []string(h))
+}
+
+// UnmarshalJSONFrom implements json.UnmarshalerFrom.
+func (h *HeaderValues) UnmarshalJSONFrom(dec *jsontext.Decoder) error {
+	if dec.PeekKind() == '[' {
+		return json.UnmarshalDecode(dec, (*[]string)(h))
+	}
+	*h = make(HeaderValues, 1)
+	return json.UnmarshalDecode(dec, &(*h)[0])
 }
 
 func notInHeaderName(r rune) bool {
 	return r <= ' ' || r > '~' || strings.ContainsRune(`"(),/:;<=>?@[\]{}`, r)
 }
-
-func hasControls(s string) bool { return strings.ContainsFunc(s, unicode.IsControl) }

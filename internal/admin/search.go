@@ -3,15 +3,20 @@ package admin
 import (
 	"context"
 	"iter"
+	"time"
 
 	"github.com/idemkv/idemkv"
 )
 
 // Find implements Service.
 func (l Local) Find(ctx context.Context, q Query, each func(Record) error) (Summary, error) {
+	if !q.Until.IsZero() && !q.Until.After(q.Since) {
+		return Summary{}, invalid("until must be later than since, because it is not included; for one day, until is the next day")
+	}
 	query := idemkv.Query{
 		Scope: string(q.Scope), Key: string(q.Key), Reference: string(q.Reference), RequestID: string(q.RequestID),
 		State: idemkv.State(q.State), Since: q.Since, Until: q.Until,
+		WithResults: q.Key != "" || q.Reference != "" || q.RequestID != "", // for Record.HTTPStatus
 	}
 	if q.Limit > 0 {
 		query.Limit = max(q.Limit, q.Limit+1) // one more tells whether there are more
@@ -21,7 +26,21 @@ func (l Local) Find(ctx context.Context, q Query, each func(Record) error) (Summ
 
 // Unresolved implements Service.
 func (l Local) Unresolved(ctx context.Context, q Backlog, each func(Record) error) (Summary, error) {
-	return l.list(ctx, l.Store.Indeterminate(ctx), q, each)
+	// Attempts in flight come first, so that one whose lease ends meanwhile is not missed by both searches.
+	var inFlight int
+	var leasesUntil time.Time
+	for rec, err := range l.Store.Find(ctx, idemkv.Query{Scope: string(q.Scope), State: idemkv.StateInFlight}) {
+		if err != nil {
+			return Summary{}, err
+		}
+		inFlight++
+		if rec.LeaseUntil.After(leasesUntil) {
+			leasesUntil = rec.LeaseUntil.UTC()
+		}
+	}
+	summary, err := l.list(ctx, l.Store.Indeterminate(ctx), q, each)
+	summary.InFlight, summary.LeasesUntil = inFlight, leasesUntil
+	return summary, err
 }
 
 // list applies the parts of q that a store may not have applied.
@@ -34,6 +53,7 @@ func (l Local) list(ctx context.Context, records iter.Seq2[idemkv.Record, error]
 			return summary, err
 		}
 		if q.Scope != "" && string(q.Scope) != rec.Scope {
+			summary.OtherScopes++
 			continue
 		}
 		if summary.More = q.Limit > 0 && summary.Count == q.Limit; summary.More {
