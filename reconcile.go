@@ -98,6 +98,9 @@ func (r *reconciler) resolve(ctx context.Context, req Request) (state State, ask
 		tooSoon, req.Quiet = err, 0
 		claim, err = r.store.Claim(ctx, req)
 	}
+	if errors.Is(err, ErrInFlight) { // someone else still has it, after the wait
+		err = fmt.Errorf("%w: a later attempt is in flight", ErrStale)
+	}
 	if err != nil {
 		return claim.Record.State, false, err
 	}

@@ -114,9 +114,9 @@ func (e *ownError) Error() string {
 
 func (e *ownError) Is(target error) bool {
 	if slices.Contains(answers, target) {
-		return target == e.own //nolint:errorlint // both are sentinels
+		return target == e.own
 	}
-	_, isReason := target.(Reason) //nolint:errorlint // the target itself
+	_, isReason := target.(Reason)
 	return (!isReason || !e.hidesFailure()) && errors.Is(e.cause, target)
 }
 

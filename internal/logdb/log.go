@@ -66,8 +66,6 @@ type Log struct {
 	db    *pebble.DB // nil once closed
 	mover *mover
 
-	scrubbedAt atomic.Int64 // Pebble's count of flushes at the last Scrub
-
 	queueMu     sync.Mutex
 	queue       []*batch
 	spare       []queued // of the last batch, for the next

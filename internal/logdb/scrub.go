@@ -24,7 +24,6 @@ func (l *Log) Scrub(ctx context.Context) error {
 				l.cfg.Disk.Blank(l.cfg.Disk.PathJoin(l.cfg.Dir, name))
 			}
 		}
-		l.scrubbedAt.Store(l.db.Metrics().Flush.Count)
 		for l.db.Metrics().Table.ObsoleteCount > 0 && ctx.Err() == nil && l.cfg.Disk.Err() == nil {
 			time.Sleep(time.Millisecond)
 		}
