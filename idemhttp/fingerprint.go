@@ -11,9 +11,21 @@ import (
 )
 
 // Fingerprints are stored, so a change to what fingerprint returns for any input turns
-// retries across an upgrade into conflicts. docs/http-protocol.md has the definition, and
-// testdata/fingerprints-v1.json pins it.
-const fingerprintVersion = "idemhttp-fingerprint/1"
+// retries across an upgrade into conflicts. docs/http-protocol.md has the definitions, and
+// testdata pins them.
+//
+// Version 2 of a request is version 1 of the same request with its query and form in
+// their canonical spelling. So the two share this label, and a match between them
+// means as much as a match within one.
+const fingerprintLabel = "idemhttp-fingerprint/1"
+
+// A spelling says how a query or a form is hashed.
+type spelling bool
+
+const (
+	asSent    spelling = false // version 1
+	canonical spelling = true  // version 2
+)
 
 // The forms in which a body is compared.
 const (
@@ -26,19 +38,37 @@ type digest = [sha256.Size]byte
 
 // fingerprint stands for the request. headers are canonical names, sorted.
 func fingerprint(r *http.Request, body []byte, headers []string) idemkv.Fingerprint {
+	return canonical.fingerprint(r, body, headers)
+}
+
+// formerFingerprint is what earlier releases stored for the request.
+func formerFingerprint(r *http.Request, body []byte, headers []string) idemkv.Fingerprint {
+	return asSent.fingerprint(r, body, headers)
+}
+
+// versionsMayDiffer is false if fingerprint and formerFingerprint agree for every body.
+func versionsMayDiffer(r *http.Request) bool {
+	sent := target(r)
+	return parseMedia(r.Header["Content-Type"]).hasFields() || canonicalTarget(sent) != sent
+}
+
+func (s spelling) fingerprint(r *http.Request, body []byte, headers []string) idemkv.Fingerprint {
 	media := parseMedia(r.Header["Content-Type"])
 	encodings := r.Header["Content-Encoding"]
 	form, sum := byte(formBytes), digest{}
 	if len(encodings) == 0 {
-		form, sum = media.normalise(body)
-	}
-	if form == formBytes {
+		form, sum = media.digest(body, s)
+	} else {
 		sum = sha256.Sum256(body)
 	}
+	uri := target(r)
+	if s == canonical {
+		uri = canonicalTarget(uri)
+	}
 
-	b := wire.AppendField(make([]byte, 0, 256), fingerprintVersion)
+	b := wire.AppendField(make([]byte, 0, 256), fingerprintLabel)
 	b = wire.AppendField(b, r.Method)
-	b = wire.AppendField(b, target(r))
+	b = wire.AppendField(b, uri)
 	b = media.appendTo(b)
 	b = appendList(b, encodings)
 	b = append(append(b, form), sum[:]...)

@@ -210,8 +210,8 @@ func FuzzFingerprintMultipart(f *testing.F) {
 	f.Add("--@--", "x", strings.Repeat("y", 5000))
 	f.Fuzz(func(t *testing.T, template, x, y string) {
 		a, b := strings.ReplaceAll(template, "@", x), strings.ReplaceAll(template, "@", y)
-		sumA, okA := digestMultipart([]byte(a), x)
-		sumB, okB := digestMultipart([]byte(b), y)
+		sumA, okA := digestMultipart([]byte(a), x, false)
+		sumB, okB := digestMultipart([]byte(b), y, false)
 		if okA && okB && sumA == sumB {
 			require.Equal(t, partsOf(a, x), partsOf(b, y))
 		}

@@ -1,6 +1,7 @@
 package idemhttp
 
 import (
+	"crypto/sha256"
 	"maps"
 	"mime"
 	"slices"
@@ -43,27 +44,40 @@ func (m media) isJSON() bool {
 
 func (m media) isMultipart() bool { return strings.HasPrefix(m.name, "multipart/") }
 
+func (m media) isURLEncoded() bool { return m.name == "application/x-www-form-urlencoded" }
+
+// hasFields reports whether the type is a form, in a charset whose ASCII bytes are ASCII.
+func (m media) hasFields() bool {
+	return (m.isURLEncoded() || m.name == "multipart/form-data") &&
+		slices.Contains([]string{"", "utf-8", "us-ascii", "iso-8859-1"}, m.params["charset"])
+}
+
 // isDocument reports whether the type is JSON, XML or a form.
 func (m media) isDocument() bool {
-	return m.isJSON() || m.isMultipart() || m.name == "application/x-www-form-urlencoded" ||
+	return m.isJSON() || m.isMultipart() || m.isURLEncoded() ||
 		strings.HasSuffix(m.name, "/xml") || strings.HasSuffix(m.name, "+xml")
 }
 
-// normalise returns the digest of what body means, or formBytes if only its bytes
-// can tell. It drops a boundary that no longer counts from m.
-func (m media) normalise(body []byte) (form byte, sum digest) {
+// digest returns the digest of what body means, and the form in which it was hashed.
+// It drops a boundary that no longer counts from m.
+func (m media) digest(body []byte, s spelling) (form byte, sum digest) {
+	respell := s == canonical && m.hasFields()
 	switch {
 	case m.isJSON() && m.params["charset"] == "":
 		if sum, ok := digestJSON(body); ok {
 			return formJSON, sum
 		}
 	case m.isMultipart():
-		if sum, ok := digestMultipart(body, m.params["boundary"]); ok {
+		if sum, ok := digestMultipart(body, m.params["boundary"], respell); ok {
 			delete(m.params, "boundary")
 			return formMultipart, sum
 		}
+	case respell:
+		if sum, ok := digestForm(body); ok {
+			return formBytes, sum
+		}
 	}
-	return formBytes, sum
+	return formBytes, sha256.Sum256(body)
 }
 
 func (m media) appendTo(b []byte) []byte {

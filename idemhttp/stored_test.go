@@ -5,8 +5,10 @@ import (
 	"encoding/json"
 	"maps"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -26,14 +28,49 @@ func readGolden[T any](t testing.TB, name string) (cases []T) {
 	return cases
 }
 
+type goldenFingerprint struct {
+	Name, Method, Target, Body, Fingerprint string
+	Header                                  http.Header
+	Named                                   []string
+}
+
+func (c goldenFingerprint) in(s spelling) string {
+	sum := s.fingerprint(&http.Request{Method: c.Method, RequestURI: c.Target, Header: c.Header}, []byte(c.Body), c.Named)
+	return hex.EncodeToString(sum[:])
+}
+
 func TestGoldenFingerprints(t *testing.T) {
-	for _, c := range readGolden[struct {
-		Name, Method, Target, Body, Fingerprint string
-		Header                                  http.Header
-		Named                                   []string
-	}](t, "fingerprints-v1.json") {
-		sum := fingerprint(&http.Request{Method: c.Method, RequestURI: c.Target, Header: c.Header}, []byte(c.Body), c.Named)
-		assert.Equal(t, c.Fingerprint, hex.EncodeToString(sum[:]), c.Name)
+	respelled := []string{"JSON suffix with parameters", "form"} // whose query or form is out of order
+	for _, c := range readGolden[goldenFingerprint](t, "fingerprints-v1.json") {
+		assert.Equal(t, c.Fingerprint, c.in(asSent), c.Name)
+		assert.Equal(t, slices.Contains(respelled, c.Name), c.Fingerprint != c.in(canonical), c.Name)
+	}
+	for _, c := range readGolden[goldenFingerprint](t, "fingerprints-v2.json") {
+		assert.Equal(t, c.Fingerprint, c.in(canonical), c.Name)
+	}
+}
+
+func TestGoldenFingerprintsOfVersion1Replay(t *testing.T) {
+	store, err := idemkv.Open(t.TempDir(), idemkv.Options{})
+	require.NoError(t, err)
+	defer store.Close()
+	for _, c := range readGolden[goldenFingerprint](t, "fingerprints-v1.json") {
+		r := httptest.NewRequest(c.Method, c.Target, strings.NewReader(c.Body))
+		maps.Copy(r.Header, c.Header)
+		r.Header.Set(HeaderKey, c.Name)
+		req := idemkv.Request{Scope: "s", Key: c.Name, Operation: operation(r)}
+		_, err = hex.Decode(req.Fingerprint[:], []byte(c.Fingerprint))
+		require.NoError(t, err)
+		claim, err := store.Claim(t.Context(), req)
+		require.NoError(t, err)
+		_, err = store.Update(t.Context(), claim.Token, idemkv.Update{Kind: idemkv.Complete, Result: idemkv.Result{Body: []byte("old")}})
+		require.NoError(t, err)
+
+		guard, err := New(store, Options{Scope: func(*http.Request) string { return "s" }, FingerprintHeaders: c.Named})
+		require.NoError(t, err)
+		w := httptest.NewRecorder()
+		guard(http.NotFoundHandler()).ServeHTTP(w, r)
+		assert.Equal(t, "old", w.Body.String(), c.Name)
 	}
 }
 
