@@ -6,14 +6,16 @@
 // a request. On the client, [Transport] sets keys and retries with them.
 //
 // A replay skips the handler, so authentication and authorisation go outside the
-// middleware. So does compression, which depends on who is asking.
+// middleware.
 //
-// The manual, with the error codes and the stored formats, is docs/http.md.
+// The manual is docs/http.md. The error codes and the stored formats are in
+// docs/http-protocol.md.
 package idemhttp
 
 // The headers of the protocol.
 const (
-	// HeaderKey carries a request's key, bare or as a quoted string.
+	// HeaderKey carries a request's key, bare or as a quoted string. The middleware
+	// and lookups read X-Idempotency-Key in the same way.
 	HeaderKey = "Idempotency-Key"
 	// HeaderRequestID names a request in logs. The middleware returns the one it used.
 	HeaderRequestID = "X-Request-Id"

@@ -129,7 +129,7 @@ func ExampleResponse_Result() {
 		// Here you ask the bank about rec.Checkpoint.
 		res, err := idemhttp.Response{Status: http.StatusCreated, Body: rec.Checkpoint}.Result()
 		return idemkv.Update{Kind: idemkv.Complete, Result: res}, err
-	}))
+	}, idemkv.QuietPeriod(0))) // only so that this example need not wait 30 seconds
 	show(server.Client(), server.URL, `{}`, "Idempotency-Key", "k1")
 	// Output:
 	// 504 Gateway Timeout

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -13,16 +14,27 @@ import (
 // MaxKeyLength is the most characters that a key can have.
 const MaxKeyLength = 255
 
+// headerKeyAlias is the older name of HeaderKey, which Go's own transport also takes for a key.
+const headerKeyAlias = "X-Idempotency-Key"
+
 // maxKeyLineBytes admits the longest key with every character escaped, and some parameters.
 const maxKeyLineBytes = 4 * MaxKeyLength
 
 var errKeyTooLong = fmt.Errorf("the key has more than %d characters", MaxKeyLength)
 
 // hasKey reports whether a request has a header for a key, valid or not.
-func hasKey(header http.Header) bool { return len(header[HeaderKey]) > 0 }
+func hasKey(header http.Header) bool {
+	return len(header[HeaderKey]) > 0 || len(header[headerKeyAlias]) > 0
+}
 
 // headerKey returns the key in a request's header, or "" if there is none.
-func headerKey(header http.Header) (string, error) { return parseKey(header[HeaderKey]) }
+func headerKey(header http.Header) (string, error) {
+	lines := header[HeaderKey]
+	if alias := header[headerKeyAlias]; len(alias) > 0 {
+		lines = slices.Concat(lines, alias)
+	}
+	return parseKey(lines)
+}
 
 // parseKey returns the key that the lines of an Idempotency-Key header spell, or
 // "" if there are none.
@@ -34,7 +46,7 @@ func parseKey(lines []string) (string, error) {
 			return "", err
 		}
 		if i > 0 && spelled != key {
-			return "", errors.New("the request has several different keys")
+			return "", errors.New("the request has several different keys, in Idempotency-Key or X-Idempotency-Key")
 		}
 		key = spelled
 	}

@@ -42,7 +42,7 @@ type RequestStatus struct {
 // and never claims or runs anything. It answers a GET that has one of ?key=,
 // ?reference= and an Idempotency-Key header. References need an idemkv.Finder.
 //
-// Of the options it uses Scope, RequestID, WriteProblem and Logger.
+// Of the options it uses Scope, RequestID, ProblemTypeBase, WriteProblem and Logger.
 func NewLookup(store idemkv.Store, opts Options) (http.Handler, error) {
 	if err := opts.resolve(store); err != nil {
 		return nil, err
@@ -118,6 +118,12 @@ func parseLookup(r *http.Request) (key, reference string, err error) {
 
 func (h *lookupHandler) byKey(ctx context.Context, scope, key string) (Lookup, error) {
 	rec, err := h.store.Get(ctx, scope, key)
+	if errors.Is(err, idemkv.ErrNotFound) {
+		// A client that quotes its key in the header may well quote it in ?key= too.
+		if bare, malformed := parseKeyLine(key); malformed == nil && bare != key {
+			rec, err = h.store.Get(ctx, scope, bare)
+		}
+	}
 	if errors.Is(err, idemkv.ErrNotFound) {
 		return Lookup{}, nil
 	}

@@ -1,10 +1,13 @@
 package idemhttp
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
+	"io"
 	"log/slog"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 	"time"
@@ -15,7 +18,7 @@ import (
 // Defaults of Options. Transport shares DefaultMaxBodyBytes.
 const (
 	DefaultWait           = 5 * time.Second
-	DefaultReconcileAfter = 30 * time.Second
+	DefaultReconcileAfter = idemkv.DefaultQuietPeriod
 	DefaultMaxRunTime     = 5 * time.Minute
 	DefaultMaxBodyBytes   = 32 << 20
 	// DefaultMaxResponseBytes leaves room for headers within a store's default limit.
@@ -84,6 +87,10 @@ type Options struct {
 	// Set it only if the handler's effects deduplicate by themselves.
 	SafeToRerun bool
 
+	// ProblemTypeBase is the address of your own page about the error codes, such as
+	// "https://docs.example.com/errors#". A problem's type is this followed by its code.
+	// By default problems have no type.
+	ProblemTypeBase string
 	// WriteProblem replaces the rendering of errors. Retry-After is already set.
 	WriteProblem func(http.ResponseWriter, *http.Request, Problem)
 	// Logger is told why a request got 500 or 503, or an outcome was not stored or not
@@ -91,10 +98,27 @@ type Options struct {
 	Logger *slog.Logger
 }
 
-// An Extractor reads a value from a request, or returns "" if there is none. It
-// must not read r.Body, nor change or keep body. Its error is shown to the client,
-// with status 400.
+// An Extractor reads a value from a request, or returns "" if there is none. It can
+// read body, which it must not change or keep, or else r.Body or r.FormValue: the
+// handler still gets the whole body. Its error is shown to the client, with status 400.
 type Extractor func(r *http.Request, body []byte) (string, error)
+
+// withOwnBody gives e a copy of the request whose body is unread. On the original,
+// FormValue would find no key, and the request would pass through unguarded.
+func (e Extractor) withOwnBody() Extractor {
+	if e == nil {
+		return nil
+	}
+	return func(r *http.Request, body []byte) (string, error) {
+		own := *r
+		own.Body = io.NopCloser(bytes.NewReader(body))
+		value, err := e(&own, body)
+		if own.MultipartForm != nil && own.MultipartForm != r.MultipartForm {
+			_ = own.MultipartForm.RemoveAll()
+		}
+		return value, err
+	}
+}
 
 // resolve checks the options and fills in defaults.
 func (o *Options) resolve(store idemkv.Store) error {
@@ -114,6 +138,9 @@ func (o *Options) resolve(store idemkv.Store) error {
 	case o.MaxBodyBytes < 0 || o.MaxBodyBytes > maxMaxBodyBytes:
 		return invalid("MaxBodyBytes is %d, and must be 0 (the default) to %d", o.MaxBodyBytes, maxMaxBodyBytes)
 	}
+	if _, err := url.Parse(o.ProblemTypeBase); err != nil {
+		return invalid("ProblemTypeBase is not a URL")
+	}
 	rules := idemkv.Rules{Retention: o.Retention, Lease: o.Lease}
 	if err := rules.Resolve(); err != nil {
 		return fmt.Errorf("idemhttp: %w", err)
@@ -129,6 +156,7 @@ func (o *Options) resolve(store idemkv.Store) error {
 	if len(o.Methods) == 0 {
 		o.Methods = defaultMethods
 	}
+	o.Key, o.Reference = o.Key.withOwnBody(), o.Reference.withOwnBody()
 	o.Wait = max(cmp.Or(o.Wait, DefaultWait), 0)
 	o.ReconcileAfter = cmp.Or(o.ReconcileAfter, DefaultReconcileAfter)
 	o.MaxRunTime = cmp.Or(o.MaxRunTime, DefaultMaxRunTime)

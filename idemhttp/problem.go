@@ -52,11 +52,10 @@ var problemKinds = map[Code]struct {
 	CodeStoreUnavailable:  {http.StatusServiceUnavailable, true, "The idempotency store is unavailable"},
 }
 
-const problemTypePrefix = "https://github.com/idemkv/idemkv/blob/main/docs/http.md#"
-
 // A Problem is an answer of the middleware's own, as RFC 9457 problem details.
 type Problem struct {
-	Type   string `json:"type"`
+	// Type is empty unless Options.ProblemTypeBase is set.
+	Type   string `json:"type,omitempty"`
 	Title  string `json:"title"`
 	Status int    `json:"status"`
 	Detail string `json:"detail"`
@@ -66,7 +65,8 @@ type Problem struct {
 	RequestID string `json:"request_id"`
 
 	// State, OriginalRequestID and Reference describe the first request. They come
-	// with CodeInFlight, CodeOutcomeUnknown and CodeResultUnavailable.
+	// with CodeInFlight, CodeOutcomeUnknown and CodeResultUnavailable. The first two
+	// also come with CodeKeyReused.
 	State             idemkv.State `json:"state,omitempty"`
 	OriginalRequestID string       `json:"original_request_id,omitempty"`
 	Reference         string       `json:"reference,omitempty"`
@@ -76,14 +76,19 @@ type Problem struct {
 
 func newProblem(code Code, detail string) *Problem {
 	kind := problemKinds[code]
-	return &Problem{
-		Type: problemTypePrefix + string(code), Title: kind.title, Status: kind.status,
-		Detail: detail, Code: code, Retryable: kind.retryable,
-	}
+	return &Problem{Title: kind.title, Status: kind.status, Detail: detail, Code: code, Retryable: kind.retryable}
 }
 
+// about describes the first request to a retry of it.
 func (p *Problem) about(rec *idemkv.Record) *Problem {
-	p.State, p.OriginalRequestID, p.Reference = rec.State, originalRequestID(rec), rec.Reference
+	p.Reference = rec.Reference
+	return p.identifying(rec)
+}
+
+// identifying describes the first request to a different one. That may have passed
+// another route's authorisation, so it learns nothing that came from the payload.
+func (p *Problem) identifying(rec *idemkv.Record) *Problem {
+	p.State, p.OriginalRequestID = rec.State, originalRequestID(rec)
 	return p
 }
 
@@ -109,6 +114,21 @@ func outcomeUnknown(rec *idemkv.Record) *Problem {
 	return p
 }
 
+// keyReused advises a new key only if the first request failed. The client may have
+// meant this one as a retry, and under a new key it would take effect again.
+func keyReused(holder *idemkv.Record, hint string) *Problem {
+	fate := "may have taken effect, so do not repeat it under another key"
+	switch holder.State {
+	case idemkv.StateFailed:
+		fate = "failed, so a corrected request needs a new key"
+	case idemkv.StateCompleted:
+		fate = "completed, so do not repeat it under another key"
+	case idemkv.StateInFlight:
+		fate = "is still running, so do not repeat it under another key"
+	}
+	return newProblem(CodeKeyReused, "the first request with this key "+fate+"; "+hint).identifying(holder)
+}
+
 func storeUnavailable(cause error) *Problem {
 	return newProblem(CodeStoreUnavailable, "this request did nothing; send it again unchanged").because(cause)
 }
@@ -127,6 +147,9 @@ func misconfigured(cause error) *Problem {
 // refuse sends p, and logs its cause unless the client is gone.
 func (o *Options) refuse(w http.ResponseWriter, r *http.Request, requestID string, p *Problem) {
 	p.RequestID = requestID
+	if o.ProblemTypeBase != "" {
+		p.Type = o.ProblemTypeBase + string(p.Code)
+	}
 	if p.cause != nil && r.Context().Err() == nil {
 		o.Logger.ErrorContext(r.Context(), "idemhttp: request refused", "code", p.Code, "request_id", requestID, "error", p.cause)
 	}

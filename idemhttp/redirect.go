@@ -20,8 +20,8 @@ func (x *exchange) conflict(holder *idemkv.Record) *Problem {
 	if moved.RequestURI = held; hasQuery {
 		moved.RequestURI += "?" + query
 	}
-	if held == own || fingerprint(&moved, x.body.bytes(), x.FingerprintHeaders) != holder.Fingerprint {
-		return newProblem(CodeKeyReused, "a retry must have the same method, URL and body; a new request needs a new key")
+	if held == own || !x.matches(&moved, holder) {
+		return keyReused(holder, "a retry must have the same method, URL and body")
 	}
 
 	// Routers redirect between the spellings of one path. Any other may be another resource.
@@ -29,11 +29,18 @@ func (x *exchange) conflict(holder *idemkv.Record) *Problem {
 	switch {
 	case clean != path.Clean(own):
 	case holder.State == idemkv.StateInFlight: // either request may be the one that is redirected
-		return inFlight()
+		return inFlight().identifying(holder)
 	case held == clean || held == clean+"/":
 		// Not the holder's response: its path may have authorisation of its own.
 		http.Redirect(x.w, x.r, moved.RequestURI, http.StatusTemporaryRedirect)
 		return nil
 	}
-	return newProblem(CodeKeyReused, "the key was used for the same request at another path; if this one was redirected there, retry it there, and not with a new key")
+	return keyReused(holder, "it was the same request at another path; if this one was redirected there, retry it there")
+}
+
+// matches reports whether rec was stored for r with this exchange's body, by any release.
+func (x *exchange) matches(r *http.Request, rec *idemkv.Record) bool {
+	body := x.body.bytes()
+	return rec.Fingerprint == fingerprint(r, body, x.FingerprintHeaders) ||
+		versionsMayDiffer(r) && rec.Fingerprint == formerFingerprint(r, body, x.FingerprintHeaders)
 }
