@@ -2,6 +2,8 @@ package idemhttp
 
 import (
 	"encoding/json"
+	"io"
+	"maps"
 	"mime"
 	"net/http"
 	"strings"
@@ -14,6 +16,7 @@ import (
 func (x *exchange) replay(rec *idemkv.Record) *Problem {
 	w := x.w
 	resp, kept, err := storedResponse(rec)
+	decompressed := resp.decompressFor(x.r.Header)
 	header := w.Header()
 	resp.setHeader(header)
 	values := []string{"true", rec.CreatedAt.UTC().Format(time.RFC3339), rec.ExpiresAt.UTC().Format(time.RFC3339), originalRequestID(rec)}
@@ -26,7 +29,13 @@ func (x *exchange) replay(rec *idemkv.Record) *Problem {
 		detail := "the first request " + rec.State.String() + "; do not send it under a new key to get its response"
 		return newProblem(CodeResultUnavailable, detail).about(rec).because(err)
 	}
-	resp.write(w)
+	if decompressed == nil {
+		resp.write(w)
+		return nil
+	}
+	defer decompressed.Close()
+	w.WriteHeader(resp.Status)
+	_, _ = io.Copy(w, decompressed) // a client that is gone will retry
 	return nil
 }
 
@@ -38,6 +47,8 @@ func storedResponse(rec *idemkv.Record) (resp Response, kept bool, err error) {
 		return resp, false, nil
 	case strings.HasPrefix(rec.Result.Type, resultTypePrefix):
 		resp, err = ParseResult(rec.Result)
+		// Earlier releases stored some of these.
+		maps.DeleteFunc(resp.Header, func(name string, _ []string) bool { return isForFirstCaller(name) })
 		return resp, err == nil, err
 	}
 	// Someone who knows nothing of HTTP settled the record.

@@ -275,3 +275,39 @@ func TestLargestResponseIsStored(t *testing.T) {
 	assert.Equal(t, idemhttp.DefaultMaxResponseBytes, len(g.post("k").body))
 	g.wantRuns(1)
 }
+
+func TestHeadersOfOneExchangeGoToTheFirstCaller(t *testing.T) {
+	names := []string{"Date", "X-Request-Id", "Authorization", "X-Api-Key", "x-csrf-token", "Traceparent", "X-RateLimit-Remaining", "Idempotency-Stored"}
+	overBoth(t, func(g *rig) {
+		g.serve(idemhttp.Options{}, func(w http.ResponseWriter, _ *http.Request) {
+			for _, name := range names {
+				w.Header()[name] = []string{"FIRST"}
+			}
+			w.Header().Set("X-Payment-Token", "kept")
+			w.Header().Set(http.TrailerPrefix+"Server-Timing", "FIRST")
+		})
+		first, retry := g.post("k"), g.do(call{key: "k", header: http.Header{"X-Request-Id": {"second"}}})
+		for _, name := range names {
+			assert.Equal(g, "FIRST", first.header.Get(name), name)
+		}
+		assert.NotContains(g, fmt.Sprint(retry.header, retry.trailer), "FIRST")
+		assert.NotContains(g, string(g.record("k").Result.Body), "FIRST")
+		assert.Equal(g, "second", retry.header.Get("X-Request-Id"))
+		assert.Equal(g, "kept", retry.header.Get("X-Payment-Token"))
+	})
+}
+
+func TestCredentialsThatWereStoredEarlierAreNotReplayed(t *testing.T) {
+	g := newRig(t, 1)
+	g.serve(idemhttp.Options{}, g.numbered)
+	// Result leaves the header out, so it is stored under another name of the same length.
+	res, err := idemhttp.Response{Header: http.Header{"Placeholder13": {"SECRET"}}}.Result()
+	require.NoError(t, err)
+	res.Body = bytes.Replace(res.Body, []byte("Placeholder13"), []byte("Authorization"), 1)
+	_, err = g.Update(t.Context(), g.claimAsVersion1(call{key: "k"}), idemkv.Update{Kind: idemkv.Complete, Result: res})
+	require.NoError(t, err)
+	retry := g.post("k")
+	assert.Equal(t, http.StatusOK, retry.status)
+	assert.True(t, retry.replayed)
+	assert.NotContains(t, fmt.Sprint(retry.header), "SECRET")
+}

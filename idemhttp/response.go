@@ -37,8 +37,8 @@ type Response struct {
 	extends []string
 }
 
-// Result returns the response in the form that is stored, which has no Set-Cookie
-// and no hop-by-hop headers.
+// Result returns the response in the form that is stored, which has no credentials,
+// such as Set-Cookie, and no headers about one connection or exchange, such as Date.
 func (r Response) Result() (idemkv.Result, error) {
 	status := cmp.Or(r.Status, http.StatusOK)
 	if !isFinalStatus(status) {
@@ -47,8 +47,7 @@ func (r Response) Result() (idemkv.Result, error) {
 	names := make([]string, 0, 16)
 	hopByHop := listedNames(r.Header["Connection"])
 	for name := range r.Header {
-		bare := strings.TrimPrefix(name, http.TrailerPrefix)
-		if !containsFold(neverStored, bare) && !containsFold(hopByHop, bare) {
+		if !isForFirstCaller(name) && !containsFold(hopByHop, strings.TrimPrefix(name, http.TrailerPrefix)) {
 			names = append(names, name)
 		}
 	}
@@ -64,11 +63,6 @@ func (r Response) Result() (idemkv.Result, error) {
 	b := make([]byte, 0, 2*binary.MaxVarintLen32+len(head)+len(r.Body))
 	b = wire.AppendField(binary.AppendUvarint(b, uint64(status)), head)
 	return idemkv.Result{Type: ResultType, Body: append(b, r.Body...)}, nil
-}
-
-var neverStored = []string{
-	"Set-Cookie", "Set-Cookie2", "Connection", "Keep-Alive", "Proxy-Authenticate", "Proxy-Authentication-Info",
-	"Proxy-Authorization", "Proxy-Connection", "TE", "Transfer-Encoding", "Upgrade",
 }
 
 func listedNames(lines []string) (names []string) {
