@@ -52,6 +52,7 @@ components:
       description: >-
         A new value for each operation, such as a UUID, and the same value for each retry of it.
         1 to 255 printable ASCII characters, bare or as a quoted string. A key with a comma must be quoted.
+        X-Idempotency-Key is another name for this header.
       schema: { type: string, minLength: 1, pattern: "^[ -~]+$" }
       example: 8e03978e-40d5-43e8-bc93-6894a57f9324
   headers:
@@ -112,7 +113,9 @@ components:
         application/problem+json:
           schema: { $ref: "#/components/schemas/IdempotencyProblem" }
     IdempotencyKeyReused:
-      description: The key was used for a different request. Nothing was done.
+      description: >-
+        The key was used for a different request, and this one did nothing. `state` tells what became of the first.
+        Repeat the operation under a new key only if that is `failed`.
       content:
         application/problem+json:
           schema: { $ref: "#/components/schemas/IdempotencyProblem" }
@@ -148,9 +151,9 @@ components:
     IdempotencyProblem:
       type: object
       description: Problem details, RFC 9457.
-      required: [type, title, status, detail, code, retryable, request_id]
+      required: [title, status, detail, code, retryable, request_id]
       properties:
-        type: { type: string, format: uri }
+        type: { type: string, format: uri-reference, description: Present only if the service sets ProblemTypeBase. }
         title: { type: string }
         status: { type: integer }
         detail: { type: string }
