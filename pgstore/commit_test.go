@@ -46,7 +46,7 @@ func TestDoTxCancelledDuringItsCommitSaysThatItCommitted(t *testing.T) {
 func TestWhatTheStandbyLacksIsNotAcknowledgedByARetry(t *testing.T) {
 	primary := pgtest.Start(t)
 	standby := primary.Standby(t)
-	s := newServiceOn(t, primary.Pool(t, 2), pgstore.Options{Timeout: time.Second}).withLedger()
+	s := newServiceOn(t, primary.Pool(t, 2), pgstore.Options{Timeout: time.Second, Lease: time.Second}).withLedger()
 	tok := s.acquire(request("plain"))
 	standby.Crash()
 	for key, settle := range map[string]func() error{

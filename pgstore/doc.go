@@ -9,6 +9,6 @@
 //
 // A result is replayed only once the synchronous standby, if there is one, has it.
 // A claim whose connection is lost during the commit gets idemkv.ErrUnavailable,
-// so its effect does not run, and is undone once the database is back. An update
-// is repeated until it is confirmed or Options.Timeout has passed.
+// so its effect does not run, and is undone once the database is back. An outcome
+// is repeated until it is confirmed or its lease has ended.
 package pgstore

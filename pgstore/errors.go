@@ -17,6 +17,7 @@ var ErrNotDurable = errors.New("pgstore: commits are not durable")
 
 var (
 	errTimeout       = fmt.Errorf("%w: PostgreSQL did not answer within Options.Timeout", idemkv.ErrUnavailable)
+	errSilent        = fmt.Errorf("%w: the connection to PostgreSQL went silent", idemkv.ErrUnavailable)
 	errHeld          = fmt.Errorf("%w: a transaction held the record for longer than Options.Timeout", idemkv.ErrUnavailable)
 	errNotReplicated = errors.New("the commit's wait for the synchronous standby was cancelled")
 )

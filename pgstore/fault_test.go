@@ -194,7 +194,7 @@ func TestPreparedStatementsBehindPgBouncerGetAdvice(t *testing.T) {
 	require.ErrorContains(t, err, "default_query_exec_mode=cache_describe")
 }
 
-func TestACancelledLoneClaimIsHeardOutAndUndone(t *testing.T) {
+func TestACancelledClaimIsHeardOutAndUndone(t *testing.T) {
 	s := newService(t, pgstore.Options{Timeout: time.Minute}).withLedger()
 	s.acquire(request("prepares the statement"))
 	tx := s.begin()

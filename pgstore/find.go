@@ -3,6 +3,7 @@ package pgstore
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 	"slices"
@@ -18,8 +19,8 @@ func (s *Store) Indeterminate(ctx context.Context) iter.Seq2[idemkv.Record, erro
 	return s.Find(ctx, idemkv.Query{State: idemkv.StateIndeterminate, WithResults: true})
 }
 
-// Find implements idemkv.Finder, on the pool given to Open. It holds no connection
-// while the loop's body runs. A lookup uses indexes; a listing of settled records
+// Find implements idemkv.Finder. It holds no connection while the loop's body runs,
+// and goes on after a failover. A lookup uses indexes; a listing of settled records
 // reads the table. To yield no record twice, Find keeps the keys that it has seen.
 func (s *Store) Find(ctx context.Context, q idemkv.Query) iter.Seq2[idemkv.Record, error] {
 	return func(yield func(idemkv.Record, error) bool) {
@@ -56,9 +57,9 @@ func (s *Store) search(ctx context.Context, q *idemkv.Query, yield func(idemkv.R
 		}
 		isAll := len(ids) < limit
 		for page := range slices.Chunk(slices.DeleteFunc(ids, func(id identity) bool { return seen[id] }), pageSize) {
-			rows, err := s.loadRows(ctx, s.callers, sql, page...)
-			if err != nil {
-				return unavailable(ctx, err)
+			var rows []row
+			if err := s.searchWith(ctx, s.loadStep(sql, &rows, page...)); err != nil {
+				return err
 			}
 			for i := range rows {
 				if err := cmp.Or(s.usable(ctx), rows[i].check()); err != nil {
@@ -78,6 +79,26 @@ func (s *Store) search(ctx context.Context, q *idemkv.Query, yield func(idemkv.R
 	}
 }
 
+// searchWith runs steps that only read. They may take longer than Options.Timeout,
+// and are repeated once if their connection goes silent.
+func (s *Store) searchWith(ctx context.Context, steps ...step) error {
+	untilClose, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(s.life, cancel)()
+	try := func() error {
+		l := s.link.Load()
+		return l.run(untilClose, func(ctx context.Context) error { return s.send(ctx, l.searches, steps...) })
+	}
+	err := try()
+	if errors.Is(err, errSilent) {
+		err = try()
+	}
+	return cmp.Or(s.usable(ctx), unavailable(ctx, err))
+}
+
+// customPlan has a search planned for its own values.
+var customPlan = command(`SELECT set_config('plan_cache_mode', 'force_custom_plan', true)`)
+
 // These conditions on a row serve searches and Stats.
 const (
 	isLive          = "coalesce(expires_at > {now}, true)"
@@ -90,12 +111,11 @@ func (s *Store) candidates(ctx context.Context, q *idemkv.Query, limit int) ([]i
 	if err := s.usable(ctx); err != nil {
 		return nil, err
 	}
-	// The query mode has each search planned for its own values.
-	conditions, args := []string{isLive}, []any{pgx.QueryExecModeExec, s.clock(), limit}
+	conditions, args := []string{isLive}, []any{s.clock(), limit}
 	add := func(wanted bool, condition string, value any) {
 		if wanted {
 			args = append(args, value)
-			conditions = append(conditions, strings.ReplaceAll(condition, "?", fmt.Sprintf("$%d", len(args)-1)))
+			conditions = append(conditions, strings.ReplaceAll(condition, "?", fmt.Sprintf("$%d", len(args))))
 		}
 	}
 	add(q.Reference != "", "reference = ?::bytea", []byte(q.Reference))
@@ -120,11 +140,14 @@ func (s *Store) candidates(ctx context.Context, q *idemkv.Query, limit int) ([]i
 	case idemkv.StateFree:
 		sql = open("lease_until IS NOT NULL") + " UNION ALL " + sql
 	}
-	rows, _ := s.callers.Query(ctx, s.names.Replace(sql), args...) // rows has the error
-	ids, err := pgx.CollectRows(rows, func(r pgx.CollectableRow) (identity, error) {
-		var scope, key []byte
-		err := r.Scan(&scope, &key)
-		return identity{string(scope), string(key)}, err
-	})
-	return ids, unavailable(ctx, err)
+	var ids []identity
+	err := s.searchWith(ctx, customPlan, step{s.names.Replace(sql), args, func(rows pgx.Rows) (err error) {
+		ids, err = pgx.CollectRows(rows, func(r pgx.CollectableRow) (identity, error) {
+			var scope, key []byte
+			err := r.Scan(&scope, &key)
+			return identity{string(scope), string(key)}, err
+		})
+		return err
+	}})
+	return ids, err
 }

@@ -2,9 +2,9 @@ package pgstore
 
 import (
 	"context"
+	"errors"
 	"time"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/idemkv/idemkv"
@@ -21,36 +21,13 @@ func (s *Store) flush(group []*job) {
 
 // transact reports whether the group may have reached the server.
 func (s *Store) transact(group []*job) (sent bool, err error) {
-	ctx, cancel := context.WithTimeout(context.Background(), s.opts.Timeout)
-	defer cancel()
-	conn, err := s.connection(ctx)
-	if err != nil {
-		return false, err
-	}
-	defer conn.Release()
-
-	if steps := s.stepsOf(group); len(steps) == 1 {
-		err = steps[0].run(ctx, conn)
-	} else {
-		var batch pgx.Batch
-		for _, step := range steps {
-			batch.Queue(step.sql, step.args...).Query(step.scan)
-		}
-		err = conn.SendBatch(ctx, &batch).Close()
-	}
-	if err == nil {
-		err = replicationError(conn)
-	}
-	return true, err
-}
-
-// connection returns one of the store's own, on which replicationError tells of what follows.
-func (s *Store) connection(ctx context.Context) (*pgxpool.Conn, error) {
-	conn, err := s.own.Acquire(ctx)
-	if err == nil {
-		delete(conn.Conn().PgConn().CustomData(), notReplicatedNote)
-	}
-	return conn, err
+	err = s.bounded(context.Background(), func(ctx context.Context) error {
+		return s.link.Load().work.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
+			sent = true
+			return replicated(conn, func() error { return s.send(ctx, conn, s.stepsOf(group)...) })
+		})
+	})
+	return sent, err
 }
 
 // conclude answers the jobs of a transaction that has ended with err.
@@ -71,11 +48,11 @@ func (s *Store) conclude(group []*job, start time.Time, sent bool, err error) {
 		return
 	case isContention(err) && group[0].write != nil:
 		err = nil // a miss
+	case errors.Is(err, errSilent): // the connections have been replaced already
 	case sent && err != nil && (!isRejection(err) || hasCode(err, readOnlyTransaction, unknownStatement)):
-		s.own.Reset() // the other connections lead to the same server
+		s.link.Load().work.Reset() // the other connections lead to the same server
 	}
 	inDoubt := sent && err != nil && !isRejection(err)
-	err = unavailable(context.Background(), err)
 	for _, j := range group {
 		j.inDoubt, j.err = inDoubt, err
 		if err == nil && j.write != nil && j.write.applied && j.write.next.State != idemkv.StateInFlight {

@@ -2,43 +2,15 @@ package pgstore
 
 import (
 	"cmp"
-	"context"
 	"slices"
 
 	"github.com/jackc/pgx/v5"
 )
 
-// A step is one statement of a group's transaction.
-type step struct {
-	sql  string
-	args []any
-	scan func(pgx.Rows) error
-}
-
-func (st step) run(ctx context.Context, q querier) error {
-	rows, _ := q.Query(ctx, st.sql, st.args...) // rows has the error
-	return st.scan(rows)
-}
-
 // byIndex has the statements for many writes planned once, as loops over the
 // primary key. A plan made while the table was small would read all of it.
-var byIndex = step{
-	sql: `SELECT set_config('plan_cache_mode', 'force_generic_plan', true), set_config('enable_seqscan', 'off', true),
-		set_config('enable_hashjoin', 'off', true), set_config('enable_mergejoin', 'off', true), set_config('jit', 'off', true)`,
-	scan: discard,
-}
-
-// lz4SQL asks whether the server has LZ4, and nobody has chosen its compression.
-// The built-in default, pglz, costs more than all the rest of a large write.
-const lz4SQL = `SELECT EXISTS (SELECT FROM pg_settings
-	WHERE name = 'default_toast_compression' AND source = 'default' AND 'lz4' = ANY (enumvals))`
-
-var withLZ4 = step{sql: `SELECT set_config('default_toast_compression', 'lz4', true)`, scan: discard}
-
-func discard(rows pgx.Rows) error {
-	rows.Close()
-	return rows.Err()
-}
+var byIndex = command(`SELECT set_config('plan_cache_mode', 'force_generic_plan', true), set_config('enable_seqscan', 'off', true),
+	set_config('enable_hashjoin', 'off', true), set_config('enable_mergejoin', 'off', true), set_config('jit', 'off', true)`)
 
 // stepsOf returns a statement for each action in a group, and one for its reads.
 func (s *Store) stepsOf(group []*job) (steps []step) {

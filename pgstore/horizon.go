@@ -2,7 +2,6 @@ package pgstore
 
 import (
 	"context"
-	"time"
 
 	"github.com/jackc/pgx/v5/pgtype"
 
@@ -28,9 +27,7 @@ func (s *Store) Horizon(ctx context.Context) (idemkv.Horizon, error) {
 		own = 0
 	}
 	var since pgtype.Timestamptz
-	err := s.bounded(ctx, func(ctx context.Context) error {
-		return s.own.QueryRow(ctx, s.names.Replace(horizonSQL), s.clock(), int64(own)).Scan(&since)
-	})
+	err := s.query(ctx, step{s.names.Replace(horizonSQL), []any{s.clock(), int64(own)}, into(&since)})
 	return idemkv.Horizon{Since: timeOf(since)}, err
 }
 
@@ -48,10 +45,7 @@ func (s *Store) noteRetention(ctx context.Context) error {
 	if s.opts.Tool {
 		return nil
 	}
-	err := s.bounded(ctx, func(ctx context.Context) error {
-		_, err := s.own.Exec(ctx, s.names.Replace(noteRetentionSQL), s.clock(), int64(s.rules.Retention), int64(s.opts.SweepEvery/time.Microsecond))
-		return err
-	})
+	err := s.query(ctx, command(s.names.Replace(noteRetentionSQL), s.clock(), int64(s.rules.Retention), s.opts.SweepEvery.Microseconds()))
 	if isContention(err) { // another replica has just done it
 		return nil
 	}

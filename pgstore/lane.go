@@ -83,11 +83,6 @@ func (l *lanes) gather(group []*job) []*job {
 	return group
 }
 
-// tryAlone reports whether a caller has the database to itself, and if so counts its job as under way.
-func (l *lanes) tryAlone() bool {
-	return !l.crowded.Load() && len(l.queue) == 0 && l.underWay.CompareAndSwap(0, 1)
-}
-
 // land notes that a group of that many jobs is no longer under way.
 func (l *lanes) land(jobs int) {
 	l.crowded.Store(jobs > 1)

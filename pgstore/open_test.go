@@ -2,6 +2,7 @@ package pgstore_test
 
 import (
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -71,50 +72,62 @@ func TestOpenRefuses(t *testing.T) {
 	require.ErrorIs(t, err, idemkv.ErrInvalid)
 }
 
-func TestOpenRefusesAServerWithoutFsync(t *testing.T) {
-	_, err := pgstore.Open(t.Context(), pgtest.Start(t, "fsync=off").Pool(t, 1), pgstore.Options{})
+func TestOpenRefusesAServerWithoutFsyncUnlessItIsVouchedFor(t *testing.T) {
+	pool := pgtest.Start(t, "fsync=off").Pool(t, 1)
+	_, err := pgstore.Open(t.Context(), pool, pgstore.Options{})
+	require.ErrorIs(t, err, pgstore.ErrNotDurable)
+	require.ErrorContains(t, err, "DurableWithoutFsync")
+
+	s := newServiceOn(t, pool, pgstore.Options{DurableWithoutFsync: true})
+	s.serves("k")
+	s.exec("ALTER TABLE " + s.schema + ".idemkv_records SET UNLOGGED")
+	_, err = pgstore.Open(t.Context(), pool, pgstore.Options{Schema: s.schema, DurableWithoutFsync: true})
 	require.ErrorIs(t, err, pgstore.ErrNotDurable)
 }
 
 // Each statement runs in each mode, in a schema whose name must stay a name.
 func TestQueryModes(t *testing.T) {
 	bouncer := pgtest.Shared(t).Bouncer(t, 2)
-	for _, mode := range []string{"cache_describe", "exec", "simple_protocol"} {
+	for _, mode := range []string{"cache_describe", "describe_exec", "exec", "simple_protocol"} {
 		t.Run(mode, func(t *testing.T) {
-			ctx := t.Context()
 			s := newServiceOn(t, pgtest.Pool(t, bouncer+"&default_query_exec_mode="+mode), pgstore.Options{Schema: `A"b'; $1 {now} ? ` + newSchema()})
-			s.serves("new\x00\xff'")
-			s.serves("new\x00\xff'")
-			req := request("k")
-			req.RequestID, req.TakeOver, req.Retention = "first\x00", true, 99*365*24*time.Hour+time.Microsecond
-			require.NoError(t, s.Abandon(ctx, s.acquire(req)))
-			req.RequestID = "second\xff"
-			tok := s.acquire(req)
-			req.Wait = 50 * time.Millisecond
-			_, err := s.Claim(ctx, req)
-			require.ErrorIs(t, err, idemkv.ErrInFlight)
-			var want idemkv.Record
-			require.NoError(t, pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) (err error) {
-				want, err = s.UpdateTx(ctx, tx, tok, complete)
-				return err
-			}))
-			var found []idemkv.Record
-			for rec, err := range s.Find(ctx, idemkv.Query{RequestID: req.RequestID, Since: want.CreatedAt, State: idemkv.StateCompleted, WithResults: true}) {
-				require.NoError(t, err)
-				found = append(found, rec)
-			}
-			require.Equal(t, []idemkv.Record{want}, found)
-
-			require.NoError(t, s.Release(ctx, s.acquire(request("released"))))
-			stats, err := s.Stats(ctx)
-			require.NoError(t, err)
-			require.EqualValues(t, 101, stats.Records)
-			_, err = s.Horizon(ctx)
-			require.NoError(t, err)
-			_, err = s.Sweep(ctx)
-			require.NoError(t, err)
+			s.runsEachStatement()
 		})
 	}
+}
+
+func (s service) runsEachStatement() {
+	t, ctx := s.t, s.t.Context()
+	s.serves("new\x00\xff'")
+	s.serves("new\x00\xff'")
+	req := request("k")
+	req.RequestID, req.TakeOver, req.Retention = "first\x00", true, 99*365*24*time.Hour+time.Microsecond
+	require.NoError(t, s.Abandon(ctx, s.acquire(req)))
+	req.RequestID = "second\xff"
+	tok := s.acquire(req)
+	req.Wait = 50 * time.Millisecond
+	_, err := s.Claim(ctx, req)
+	require.ErrorIs(t, err, idemkv.ErrInFlight)
+	var want idemkv.Record
+	require.NoError(t, pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) (err error) {
+		want, err = s.UpdateTx(ctx, tx, tok, complete)
+		return err
+	}))
+	var found []idemkv.Record
+	for rec, err := range s.Find(ctx, idemkv.Query{RequestID: req.RequestID, Since: want.CreatedAt, State: idemkv.StateCompleted, WithResults: true}) {
+		require.NoError(t, err)
+		found = append(found, rec)
+	}
+	require.Equal(t, []idemkv.Record{want}, found)
+
+	require.NoError(t, s.Release(ctx, s.acquire(request("released"))))
+	stats, err := s.Stats(ctx)
+	require.NoError(t, err)
+	require.EqualValues(t, 101, stats.Records)
+	_, err = s.Horizon(ctx)
+	require.NoError(t, err)
+	_, err = s.Sweep(ctx)
+	require.NoError(t, err)
 }
 
 // The search path puts another clock in the place of the server's.
@@ -132,6 +145,24 @@ func TestTimesAreTheDatabases(t *testing.T) {
 	require.Equal(t, idemkv.StateInFlight, s.state("k"))
 	setClock("04:00:30")
 	require.Equal(t, idemkv.StateIndeterminate, s.state("k"))
+}
+
+func TestMustExistSweepsAndKnowsItsHorizon(t *testing.T) {
+	var elapsed atomic.Int64
+	start := time.Date(2031, 1, 1, 0, 0, 0, 0, time.UTC)
+	now := func() time.Time { return start.Add(time.Duration(elapsed.Load())) }
+	schema := newSchema()
+	steps, err := pgstore.Migrations(schema)
+	require.NoError(t, err)
+	pgtest.Shared(t).Exec(t, strings.Join(steps, "\n")+"UPDATE "+schema+".idemkv_format SET created_at = '2030-01-01Z'")
+	s := newService(t, pgstore.Options{Schema: schema, MustExist: true, SweepEvery: 5 * time.Millisecond, Now: now})
+	s.serves("k")
+
+	elapsed.Store(int64(100 * time.Hour))
+	eventually(t, "the records are swept", func() bool { return s.count(schema+".idemkv_records") == 0 })
+	horizon, err := s.Horizon(t.Context())
+	require.NoError(t, err)
+	require.Equal(t, now().Add(-idemkv.DefaultRetention), horizon.Since.UTC())
 }
 
 func TestToolUsesTheServicesRetention(t *testing.T) {

@@ -29,12 +29,20 @@ type Options struct {
 	// MustExist, does not sweep, and its Retention is not taken for the service's.
 	Tool bool
 
-	// Connections limits the connections that the store opens for itself, with the
-	// pool's configuration. They are apart from the pool, so that a lease is renewed
-	// while your transactions hold all of yours. The default is 4, and the least 2.
+	// DurableWithoutFsync vouches that the server keeps its commits through a power
+	// cut although it runs with fsync = off, as services with storage of their own
+	// do. Without it, Open refuses such a server with ErrNotDurable.
+	DurableWithoutFsync bool
+
+	// Connections limits the connections that the store opens for its records, with
+	// the pool's configuration. They are apart from the pool, so that a lease is
+	// renewed while your transactions hold all of yours. One of them only watches for
+	// a failover. The default is 5, and the least 2. Searches open up to 4 more.
 	Connections int
-	// Timeout limits each statement, and how long an update goes on trying while the
-	// database is away or a transaction holds its key. The default is 10 seconds.
+	// Timeout limits each statement other than a search, and how long an update waits
+	// for a transaction that holds its key. While the database is away, an update is
+	// tried for this long, and an outcome also until its lease ends. The default is
+	// 10 seconds.
 	Timeout time.Duration
 	// SweepEvery is the pause between two calls of Sweep in the background. The
 	// default is 10 seconds.
@@ -56,7 +64,7 @@ func (o *Options) resolve() (idemkv.Rules, error) {
 	}
 	o.MaxWaiters = cmp.Or(o.MaxWaiters, idemkv.DefaultMaxWaiters)
 	o.MustExist = o.MustExist || o.Tool
-	o.Connections = cmp.Or(o.Connections, 4)
+	o.Connections = cmp.Or(o.Connections, 5)
 	o.Timeout = cmp.Or(o.Timeout, 10*time.Second)
 	o.SweepEvery = cmp.Or(o.SweepEvery, 10*time.Second)
 	if o.Logger == nil {

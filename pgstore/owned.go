@@ -2,6 +2,7 @@ package pgstore
 
 import (
 	"sync"
+	"time"
 
 	"github.com/idemkv/idemkv"
 )
@@ -10,7 +11,13 @@ import (
 // be written without a read. A row that is out of date costs a miss, and no more.
 type ownedRows struct {
 	mu   sync.Mutex
-	rows map[idemkv.Token]*row
+	rows map[idemkv.Token]ownedRow
+}
+
+type ownedRow struct {
+	row *row // nil if it is too large to keep
+	// leaseEnd is by this process's clock, which can be read while the database is away.
+	leaseEnd time.Time
 }
 
 // These bound the memory of attempts that are never settled here.
@@ -19,24 +26,29 @@ const (
 	maxOwnedCheckpointBytes = 1 << 10
 )
 
+// put remembers a row that was just written.
 func (o *ownedRows) put(r *row) {
-	if len(r.Checkpoint) > maxOwnedCheckpointBytes {
-		return
+	owned := ownedRow{leaseEnd: r.leaseEnd()}
+	if len(r.Checkpoint) <= maxOwnedCheckpointBytes {
+		owned.row = r.detached()
 	}
-	own := r.detached()
+	o.set(r.Token(), owned)
+}
+
+func (o *ownedRows) set(tok idemkv.Token, owned ownedRow) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.rows == nil || len(o.rows) >= maxOwnedRows {
-		o.rows = make(map[idemkv.Token]*row)
+		o.rows = make(map[idemkv.Token]ownedRow)
 	}
-	o.rows[r.Token()] = own
+	o.rows[tok] = owned
 }
 
-// take returns and forgets tok's row, or returns nil.
-func (o *ownedRows) take(tok idemkv.Token) *row {
+// take returns and forgets what is known of tok's row, which may be nothing.
+func (o *ownedRows) take(tok idemkv.Token) ownedRow {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	r := o.rows[tok]
+	owned := o.rows[tok]
 	delete(o.rows, tok)
-	return r
+	return owned
 }

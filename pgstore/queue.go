@@ -43,29 +43,16 @@ func (j *job) isLarge() bool { return j.size() > 2000 }
 
 // submit sets a job on its way. If it returns nil, the job will be answered.
 func (s *Store) submit(j *job) error {
-	alone, err := s.admit(j)
-	if alone {
-		s.sendAlone(j)
-	}
-	return err
-}
-
-// admit queues a job, or reports that its caller is to send it.
-func (s *Store) admit(j *job) (alone bool, err error) {
 	s.closing.RLock()
 	defer s.closing.RUnlock()
 	if err := s.usable(j.ctx); err != nil {
-		return false, err
-	}
-	if s.loneWrites && j.write != nil && !j.isLarge() && s.lanes.tryAlone() {
-		s.working.Add(1)
-		return true, nil
+		return err
 	}
 	select {
 	case s.lanes.queue <- j:
-		return false, nil
+		return nil
 	case <-j.ctx.Done():
-		return false, j.ctx.Err()
+		return j.ctx.Err()
 	}
 }
 

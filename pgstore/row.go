@@ -1,7 +1,6 @@
 package pgstore
 
 import (
-	"context"
 	"fmt"
 	"slices"
 	"time"
@@ -16,11 +15,6 @@ type identity struct{ scope, key string }
 
 func identityOf(rec *idemkv.Record) identity { return identity{rec.Scope, rec.Key} }
 
-// A querier is a pool, a connection or a transaction.
-type querier interface {
-	Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error)
-}
-
 // A row is a key's record as it was at one moment of the database's clock. A key
 // without a record has the state StateFree and no revision.
 type row struct {
@@ -34,6 +28,9 @@ type row struct {
 }
 
 func (r *row) exists() bool { return r.State != idemkv.StateFree }
+
+// leaseEnd returns when the lease of a row that was just seen ends, by this process's clock.
+func (r *row) leaseEnd() time.Time { return time.Now().Add(r.LeaseUntil.Sub(r.seenAt)) }
 
 // detached returns a copy of an open row that shares no slice with it.
 func (r *row) detached() *row {
@@ -71,11 +68,13 @@ func identityArrays(ids []identity) (scopes, keys [][]byte) {
 	return scopes, keys
 }
 
-// loadRows runs a statement from loadSQL.
-func (s *Store) loadRows(ctx context.Context, q querier, sql string, ids ...identity) ([]row, error) {
+// loadStep is a statement from loadSQL, which leaves its rows in loaded.
+func (s *Store) loadStep(sql string, loaded *[]row, ids ...identity) step {
 	scopes, keys := identityArrays(ids)
-	rows, _ := q.Query(ctx, sql, s.clock(), scopes, keys) // rows has the error
-	return scanRows(rows, ids)
+	return step{sql, []any{s.clock(), scopes, keys}, func(rows pgx.Rows) (err error) {
+		*loaded, err = scanRows(rows, ids)
+		return err
+	}}
 }
 
 func scanRows(rows pgx.Rows, ids []identity) ([]row, error) {

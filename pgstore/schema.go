@@ -60,7 +60,9 @@ func namesIn(schema string) (*strings.Replacer, error) {
 func (s *Store) prepareDatabase(ctx context.Context) error {
 	schema := cmp.Or(s.opts.Schema, DefaultSchema)
 	// Read committed, so that a replica that waited for the lock sees the winner's tables.
-	tx, err := s.own.BeginTx(ctx, pgx.TxOptions{IsoLevel: pgx.ReadCommitted})
+	tx, err := s.link.Load().work.BeginTx(ctx, pgx.TxOptions{
+		BeginQuery: "BEGIN ISOLATION LEVEL READ COMMITTED; " + withoutTimeouts.sql,
+	})
 	if err != nil {
 		return unavailable(ctx, err)
 	}
@@ -83,8 +85,8 @@ func (s *Store) prepareDatabase(ctx context.Context) error {
 	switch {
 	case err != nil:
 		return unavailable(ctx, err)
-	case !fsync:
-		return fmt.Errorf("%w: the server runs with fsync = off", ErrNotDurable)
+	case !fsync && !s.opts.DurableWithoutFsync:
+		return fmt.Errorf("%w: the server runs with fsync = off; if its storage is durable by other means, set Options.DurableWithoutFsync", ErrNotDurable)
 	case unlogged:
 		return fmt.Errorf("%w: the table idemkv_records is unlogged", ErrNotDurable)
 	case standby:
@@ -104,10 +106,20 @@ func (s *Store) prepareDatabase(ctx context.Context) error {
 	if _, err := tx.Exec(ctx, s.names.Replace(sql)); err != nil {
 		return unavailable(ctx, err)
 	}
-	if !hasTables {
-		if _, err := tx.Exec(ctx, s.names.Replace("UPDATE {schema}.idemkv_format SET created_at = {now}"), s.clock()); err != nil {
+	if !hasTables && s.opts.Now != nil {
+		if err := s.redateCreation(ctx, tx); err != nil {
 			return unavailable(ctx, err)
 		}
 	}
 	return unavailable(ctx, tx.Commit(ctx))
+}
+
+// redateCreation dates a new store by Options.Now. It avoids UPDATE, which a
+// publication forbids because idemkv_format has no replica identity.
+func (s *Store) redateCreation(ctx context.Context, tx pgx.Tx) error {
+	if _, err := tx.Exec(ctx, s.names.Replace("TRUNCATE {schema}.idemkv_format")); err != nil {
+		return err
+	}
+	_, err := tx.Exec(ctx, s.names.Replace("INSERT INTO {schema}.idemkv_format VALUES ($2, {now})"), s.clock(), len(migrations))
+	return err
 }

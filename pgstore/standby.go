@@ -81,9 +81,13 @@ func noteCancelledReplication(next pgconn.NoticeHandler) pgconn.NoticeHandler {
 	}
 }
 
-func replicationError(conn *pgxpool.Conn) error {
-	if conn.Conn().PgConn().CustomData()[notReplicatedNote] != nil {
+// replicated runs a transaction on conn, and fails it if its wait for the standby was cancelled.
+func replicated(conn *pgxpool.Conn, transaction func() error) error {
+	notes := conn.Conn().PgConn().CustomData()
+	delete(notes, notReplicatedNote)
+	err := transaction()
+	if err == nil && notes[notReplicatedNote] != nil {
 		return errNotReplicated
 	}
-	return nil
+	return err
 }

@@ -25,7 +25,7 @@ func (s service) replay(key string) (idemkv.Result, error) {
 func TestAReplayShowsOnlyWhatTheStandbyHas(t *testing.T) {
 	ctx, primary := t.Context(), pgtest.Start(t, "synchronous_commit=local")
 	standby := primary.Standby(t)
-	opts := pgstore.Options{Schema: newSchema(), Timeout: time.Second}
+	opts := pgstore.Options{Schema: newSchema(), Timeout: time.Second, Lease: time.Second}
 	s, other := newServiceOn(t, primary.Pool(t, 2), opts), newServiceOn(t, primary.Pool(t, 2), opts)
 	require.NoError(t, s.Complete(ctx, s.acquire(request("old")), paid))
 	_, err := s.replay("old")

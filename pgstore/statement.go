@@ -145,7 +145,7 @@ func (s *Store) writeStep(form form, writes ...*write) step {
 
 // writeIn applies w in a transaction that from then on holds the key.
 func (s *Store) writeIn(ctx context.Context, tx pgx.Tx, w *write) error {
-	return s.writeStep(holding, w).run(ctx, tx)
+	return s.writeStep(holding, w).runIn(ctx, tx)
 }
 
 func stampApplied(rows pgx.Rows, writes []*write) error {

@@ -26,9 +26,9 @@ func (s *Store) Stats(ctx context.Context) (idemkv.Stats, error) {
 		return stats, err
 	}
 	var now, oldest pgtype.Timestamptz
-	err := s.bounded(ctx, func(ctx context.Context) error {
-		return s.own.QueryRow(ctx, s.names.Replace(gaugesSQL), s.clock(), s.names.Replace("{records}")).
-			Scan(&stats.Records, &stats.InFlight, &stats.Indeterminate, &now, &oldest, &stats.DiskBytes, &stats.IndexBytes)
+	err := s.query(ctx, step{
+		s.names.Replace(gaugesSQL), []any{s.clock(), s.names.Replace("{records}")},
+		into(&stats.Records, &stats.InFlight, &stats.Indeterminate, &now, &oldest, &stats.DiskBytes, &stats.IndexBytes),
 	})
 	if oldest.Valid {
 		stats.OldestIndeterminate = now.Time.Sub(oldest.Time)

@@ -20,17 +20,20 @@ type Store struct {
 	opts  Options
 	rules idemkv.Rules
 	meter *idemkv.Meter
-	// callers serves DoTx and what may scan the table. own serves the rest: a
-	// connection for each lane, and one for a lone write or the work in the background.
-	callers, own *pgxpool.Pool
+	// callers serves DoTx, and is the pattern for the link, which serves the rest.
+	callers *pgxpool.Pool
+	link    atomic.Pointer[link]
 
 	names      *strings.Replacer
 	statements sync.Map // shape to *statement
 	loadWhole  string
 	loadOne    string
 	lockSeed   uint64
-	loneWrites bool // see allowsLoneWrites
-	prefersLZ4 bool // see lz4SQL
+
+	// Open learns these from the database; see session.go.
+	describes  bool   // the link uses the query mode cache_describe in place of the pool's
+	overrides  []step // start each transaction on the link
+	prefersLZ4 bool
 
 	lanes   lanes
 	owned   ownedRows
@@ -73,31 +76,26 @@ func Open(ctx context.Context, pool *pgxpool.Pool, opts Options) (*Store, error)
 		lanes:    lanes{queue: make(chan *job, queueLength), answered: make(chan struct{}, 1)},
 	}
 
-	config := pool.Config()
-	config.MaxConns, config.MinConns, config.MinIdleConns = int32(opts.Connections), 0, 0
-	s.loneWrites = allowsLoneWrites(config.ConnConfig)
-	config.ConnConfig.OnNotice = noteCancelledReplication(config.ConnConfig.OnNotice)
-	if s.own, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), config); err != nil {
-		return nil, unavailable(ctx, err)
+	if err := s.connect(ctx); err != nil {
+		return nil, err
 	}
-	if err = s.bounded(ctx, s.own.Ping); err == nil {
+	if err = s.adaptToSession(ctx); err == nil {
 		err = s.prepareDatabase(ctx)
-	}
-	if err == nil {
-		err = s.bounded(ctx, func(ctx context.Context) error { return s.own.QueryRow(ctx, lz4SQL).Scan(&s.prefersLZ4) })
 	}
 	if err == nil {
 		err = s.noteRetention(ctx)
 	}
 	if err != nil {
-		s.own.Close()
+		s.link.Load().close()
 		return nil, err
 	}
 
 	s.life, s.endLife = context.WithCancel(context.Background())
-	for range opts.Connections - 1 {
+	// One connection is the witness, and one is left for the background if there are enough.
+	for range max(opts.Connections-2, 1) {
 		s.spawn(s.runLane)
 	}
+	s.spawn(s.monitor)
 	if !opts.Tool {
 		s.spawn(s.maintain)
 	}
@@ -114,7 +112,7 @@ func (s *Store) Close() error {
 		close(s.lanes.queue)
 		s.closing.Unlock()
 		s.working.Wait()
-		s.own.Close()
+		s.link.Load().close()
 	})
 	return nil
 }
@@ -156,13 +154,6 @@ func (s *Store) spawn(work func()) bool {
 	}
 	s.working.Go(work)
 	return true
-}
-
-// bounded gives statements Options.Timeout, and their error its public kind.
-func (s *Store) bounded(ctx context.Context, statements func(context.Context) error) error {
-	limited, cancel := context.WithTimeout(ctx, s.opts.Timeout)
-	defer cancel()
-	return unavailable(ctx, statements(limited))
 }
 
 // clock returns the argument behind {now}, which is NULL for the database's clock.

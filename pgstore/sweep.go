@@ -3,6 +3,8 @@ package pgstore
 import (
 	"context"
 	"errors"
+
+	"github.com/jackc/pgx/v5"
 )
 
 const sweepBatch = 1000
@@ -21,12 +23,12 @@ func (s *Store) Sweep(ctx context.Context) (swept int, err error) {
 		if err := s.usable(ctx); err != nil {
 			return swept, err
 		}
-		err := s.bounded(ctx, func(ctx context.Context) error {
-			tag, err := s.own.Exec(ctx, sql, s.clock(), sweepBatch)
-			deleted = int(tag.RowsAffected())
-			return err
-		})
-		if isContention(err) { // under repeatable read, with another sweeper
+		err := s.query(ctx, step{sql, []any{s.clock(), sweepBatch}, func(rows pgx.Rows) error {
+			rows.Close()
+			deleted = int(rows.CommandTag().RowsAffected())
+			return rows.Err()
+		}})
+		if isContention(err) { // with another sweeper, if the default isolation was raised after Open
 			return swept, nil
 		} else if err != nil {
 			return swept, err

@@ -24,7 +24,7 @@ func (s *Store) UpdateTx(ctx context.Context, tx pgx.Tx, tok idemkv.Token, u ide
 		return rec, fmt.Errorf("%w: the transaction is nil", idemkv.ErrInvalid)
 	}
 	if err = s.usable(ctx); err == nil {
-		rec, err = s.updateIn(ctx, tx, tok, &u, s.owned.take(tok))
+		rec, err = s.updateIn(ctx, tx, tok, &u, s.owned.take(tok).row)
 	}
 	if err != nil {
 		rollback(ctx, tx, s.opts.Timeout)
@@ -68,11 +68,11 @@ func (s *Store) updateIn(ctx context.Context, tx pgx.Tx, tok idemkv.Token, u *id
 
 func (s *Store) lockAndLoad(ctx context.Context, tx pgx.Tx, id identity) (*row, error) {
 	var loaded []row
-	err := s.bounded(ctx, func(ctx context.Context) (err error) {
-		if _, err = tx.Exec(ctx, "SELECT pg_advisory_xact_lock($1)", s.lockOf(id)); err == nil {
-			loaded, err = s.loadRows(ctx, tx, s.loadWhole, id)
+	err := s.bounded(ctx, func(ctx context.Context) error {
+		if err := command("SELECT pg_advisory_xact_lock($1)", s.lockOf(id)).runIn(ctx, tx); err != nil {
+			return err
 		}
-		return err
+		return s.loadStep(s.loadWhole, &loaded, id).runIn(ctx, tx)
 	})
 	if err != nil {
 		return nil, err

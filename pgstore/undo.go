@@ -42,7 +42,7 @@ func (s *Store) undo(j *job, former *row, tried func()) {
 // writeAfterOthers applies w unless a transaction is still writing its key, as
 // that of a lost connection can be.
 func (s *Store) writeAfterOthers(ctx context.Context, w *write) error {
-	return pgx.BeginTxFunc(ctx, s.own, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
+	return pgx.BeginTxFunc(ctx, s.link.Load().work, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
 		var locked bool
 		if err := tx.QueryRow(ctx, "SELECT pg_try_advisory_xact_lock($1)", w.lock).Scan(&locked); err != nil {
 			return err

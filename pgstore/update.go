@@ -11,8 +11,9 @@ import (
 	"github.com/idemkv/idemkv"
 )
 
-// Update implements idemkv.Store. It rides out a restart or a failover that takes
-// less than Options.Timeout.
+// Update implements idemkv.Store. While the database is away it keeps trying for
+// Options.Timeout, and with any kind but Renew also until the lease ends. Close
+// ends that.
 func (s *Store) Update(_ context.Context, tok idemkv.Token, u idemkv.Update) (idemkv.Record, error) {
 	rec, changed, err := s.update(tok, &u)
 	s.meter.Updated(tok, &u, &rec, changed, err)
@@ -45,8 +46,10 @@ func (s *Store) update(tok idemkv.Token, u *idemkv.Update) (idemkv.Record, bool,
 	if err := s.rules.CheckUpdate(tok, u); err != nil {
 		return idemkv.Record{}, false, err
 	}
+	owned := s.owned.take(tok)
 	c := change{
-		id: identity{tok.Scope(), tok.Key()}, remembered: s.owned.take(tok), restamp: true,
+		id: identity{tok.Scope(), tok.Key()}, remembered: owned.row, restamp: true,
+		isOutcome: u.Kind != idemkv.Renew, leaseEnd: owned.leaseEnd,
 		rule: func(cur *idemkv.Stored, now time.Time) (idemkv.Stored, bool, error) {
 			return s.rules.Update(cur, tok, u, now)
 		},
@@ -54,6 +57,8 @@ func (s *Store) update(tok idemkv.Token, u *idemkv.Update) (idemkv.Record, bool,
 	err := s.apply(&c)
 	if c.changed && c.next.State == idemkv.StateInFlight {
 		s.owned.put(&c.next)
+	} else if isTransient(err) && time.Now().Before(owned.leaseEnd) {
+		s.owned.set(tok, ownedRow{leaseEnd: owned.leaseEnd}) // for the outcome that follows a failed renewal
 	}
 	return c.next.Record, c.changed, err
 }
@@ -79,6 +84,9 @@ type change struct {
 	restamp bool
 	// remembered is what this process last wrote, and spares the first try its read.
 	remembered *row
+	// isOutcome has the change tried until leaseEnd, which is zero while it is unknown.
+	isOutcome bool
+	leaseEnd  time.Time
 	// doubt is the error of a try that may have been committed.
 	doubt error
 
@@ -89,17 +97,31 @@ type change struct {
 // apply tries c until it has an answer. It takes no context, because a report on
 // an effect must not be lost to a cancellation.
 func (s *Store) apply(c *change) error {
+	start := time.Now()
 	_, err := backoff.Retry(s.life, func() (struct{}, error) {
 		err := s.try(c)
-		if !isTransient(err) {
+		if !isTransient(err) || !s.hasTime(c, start, err) {
 			err = backoff.Permanent(err)
 		}
 		return struct{}{}, err
-	}, backoff.WithBackOff(newBackOff()), backoff.WithMaxElapsedTime(s.opts.Timeout))
+	}, backoff.WithBackOff(newBackOff()), backoff.WithMaxElapsedTime(0))
 	if errors.Is(err, context.Canceled) {
 		return cmp.Or(c.doubt, idemkv.ErrClosed)
 	}
 	return err
+}
+
+// hasTime reports whether a change that began at start gets another try after err.
+func (s *Store) hasTime(c *change, start time.Time, err error) bool {
+	switch {
+	case time.Since(start) < s.opts.Timeout:
+		return true
+	case !c.isOutcome || errors.Is(err, errHeld): // the transaction that holds a key is settling it
+		return false
+	case c.leaseEnd.IsZero(): // claimed elsewhere, and the row could not be read yet
+		return time.Since(start) < s.rules.Lease
+	}
+	return time.Now().Before(c.leaseEnd)
 }
 
 func (s *Store) try(c *change) (err error) {
@@ -108,6 +130,9 @@ func (s *Store) try(c *change) (err error) {
 	if isCurrent {
 		if cur, err = s.load(context.Background(), c.id); err != nil {
 			return err
+		}
+		if c.leaseEnd.IsZero() && !cur.LeaseUntil.IsZero() {
+			c.leaseEnd = cur.leaseEnd()
 		}
 	}
 	next, changed, refusal := c.rule(&cur.Stored, cur.seenAt)

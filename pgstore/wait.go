@@ -128,16 +128,15 @@ func (s *Store) poll() {
 		if len(ids) == 0 {
 			return
 		}
-		err := s.bounded(s.life, func(ctx context.Context) error {
-			scopes, keys := identityArrays(ids)
-			rows, _ := s.own.Query(ctx, sql, s.clock(), scopes, keys, revisions) // rows has the error
+		scopes, keys := identityArrays(ids)
+		err := s.query(s.life, step{sql, []any{s.clock(), scopes, keys, revisions}, func(rows pgx.Rows) error {
 			var n int
 			_, err := pgx.ForEachRow(rows, []any{&n}, func() error {
 				s.watches.wake(ids[n-1])
 				return nil
 			})
 			return err
-		})
+		}})
 		if err != nil { // each waiter looks for itself, and reports what it finds
 			for _, id := range ids {
 				s.watches.wake(id)
