@@ -66,7 +66,11 @@ func (s *Store) DoTx(ctx context.Context, req idemkv.Request, opts pgx.TxOptions
 		if err := s.usable(ctx); err != nil {
 			return err
 		}
-		if tx, err = s.callers.BeginTx(ctx, opts); err != nil {
+		err = s.link.Load().run(ctx, func(ctx context.Context) (err error) {
+			tx, err = s.callers.BeginTx(ctx, opts)
+			return err
+		})
+		if err != nil {
 			return unavailable(ctx, err)
 		}
 		err = s.bounded(ctx, func(ctx context.Context) error { return s.writeIn(ctx, tx, w) })
@@ -118,6 +122,11 @@ func (s *Store) runIn(ctx context.Context, tx pgx.Tx, claimed *row, fn func(cont
 		// A cancelled commit may have happened. One that timed out reports success if the
 		// pool sends cancel requests, though the standby lacks it.
 		err = s.bounded(context.WithoutCancel(ctx), func(ctx context.Context) error { return cmp.Or(tx.Commit(ctx), ctx.Err()) })
+	}
+	if err == nil { // on the pool's connection, a cancelled wait for the standby passes for success
+		if _, err = s.loadReplicated(context.WithoutCancel(ctx), identityOf(&rec)); errors.Is(err, idemkv.ErrClosed) {
+			err = fmt.Errorf("%w: it was closed before the commit was confirmed", idemkv.ErrUnavailable)
+		}
 	}
 	s.meter.Updated(claimed.Token(), &u, &rec, err == nil, err)
 	if err != nil {

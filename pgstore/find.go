@@ -136,7 +136,8 @@ func (s *Store) candidates(ctx context.Context, q *idemkv.Query, limit int) ([]i
 	case idemkv.StateInFlight:
 		sql = open(isInFlight)
 	case idemkv.StateIndeterminate:
-		sql = open(isIndeterminate)
+		// At random, so that a reconciler with time for only a part does not always get the same.
+		sql = "SELECT * FROM " + matching + isIndeterminate + " ORDER BY lease_until) open ORDER BY random() LIMIT $2::bigint"
 	case idemkv.StateFree:
 		sql = open("lease_until IS NOT NULL") + " UNION ALL " + sql
 	}

@@ -97,3 +97,16 @@ func TestDoTxDoesNotTakeItsOwnTimeoutForSuccess(t *testing.T) {
 	_, _, err = s.DoTx(t.Context(), request("k"), pgx.TxOptions{}, func(context.Context, *pgstore.Tx) (idemkv.Result, error) { return paid, nil })
 	require.ErrorIs(t, err, idemkv.ErrUnavailable)
 }
+
+func TestDoTxNoticesACancelledWait(t *testing.T) {
+	primary := pgtest.Start(t, "synchronous_commit=local")
+	s := loseStandby(t, primary, primary.Pool(t, 3), 2*time.Second)
+	done := inBackground(func() error {
+		_, _, err := s.DoTx(t.Context(), request("k"), pgx.TxOptions{}, func(context.Context, *pgstore.Tx) (idemkv.Result, error) { return paid, nil })
+		return err
+	})
+	eventually(t, "the wait is cancelled", func() bool {
+		return s.count("(SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND query ILIKE 'commit') waiting") > 0
+	})
+	require.ErrorIs(t, <-done, idemkv.ErrUnavailable)
+}

@@ -21,7 +21,7 @@ func (t *target) connectPostgres(ctx context.Context, address string) (connectio
 	if err != nil {
 		return connection{}, err
 	}
-	store, err := pgstore.Open(ctx, pool, pgstore.Options{Tool: true, Schema: t.Schema, Observer: audit})
+	store, err := pgstore.Open(ctx, pool, pgstore.Options{Tool: true, Schema: t.Schema, DurableWithoutFsync: t.DurableWithoutFsync, Observer: audit})
 	if err != nil {
 		pool.Close()
 		return connection{}, err

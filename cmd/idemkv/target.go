@@ -22,6 +22,8 @@ type target struct {
 	ClientCert string `group:"Store" placeholder:"FILE" env:"IDEMKV_CLIENT_CERT" help:"A PEM certificate and its private key, for mutual TLS."`
 	PlainHTTP  bool   `group:"Store" env:"IDEMKV_PLAIN_HTTP" help:"Allow an http:// URL on another machine, as inside a service mesh."`
 	Schema     string `group:"Store" placeholder:"NAME" env:"IDEMKV_SCHEMA" help:"The store's PostgreSQL schema, if it is not the default."`
+
+	DurableWithoutFsync bool `group:"Store" env:"IDEMKV_DURABLE_WITHOUT_FSYNC" help:"Vouch for a PostgreSQL service that is durable by design with fsync = off."`
 }
 
 type intent bool
