@@ -2,27 +2,10 @@ package idemhttp
 
 import (
 	"context"
-	"net/http"
 	"sync/atomic"
 
 	"github.com/idemkv/idemkv"
 )
-
-// DefaultOutcome is what a status means unless Options.Outcome or the handler says otherwise.
-func DefaultOutcome(status int) idemkv.UpdateKind {
-	switch status {
-	case http.StatusTemporaryRedirect, http.StatusPermanentRedirect, http.StatusUnauthorized, http.StatusForbidden,
-		http.StatusRequestTimeout, http.StatusTooEarly, http.StatusTooManyRequests:
-		return idemkv.Release
-	}
-	switch status / 100 {
-	case 2, 3:
-		return idemkv.Complete
-	case 4:
-		return idemkv.Fail
-	}
-	return idemkv.Abandon // a 504 from a bank says nothing about the charge
-}
 
 // An Attempt is a handler's hold on its request's key. It is safe for concurrent
 // use. A request that passed through unguarded has a nil Attempt, whose methods do
@@ -30,14 +13,53 @@ func DefaultOutcome(status int) idemkv.UpdateKind {
 type Attempt struct {
 	core    *idemkv.Attempt
 	outcome atomic.Uint32
-	refusal atomic.Int32 // the status with which an inner instance refused, having done nothing
+	// effects counts the steps that may have acted: checkpoints, requests through a
+	// Transport, and runs of an inner instance. A step counts from before it starts,
+	// so that one that is still under way when the handler answers is not missed.
+	effects atomic.Int64
+	inner   atomic.Pointer[innerAnswer]
 }
 
-func (a *Attempt) noteRefusal(status int) {
+// An innerAnswer is the last answer of an instance of the middleware, with another
+// key, that the handler has called.
+type innerAnswer struct {
+	status  int
+	outcome idemkv.UpdateKind
+}
+
+func (a *Attempt) beginEffect() {
 	if a != nil {
-		a.refusal.Store(int32(status))
+		a.effects.Add(1)
 	}
 }
+
+// retractEffect undoes beginEffect for a step that is known to have done nothing.
+func (a *Attempt) retractEffect() {
+	if a != nil {
+		a.effects.Add(-1)
+	}
+}
+
+func (a *Attempt) noteInnerAnswer(status int, outcome idemkv.UpdateKind) {
+	if a != nil {
+		a.inner.Store(&innerAnswer{status, outcome})
+	}
+}
+
+// noteInnerRun ends the step that began when inner's handler was called.
+func (a *Attempt) noteInnerRun(inner *Attempt, status int, outcome idemkv.UpdateKind) {
+	if a == nil {
+		return
+	}
+	if outcome == idemkv.Void || (outcome == idemkv.Release || outcome == idemkv.Fail) && !inner.mayHaveActed() {
+		a.retractEffect()
+	}
+	a.noteInnerAnswer(status, outcome)
+}
+
+func (a *Attempt) isRerun() bool { return a.Record().Attempt > 1 }
+
+func (a *Attempt) mayHaveActed() bool { return a.isRerun() || a.effects.Load() > 0 }
 
 type attemptKey struct{}
 
@@ -62,6 +84,7 @@ func (a *Attempt) Checkpoint(ctx context.Context, checkpoint []byte) error {
 	if a == nil {
 		return nil
 	}
+	a.beginEffect()
 	return a.core.Checkpoint(ctx, checkpoint)
 }
 

@@ -21,10 +21,9 @@ var bodyBuffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
 // A heldBody is a request's body in pooled memory. The lock keeps a goroutine
 // that outlives its handler from reading the next request's bytes.
 type heldBody struct {
-	mu      sync.Mutex
-	buf     *bytes.Buffer // nil once closed
-	wasRead bool
-	lent    atomic.Int32 // writers that are reading buf, which must not be reused under them
+	mu   sync.Mutex
+	buf  *bytes.Buffer // nil once closed
+	lent atomic.Int32  // writers that are reading buf, which must not be reused under them
 }
 
 // holdBody reads the whole body, so that nothing is claimed for half a request.
@@ -64,20 +63,12 @@ func bodyTooLarge(limit int64) *Problem {
 // bytes is valid until the first Read or Close.
 func (b *heldBody) bytes() []byte { return b.buf.Bytes() }
 
-// touched is for an inner instance of the middleware.
-func (b *heldBody) touched() bool {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.wasRead
-}
-
 func (b *heldBody) Read(p []byte) (int, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.buf == nil {
 		return 0, http.ErrBodyReadAfterClose
 	}
-	b.wasRead = true
 	return b.buf.Read(p)
 }
 
@@ -90,7 +81,6 @@ func (b *heldBody) WriteTo(w io.Writer) (int64, error) {
 		return 0, http.ErrBodyReadAfterClose
 	}
 	rest := b.buf.Next(b.buf.Len())
-	b.wasRead = true
 	b.lent.Add(1)
 	defer b.lent.Add(-1)
 	b.mu.Unlock()

@@ -43,6 +43,12 @@ func putBack(r *http.Request) {
 	r.Body = io.NopCloser(bytes.NewReader(body))
 }
 
+// measure gives a body of unknown length its length, as docs/http.md advises.
+func measure(r *http.Request) {
+	body, _ := io.ReadAll(r.Body)
+	r.Body, r.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
+}
+
 func TestConsumedBodyIsRefused(t *testing.T) {
 	const object = `{"amount":1}`
 	for name, c := range map[string]struct {
@@ -56,6 +62,7 @@ func TestConsumedBodyIsRefused(t *testing.T) {
 		"drained bytes":        {"application/octet-stream", "1", drain},
 		"no media type":        {"", object, drain},
 		"drained and closed":   {"", object, func(r *http.Request) { drain(r); _ = r.Body.Close() }},
+		"behind any wrapper":   {"", "1", func(r *http.Request) { r.Body = io.NopCloser(r.Body); drain(r) }},
 		"behind a wrapper":     {"application/x-protobuf", "1", func(r *http.Request) { limit(r); drain(r) }},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -123,15 +130,9 @@ func TestEmptyBodyIsServed(t *testing.T) {
 			{mediaType: "application/json", outer: untouched},
 			{mediaType: "application/json", outer: drain},
 			{mediaType: "application/json", body: "\n", outer: untouched},
-			{mediaType: "application/json", chunked: true, outer: untouched},
-			{mediaType: "application/json", chunked: true, outer: limit},
-			{mediaType: "application/json", chunked: true, outer: putBack},
 			{mediaType: "application/json", chunked: true, outer: untouched, opts: idemhttp.Options{KeyOnly: true}},
-			{mediaType: "application/octet-stream", chunked: true, outer: untouched},
 			{mediaType: "text/plain", body: "\n", chunked: true, outer: limit},
-			{chunked: true, outer: untouched},
-			{chunked: true, outer: limit},
-			{chunked: true, outer: putBack},
+			{chunked: true, outer: measure},
 			{mediaType: "application/json", body: "{}", chunked: true, outer: putBack},
 		} {
 			g.before(c.outer)
@@ -142,4 +143,54 @@ func TestEmptyBodyIsServed(t *testing.T) {
 			g.wantReplay(first, g.send(key, c.mediaType, c.body, false))
 		}
 	})
+}
+
+// An empty body of unknown length looks exactly like a drained one.
+func TestBodyOfUnknownLengthMustNotBeEmpty(t *testing.T) {
+	overBoth(t, func(g *rig) {
+		for _, outer := range []func(*http.Request){func(*http.Request) {}, limit, putBack} {
+			g.before(outer)
+			g.serve(idemhttp.Options{}, g.numbered)
+			for _, mediaType := range []string{"", "application/json", "application/octet-stream"} {
+				p := g.wantProblem(g.send("k", mediaType, "", true), http.StatusInternalServerError, idemhttp.CodeMisconfigured)
+				assert.Contains(g, p.Detail, "Content-Length: 0")
+			}
+		}
+		g.wantRuns(0)
+	})
+}
+
+func TestDrainedBodyAfterExpectIsRefused(t *testing.T) {
+	overBoth(t, func(g *rig) {
+		g.before(drain)
+		g.serve(idemhttp.Options{}, g.numbered)
+		req := g.request(call{key: "k", body: `{"amount":1}`, header: http.Header{"Expect": {"100-continue"}}})
+		req.ContentLength = -1
+		g.wantProblem(g.try(req), http.StatusInternalServerError, idemhttp.CodeMisconfigured)
+		g.wantRuns(0)
+	})
+}
+
+func TestPartlyReadBodyIsRefused(t *testing.T) {
+	overBoth(t, func(g *rig) {
+		g.before(func(r *http.Request) { _, _ = io.CopyN(io.Discard, r.Body, 8) })
+		g.serve(idemhttp.Options{}, g.numbered)
+		g.wantProblem(g.send("k", "text/plain", "amount=1&to=7", false), http.StatusInternalServerError, idemhttp.CodeMisconfigured)
+		g.wantRuns(0)
+	})
+}
+
+func TestBodyThatShrankInDecompressionIsServed(t *testing.T) {
+	for _, removed := range [][]string{nil, {"Content-Encoding", "Content-Length"}} {
+		g := newRig(t, 1)
+		g.before(func(r *http.Request) {
+			r.Body = io.NopCloser(strings.NewReader("{}"))
+			for _, name := range removed {
+				r.Header.Del(name)
+			}
+		})
+		g.serve(idemhttp.Options{}, g.numbered)
+		c := call{key: "k", body: "a longer stand-in for gzip", header: http.Header{"Content-Encoding": {"gzip"}}}
+		g.wantReplay(g.do(c), g.do(c))
+	}
 }

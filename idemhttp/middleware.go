@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/http"
 	"slices"
+	"sync/atomic"
 
 	"github.com/felixge/httpsnoop"
 
@@ -13,18 +14,24 @@ import (
 
 // New returns middleware that runs a handler at most once for each scope and key,
 // and gives retries the first response. It belongs inside authentication and
-// authorisation, since a replay skips the handler.
+// authorisation, since a replay skips the handler. With Gin, Echo or Fiber, wrap a
+// whole router and mount it as a handler, as docs/http.md shows.
 func New(store idemkv.Store, opts Options) (func(http.Handler) http.Handler, error) {
 	if err := opts.resolve(store); err != nil {
 		return nil, err
 	}
-	return func(next http.Handler) http.Handler { return &guard{opts, store, next} }, nil
+	return func(next http.Handler) http.Handler {
+		return &guard{Options: opts, store: store, next: next, bridge: callingBridge()}
+	}, nil
 }
 
 type guard struct {
 	Options
-	store idemkv.Store
-	next  http.Handler
+	store  idemkv.Store
+	next   http.Handler
+	bridge bridge
+	// bypassed is set once a handler has written to Gin's writer and not to ours.
+	bypassed atomic.Bool
 }
 
 // An exchange is one guarded request on its way through the middleware.
@@ -52,13 +59,13 @@ func (g *guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	refuse := func(w http.ResponseWriter) { g.refuse(w, r, x.req.RequestID, p) }
 	// An outer instance with another key must not store a refusal that will pass.
 	switch outer := AttemptFrom(r.Context()); {
-	case outer == nil || !p.Retryable && p.Code != CodeOutcomeUnknown:
-		refuse(w)
-	case x.ran:
+	case outer != nil && x.ran:
 		outer.SetOutcome(idemkv.Abandon)
 		refuse(w)
+	case outer == nil || !p.Retryable && p.Code != CodeOutcomeUnknown:
+		refuse(w)
 	default:
-		outer.noteRefusal(httpsnoop.CaptureMetricsFn(w, refuse).Code)
+		outer.noteInnerAnswer(httpsnoop.CaptureMetricsFn(w, refuse).Code, idemkv.Release)
 	}
 }
 
@@ -69,6 +76,9 @@ func (x *exchange) serve() *Problem {
 			_ = x.body.Close()
 		}
 	}()
+	if p := x.checkMount(); p != nil {
+		return p
+	}
 	if p := x.admit(); p != nil {
 		return p
 	}
@@ -84,7 +94,10 @@ func (x *exchange) serve() *Problem {
 	switch {
 	case err == nil:
 		return x.run(&claim)
-	case errors.Is(err, idemkv.ErrCompleted), errors.Is(err, idemkv.ErrFailed):
+	case errors.Is(err, idemkv.ErrCompleted):
+		AttemptFrom(x.r.Context()).beginEffect() // so that an outer instance does not take a 410 for a failure
+		return x.replay(&claim.Record)
+	case errors.Is(err, idemkv.ErrFailed):
 		return x.replay(&claim.Record)
 	case errors.Is(err, idemkv.ErrConflict):
 		return x.conflict(&claim.Record)

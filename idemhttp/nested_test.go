@@ -98,3 +98,47 @@ func TestRefusalPassesThroughTwoOuterInstances(t *testing.T) {
 	<-first
 	assert.Equal(t, http.StatusCreated, g.post("b").status)
 }
+
+func TestOuterKeyKnowsWhatTheInnerHandlerDid(t *testing.T) {
+	for name, c := range map[string]struct {
+		act    func(*http.Request)
+		status int
+		want   idemkv.State
+	}{
+		"nothing": {func(*http.Request) {}, http.StatusTooManyRequests, idemkv.StateFree},
+		"a checkpoint": {func(r *http.Request) {
+			assert.NoError(t, idemhttp.AttemptFrom(r.Context()).Checkpoint(r.Context(), []byte("c")))
+		}, http.StatusTooManyRequests, idemkv.StateIndeterminate},
+		"it does not know": {func(r *http.Request) {
+			idemhttp.AttemptFrom(r.Context()).SetOutcome(idemkv.Abandon)
+		}, http.StatusBadRequest, idemkv.StateIndeterminate},
+	} {
+		g := newRig(t, 1)
+		inner := g.guard(idemhttp.Options{Key: fixedKey("inner")}, func(w http.ResponseWriter, r *http.Request) {
+			c.act(r)
+			w.WriteHeader(c.status)
+		})
+		g.serve(idemhttp.Options{}, inner.ServeHTTP)
+		g.post("k")
+		assert.Equal(t, c.want, g.record("k").State, name)
+	}
+}
+
+func TestInnerRefusalDoesNotReleaseAfterARequestUpstream(t *testing.T) {
+	g := newRig(t, 1)
+	var claims atomic.Int64
+	g.beforeClaim = func() error {
+		if claims.Add(1) == 2 {
+			return idemkv.ErrUnavailable
+		}
+		return nil
+	}
+	bank, inner := g.proxyTo(idemhttp.Transport{}, inTurn(201)), g.guard(idemhttp.Options{Key: fixedKey("inner")}, g.numbered)
+	g.serve(idemhttp.Options{}, func(w http.ResponseWriter, r *http.Request) {
+		bank.ServeHTTP(httptest.NewRecorder(), r)
+		r.Body = http.NoBody
+		inner.ServeHTTP(w, r)
+	})
+	assert.Equal(t, http.StatusServiceUnavailable, g.post("k").status)
+	g.wantUnknown(g.post("k"))
+}

@@ -4,9 +4,11 @@ import (
 	"bufio"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/felixge/httpsnoop"
@@ -22,6 +24,7 @@ type recorder struct {
 	response  Response // Status is zero until the handler answers
 	streaming bool
 	hijacked  bool
+	interim   bool // the handler has just written a 1xx
 }
 
 // writer returns what the handler writes to.
@@ -58,7 +61,12 @@ func (w controlled) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 func (c *recorder) handlerHeader() http.Header {
 	if c.header == nil {
 		c.header = c.client.Header().Clone()
+	} else if c.interim && len(c.header) == 0 {
+		// httputil.ReverseProxy empties the header after a 1xx. It means to drop only
+		// that response's fields, and not outer middleware's.
+		maps.Copy(c.header, c.client.Header().Clone())
 	}
+	c.interim = false
 	return c.header
 }
 
@@ -66,7 +74,10 @@ func (c *recorder) writeHeader(status int) {
 	switch {
 	case status < 100 || status > 999:
 		panic(fmt.Sprintf("invalid WriteHeader code %d", status)) // as net/http does
-	case c.response.Status != 0, status < 200 && status != http.StatusSwitchingProtocols:
+	case c.response.Status != 0:
+		return
+	case status < 200 && status != http.StatusSwitchingProtocols:
+		c.interim = true
 		return
 	}
 	c.response.Status = status
@@ -79,7 +90,7 @@ func (c *recorder) writeHeader(status int) {
 // outer middleware's, which sets it afresh for each retry.
 func (c *recorder) keepHandlersHeaders() {
 	outer, own := c.client.Header(), make(http.Header, len(c.header))
-	for name, values := range c.header {
+	for name, values := range c.handlerHeader() {
 		before, had := outer[name]
 		if had && slices.Equal(before, values) {
 			continue
@@ -149,6 +160,18 @@ func (c *recorder) finish() {
 			trailers[http.TrailerPrefix+name] = values
 		}
 	}
+}
+
+// hasDeclaredLength reports whether the body is as long as the handler's Content-Length
+// says, if that is set. No client could read a replay of one that is not.
+func (c *recorder) hasDeclaredLength() bool {
+	r := &c.response
+	values := r.Header["Content-Length"]
+	if len(values) == 0 || r.Status == http.StatusNoContent || r.Status == http.StatusNotModified {
+		return true
+	}
+	declared, err := strconv.ParseUint(values[0], 10, 63)
+	return err != nil || declared == uint64(len(r.Body)) // net/http drops a value that is not a length
 }
 
 // send gives the client what has been held back.

@@ -18,13 +18,11 @@ func (x *exchange) admit() (p *Problem) {
 			return p
 		}
 	}
-	bodyDecides := !x.KeyOnly || x.Key != nil
-	drained := bodyDecides && wasDrained(x.r)
 	if x.body, p = holdBody(x.w, x.r, x.MaxBodyBytes); p != nil {
 		return p
 	}
-	if consumed(x.r, x.body.bytes(), drained) {
-		return misconfigured(errBodyConsumed)
+	if p = checkBody(x.r, x.body.bytes(), !x.KeyOnly || x.Key != nil); p != nil {
+		return p
 	}
 	if x.Key != nil {
 		return x.identify(x.Key(x.r, x.body.bytes()))
@@ -75,6 +73,10 @@ func (x *exchange) describe() *Problem {
 	req.Operation, req.Fingerprint = operation(x.r), idemkv.KeyOnly
 	if !x.KeyOnly {
 		req.Fingerprint = fingerprint(x.r, x.body.bytes(), x.FingerprintHeaders)
+	}
+	// The store keeps these strings, and servers built on fasthttp reuse the bytes behind them.
+	for _, s := range []*string{&req.Scope, &req.Key, &req.Reference, &req.RequestID} {
+		*s = strings.Clone(*s)
 	}
 	req.Wait, req.Retention, req.Lease = x.Wait, x.Retention, x.Lease
 	return nil

@@ -13,6 +13,7 @@ import (
 	"testing"
 	"testing/iotest"
 	"time"
+	"unsafe"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -295,4 +296,27 @@ func TestHostCountsOnlyIfNamed(t *testing.T) {
 		}
 		g.wantRuns(2)
 	})
+}
+
+// Servers built on fasthttp hand out strings whose bytes they reuse for the next request.
+func TestRecordKeepsItsOwnStrings(t *testing.T) {
+	g, names := newRig(t, 1), []string{idemhttp.HeaderKey, "Merchant", "Order", "X-Request-Id"}
+	var buffers [][]byte
+	g.before(func(r *http.Request) {
+		for _, name := range names {
+			buffer := []byte(r.Header.Get(name))
+			r.Header.Set(name, unsafe.String(&buffer[0], len(buffer)))
+			buffers = append(buffers, buffer)
+		}
+	})
+	g.serve(idemhttp.Options{Reference: fromHeader("Order")}, func(http.ResponseWriter, *http.Request) {
+		for _, buffer := range buffers {
+			buffer[0] = 'X'
+		}
+	})
+	g.do(call{key: "k", header: http.Header{"Merchant": {merchant}, "Order": {"o-1"}, "X-Request-Id": {"first"}}})
+	rec := g.record("k")
+	assert.Equal(t, idemkv.StateCompleted, rec.State)
+	assert.Equal(t, "o-1", rec.Reference)
+	assert.Equal(t, []string{"first"}, rec.RequestIDs)
 }

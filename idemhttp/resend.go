@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/http/httptrace"
 	"net/textproto"
+	"slices"
 	"strings"
 	"sync/atomic"
 )
@@ -40,7 +41,7 @@ func sendOnce(base http.RoundTripper, req *http.Request, body io.ReadCloser) (*h
 // withKeyHidden respells the keys that the HTTP/1 transport looks for.
 func withKeyHidden(header http.Header) http.Header {
 	header = header.Clone()
-	for _, name := range []string{HeaderKey, "X-Idempotency-Key"} {
+	for _, name := range keyHeaders {
 		if values, ok := header[name]; ok {
 			delete(header, name)
 			header[strings.ToLower(name)] = values
@@ -69,7 +70,7 @@ func beforeHTTP2Resend(stop func()) *httptrace.ClientTrace {
 		WroteHeaderField: func(name string, _ []string) {
 			if name == ":method" {
 				isHTTP2.Store(true)
-			} else if strings.EqualFold(name, HeaderKey) {
+			} else if slices.ContainsFunc(keyHeaders, func(key string) bool { return strings.EqualFold(name, key) }) {
 				keySent.Store(true)
 			}
 		},

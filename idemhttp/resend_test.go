@@ -133,3 +133,15 @@ func TestGuardedProxySendsOnce(t *testing.T) {
 		g.wantUnknown(g.post("k"))
 	})
 }
+
+func TestNoResendOfTheOtherKeyHeader(t *testing.T) {
+	bank := newResettingBank(t)
+	req, err := http.NewRequestWithContext(t.Context(), http.MethodPost, bank.url.String(), nil)
+	require.NoError(t, err)
+	req.Header.Set("X-Idempotency-Key", "mine")
+	_, err = (&idemhttp.Transport{Base: bank.base}).RoundTrip(req) //nolint:bodyclose // there is no response
+	var unsent *idemhttp.SendError
+	require.ErrorAs(t, err, &unsent)
+	assert.Equal(t, "mine", unsent.Key)
+	assert.EqualValues(t, 1, bank.requests.Load())
+}

@@ -26,10 +26,8 @@ func DefaultShouldRetry(resp *http.Response, err error) bool {
 	case http.StatusRequestTimeout, http.StatusTooEarly, http.StatusTooManyRequests, http.StatusInternalServerError,
 		http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
 		return true
-	case http.StatusBadRequest, http.StatusConflict:
-		return resp.Header.Get("Retry-After") != ""
 	}
-	return false
+	return invitesRetry(resp.StatusCode, resp.Header)
 }
 
 // maxDrainBytes is how much of an unwanted response is read to keep its connection.

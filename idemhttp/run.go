@@ -3,11 +3,24 @@ package idemhttp
 import (
 	"context"
 	"errors"
+	"net/http"
 
 	"github.com/idemkv/idemkv"
 )
 
-var errOutcomeUnknown = errors.New("idemhttp: the handler's answer does not tell whether it took effect")
+var (
+	errOutcomeUnknown  = errors.New("idemhttp: the handler's answer does not tell whether it took effect")
+	errNothingToReplay = errors.New("idemhttp: the response is too large, or not whole")
+)
+
+// An ending is what one run of the handler came to.
+type ending struct {
+	outcome    idemkv.UpdateKind
+	replayable bool   // the response is whole, and was given to the store
+	timedOut   bool   // the handler wrote nothing, and its context had ended
+	blamed     bridge // this bridge kept the handler's answer from the recorder
+	storeErr   error  // from settling without a result
+}
 
 // run calls the handler for a claim that was acquired, stores its response, and
 // only then sends it.
@@ -15,59 +28,73 @@ func (x *exchange) run(claim *idemkv.Claim) *Problem {
 	ctx, cancel := x.detach()
 	defer cancel()
 	rec := &recorder{client: x.w, limit: x.MaxResponseBytes}
-	outcome, timedOut, whole := idemkv.Abandon, false, false
+	outer, attempt := AttemptFrom(ctx), new(Attempt)
+	var end ending
+	returned := false
+	defer func() {
+		if !returned && !rec.streaming && !rec.hijacked {
+			x.answerPanic()
+		}
+	}()
 
 	_, err := idemkv.Run(ctx, x.store, *claim, func(ctx context.Context, core *idemkv.Attempt) (idemkv.Result, error) {
 		x.ran = true
-		attempt := &Attempt{core: core}
+		outer.beginEffect()
+		attempt.core = core
 		x.callHandler(context.WithValue(ctx, attemptKey{}, attempt), rec.writer())
-		// net/http would turn this silence into a 200.
-		timedOut = rec.response.Status == 0 && !rec.hijacked && ctx.Err() != nil
-		if timedOut || rec.hijacked {
-			return idemkv.Result{}, errOutcomeUnknown
-		}
-		rec.finish()
-		outcome = idemkv.UpdateKind(attempt.outcome.Load())
-		// An inner refusal releases only if it was passed on, since the handler may have acted before it.
-		if outcome == 0 && int(attempt.refusal.Load()) == rec.response.Status {
-			outcome = idemkv.Release
-			AttemptFrom(x.r.Context()).noteRefusal(rec.response.Status)
-		}
-		if outcome == 0 {
-			outcome = x.Outcome(rec.response.Status)
-			// A 408 or 499 for being cut off proves nothing. Err is last: its first call builds the context.
-			if outcome != idemkv.Complete && ctx.Err() != nil {
-				outcome = idemkv.Abandon
-			}
-		}
-		var res idemkv.Result
-		if isFinal(outcome) {
-			var err error
-			res, err = rec.response.Result()
-			if whole = err == nil && !rec.streaming; !whole {
-				return idemkv.Result{}, x.settleWithoutResult(ctx, core, outcome)
-			}
-		}
-		return res, verdict(core, outcome)
+		return x.conclude(ctx, attempt, rec, &end)
 	})
-
+	returned = true
 	if !x.ran { // the claim took so long that it had to be renewed, and could not be
 		return storeUnavailable(err)
 	}
+	outer.noteInnerRun(attempt, rec.response.Status, end.outcome)
+
 	// ErrSettled means that the handler has stored an outcome by its token.
-	lost := errors.Is(err, idemkv.ErrNotStored) && !errors.Is(err, idemkv.ErrSettled)
+	if end.storeErr != nil {
+		err = end.storeErr
+	}
+	lost := (end.storeErr != nil || errors.Is(err, idemkv.ErrNotStored)) && !errors.Is(err, idemkv.ErrSettled)
 	if lost {
 		x.Logger.ErrorContext(ctx, "idemhttp: outcome not stored", "request_id", x.req.RequestID, "status", rec.response.Status, "error", err)
 	}
-	if timedOut {
+	switch {
+	case end.blamed != noBridge:
+		p := end.blamed.refusal()
+		p.Detail = "this request may have taken effect: " + p.Detail
+		return p
+	case end.timedOut:
 		return outcomeUnknown(&claim.Record)
 	}
-	rec.send(!isFinal(outcome) || whole && !lost)
+	rec.send(!isFinal(end.outcome) || end.replayable && !lost)
 	return nil
 }
 
-func isFinal(outcome idemkv.UpdateKind) bool {
-	return outcome == idemkv.Complete || outcome == idemkv.Fail
+// conclude fills in end once the handler has returned, and returns what makes
+// idemkv.Run settle accordingly.
+func (x *exchange) conclude(ctx context.Context, a *Attempt, rec *recorder, end *ending) (idemkv.Result, error) {
+	end.outcome = idemkv.Abandon
+	// net/http would turn this silence into a 200.
+	end.timedOut = rec.response.Status == 0 && !rec.hijacked && ctx.Err() != nil
+	end.blamed = x.bridgeThatHidAnswer(rec)
+	if rec.hijacked || end.timedOut || end.blamed != noBridge {
+		return idemkv.Result{}, errOutcomeUnknown
+	}
+	rec.finish()
+	end.outcome = x.judge(ctx, a, rec)
+	if !isFinal(end.outcome) {
+		return idemkv.Result{}, verdict(a.core, end.outcome)
+	}
+	res, err := rec.response.Result()
+	end.replayable = err == nil && !rec.streaming && (x.r.Method == http.MethodHead || rec.hasDeclaredLength())
+	if end.replayable {
+		return res, verdict(a.core, end.outcome)
+	}
+	// The operation finished with nothing to replay. After a plain error Run abandons
+	// the record only if it is still open, so it never stores an empty result.
+	update := idemkv.Update{Kind: end.outcome, NoResult: true, RequestID: x.req.RequestID}
+	_, end.storeErr = x.store.Update(context.WithoutCancel(ctx), a.Token(), update)
+	return idemkv.Result{}, errNothingToReplay
 }
 
 // verdict returns the error that makes idemkv.Run settle with outcome.
@@ -83,15 +110,4 @@ func verdict(a *idemkv.Attempt, outcome idemkv.UpdateKind) error {
 		return a.Void(nil)
 	}
 	return errOutcomeUnknown
-}
-
-// settleWithoutResult records that the operation finished with nothing to replay.
-// It returns a plain error either way: Run then abandons the record only if it is
-// still open, and never stores an empty result in place of the real one.
-func (x *exchange) settleWithoutResult(ctx context.Context, a *idemkv.Attempt, outcome idemkv.UpdateKind) error {
-	_, err := x.store.Update(ctx, a.Token(), idemkv.Update{Kind: outcome, NoResult: true, RequestID: x.req.RequestID})
-	if err != nil {
-		return errors.Join(idemkv.ErrNotStored, err)
-	}
-	return idemkv.ErrNoResult
 }

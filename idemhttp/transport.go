@@ -20,6 +20,9 @@ import (
 // retry any request that has a key, with the same key and bytes. Other requests
 // pass through. The zero value sends each request once, and keeps net/http from
 // resending it, so it also suits a guarded handler or proxy that calls upstream.
+// There, give requests the handler's context: the middleware then knows what was
+// sent, and does not free a key after a request that may have acted.
+//
 // It is safe for concurrent use.
 type Transport struct {
 	// Base sends each attempt. The default is http.DefaultTransport. Its
@@ -37,6 +40,10 @@ type Transport struct {
 	// MaxBodyBytes limits the copy kept for retries of a request without GetBody. A
 	// longer body is refused before anything is sent. The default is 32 MiB.
 	MaxBodyBytes int64
+	// QuoteKey sends Idempotency-Key as a quoted string, for servers that insist on the
+	// draft's form. KeyOf and SendError still have the key as it was given. The default
+	// is a bare key, since other servers take the quotes for a part of it.
+	QuoteKey bool
 	// ShouldRetry is given each attempt's response or error, and must not read the
 	// body. The default is DefaultShouldRetry.
 	ShouldRetry func(*http.Response, error) bool
@@ -47,11 +54,7 @@ type Transport struct {
 func (t *Transport) RoundTrip(original *http.Request) (*http.Response, error) {
 	key := keyIn(original.Header)
 	if key == "" && !slices.Contains(defaultMethods, original.Method) {
-		resp, err := t.base().RoundTrip(original)
-		if key = KeyOf(original.Response); err != nil && key != "" { // the GET that follows a 303
-			err = &SendError{Key: key, Attempts: 1, Err: err}
-		}
-		return resp, err
+		return t.passThrough(original)
 	}
 	req := original.WithContext(original.Context())
 	if key == "" {
@@ -62,15 +65,40 @@ func (t *Transport) RoundTrip(original *http.Request) (*http.Response, error) {
 		req.Header = original.Header.Clone()
 		setKey(req, key)
 	}
-	if err := t.prepare(req); err != nil {
+	wire, err := t.prepare(req)
+	if err != nil {
 		return nil, err
 	}
-	resp, attempts, err := t.send(req)
+	resp, attempts, err := t.send(wire)
 	if err != nil {
 		return nil, &SendError{Key: key, Attempts: attempts, Err: err}
 	}
 	resp.Request = req
 	return resp, nil
+}
+
+// passThrough sends a request that has no key and needs none.
+func (t *Transport) passThrough(req *http.Request) (*http.Response, error) {
+	guarded := attemptAffectedBy(req)
+	guarded.beginEffect()
+	resp, err := t.base().RoundTrip(req)
+	if err == nil && cleanlyRefused(resp, nil) { // an error may be that of Base's own resend
+		guarded.retractEffect()
+	}
+	if key := KeyOf(req.Response); err != nil && key != "" { // the GET that follows a 303
+		err = &SendError{Key: key, Attempts: 1, Err: err}
+	}
+	return resp, err
+}
+
+// attemptAffectedBy returns the attempt of the guarded handler that sends req, or nil
+// if there is none or req only reads.
+func attemptAffectedBy(req *http.Request) *Attempt {
+	switch req.Method {
+	case "", http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace:
+		return nil
+	}
+	return AttemptFrom(req.Context())
 }
 
 // CloseIdleConnections passes http.Client.CloseIdleConnections on to Base.
@@ -87,14 +115,30 @@ func (t *Transport) base() http.RoundTripper {
 
 func hasBody(req *http.Request) bool { return req.Body != nil && req.Body != http.NoBody }
 
-// prepare checks the settings, and gives req a GetBody if retries need one.
-func (t *Transport) prepare(req *http.Request) error {
+// prepare checks the settings, and returns req as it is to be sent.
+func (t *Transport) prepare(req *http.Request) (wire *http.Request, err error) {
+	header := req.Header
 	if t.MaxRetries < 0 || t.MaxBodyBytes < 0 || min(t.MinBackoff, t.MaxBackoff, t.MaxRetryAfter) < 0 {
+		err = invalid("a setting of Transport is negative")
+	} else if t.QuoteKey {
+		header, err = withKeyQuoted(header)
+	}
+	if err != nil {
 		if req.Body != nil {
 			_ = req.Body.Close()
 		}
-		return invalid("a setting of Transport is negative")
+		return nil, err
 	}
+	if err = t.keepBody(req); err != nil {
+		return nil, err
+	}
+	wire = req.WithContext(req.Context())
+	wire.Header = header
+	return wire, nil
+}
+
+// keepBody gives req a GetBody if retries need one.
+func (t *Transport) keepBody(req *http.Request) error {
 	if t.MaxRetries == 0 || !hasBody(req) || req.GetBody != nil {
 		return nil
 	}
@@ -111,11 +155,15 @@ func (t *Transport) prepare(req *http.Request) error {
 	if req.ContentLength <= 0 {
 		req.ContentLength = int64(len(body))
 	}
+	if req.ContentLength == 0 {
+		req.Body = http.NoBody // or it would be sent without a length
+	}
 	return nil
 }
 
 func (t *Transport) send(req *http.Request) (resp *http.Response, attempts int, err error) {
 	ctx, body := req.Context(), req.Body
+	guarded := attemptAffectedBy(req)
 	shouldRetry := t.ShouldRetry
 	if shouldRetry == nil {
 		shouldRetry = DefaultShouldRetry
@@ -125,7 +173,11 @@ func (t *Transport) send(req *http.Request) (resp *http.Response, attempts int, 
 	pauses.InitialInterval = min(cmp.Or(t.MinBackoff, 100*time.Millisecond), pauses.MaxInterval)
 
 	for attempts = 1; ; attempts++ {
+		guarded.beginEffect()
 		resp, err = sendOnce(t.base(), req, body)
+		if cleanlyRefused(resp, err) {
+			guarded.retractEffect()
+		}
 		if attempts > t.MaxRetries || ctx.Err() != nil || !shouldRetry(resp, err) {
 			return resp, attempts, err
 		}

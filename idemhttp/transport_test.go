@@ -201,3 +201,43 @@ func TestErrorAfterASeeOtherStillHasTheKey(t *testing.T) {
 	require.ErrorAs(t, err, &sendErr)
 	assert.Equal(t, idemkv.StateCompleted, g.record(sendErr.Key).State)
 }
+
+func TestClientKnowsTheOtherKeyHeader(t *testing.T) {
+	overBoth(t, func(g *rig) {
+		seen := g.script(idemhttp.Transport{}, func(int, http.ResponseWriter, *http.Request) {})
+		for _, name := range []string{"X-Idempotency-Key", "x-idempotency-key"} {
+			c := call{body: "a", header: http.Header{name: {"mine"}}}
+			assert.Equal(g, "mine", g.do(c).key)
+			req := g.request(c)
+			assert.Equal(g, "mine", idemhttp.EnsureKey(req))
+			g.try(req)
+		}
+		assert.Equal(g, []string{" a", " a", " a", " a"}, seen(), "no Idempotency-Key is added")
+	})
+}
+
+func TestTransportQuotesKeys(t *testing.T) {
+	overBoth(t, func(g *rig) {
+		seen := g.script(idemhttp.Transport{QuoteKey: true}, func(n int, w http.ResponseWriter, r *http.Request) {
+			if n == 1 {
+				http.Redirect(w, r, "/moved", http.StatusTemporaryRedirect)
+			}
+		})
+		minted := g.post("").key
+		assert.NoError(g, uuid.Validate(minted))
+		assert.Equal(g, `a"b`, g.post(`a"b`).key)
+		g.post(`"quoted"`)
+		err := g.try(g.request(call{key: "privé"})).err
+		assert.ErrorIs(g, err, idemkv.ErrInvalid)
+		assert.NotContains(g, fmt.Sprint(err), "priv")
+		assert.Equal(g, []string{`"` + minted + `" `, `"` + minted + `" `, `"a\"b" `, `"quoted" `}, seen())
+	})
+}
+
+func TestTransportGivesAnEmptyBodyItsLength(t *testing.T) {
+	overBoth(t, func(g *rig) {
+		g.serve(idemhttp.Options{}, g.numbered)
+		g.use(idemhttp.Transport{MaxRetries: 1})
+		assert.Equal(g, http.StatusCreated, g.send("k", "", "", true).status)
+	})
+}

@@ -1,0 +1,124 @@
+package idemhttp
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/http"
+	"strings"
+
+	"github.com/idemkv/idemkv"
+)
+
+// statusCancelled is what Connect, gRPC gateways and nginx answer for a call that was cut off.
+const statusCancelled = 499
+
+// DefaultOutcome is what a status means unless Options.Outcome or the handler says
+// otherwise. Once something may have acted, the middleware overrules both it and
+// Options.Outcome where they would free the key, or fail it for a status that can
+// mean "not yet".
+func DefaultOutcome(status int) idemkv.UpdateKind {
+	switch status {
+	case http.StatusTemporaryRedirect, http.StatusPermanentRedirect, http.StatusUnauthorized, http.StatusForbidden,
+		http.StatusRequestTimeout, http.StatusPreconditionFailed, http.StatusTooEarly, http.StatusPreconditionRequired,
+		http.StatusTooManyRequests:
+		return idemkv.Release
+	case statusCancelled:
+		return idemkv.Abandon
+	}
+	switch status / 100 {
+	case 2, 3:
+		return idemkv.Complete
+	case 4:
+		return idemkv.Fail
+	}
+	return idemkv.Abandon // a 504 from a bank says nothing about the charge
+}
+
+// judge returns what the handler's finished answer proves about its attempt.
+func (x *exchange) judge(ctx context.Context, a *Attempt, rec *recorder) idemkv.UpdateKind {
+	if stated := idemkv.UpdateKind(a.outcome.Load()); stated != 0 {
+		return stated
+	}
+	status, header := effectiveStatus(rec.response.Status, rec.header), rec.response.Header
+	outcome := x.Outcome(status)
+	if inner := a.inner.Load(); inner != nil && inner.status == rec.response.Status {
+		outcome = inner.outcome // the handler passed on an inner instance's answer
+	} else if outcome == idemkv.Fail && invitesRetry(status, header) {
+		outcome = idemkv.Release
+	}
+	switch {
+	case outcome == idemkv.Complete:
+		return outcome
+	case ctx.Err() != nil: // an answer to being cut off proves nothing
+		return idemkv.Abandon
+	case !a.mayHaveActed():
+		return outcome
+	case outcome != idemkv.Fail, canMeanNotYet(status, header):
+		return idemkv.Abandon
+	case a.isRerun() && status == http.StatusUnprocessableEntity: // a bank's "this key was used", by the earlier attempt
+		return idemkv.Abandon
+	}
+	return idemkv.Fail
+}
+
+func isFinal(outcome idemkv.UpdateKind) bool {
+	return outcome == idemkv.Complete || outcome == idemkv.Fail
+}
+
+// invitesRetry reports whether a status that is otherwise final asks for the same request again.
+func invitesRetry(status int, header http.Header) bool {
+	return (status == http.StatusBadRequest || status == http.StatusConflict) && header.Get("Retry-After") != ""
+}
+
+// canMeanNotYet reports whether a refusal could turn into a success with time.
+func canMeanNotYet(status int, header http.Header) bool {
+	return status == http.StatusNotFound || pointsToAnotherRequest(status) ||
+		DefaultOutcome(status) != idemkv.Fail || header.Get("Retry-After") != ""
+}
+
+// pointsToAnotherRequest reports whether a server gives this status when an earlier
+// request with the same key is running, or has finished.
+func pointsToAnotherRequest(status int) bool {
+	return status == http.StatusConflict || status == http.StatusGone || status == http.StatusLocked
+}
+
+// cleanlyRefused reports whether the result of one send proves that the server did nothing.
+func cleanlyRefused(resp *http.Response, err error) bool {
+	if err != nil {
+		failed, ok := errors.AsType[*net.OpError](err)
+		return ok && failed.Op == "dial"
+	}
+	outcome := DefaultOutcome(resp.StatusCode)
+	return outcome == idemkv.Release || outcome == idemkv.Fail && !pointsToAnotherRequest(resp.StatusCode)
+}
+
+// grpcStatuses has the HTTP status for each gRPC code that says what happened.
+// RESOURCE_EXHAUSTED is left out, since a reply that is too large also gets it.
+var grpcStatuses = map[string]int{
+	"0":  http.StatusOK,
+	"3":  http.StatusBadRequest,   // INVALID_ARGUMENT
+	"5":  http.StatusNotFound,     // NOT_FOUND
+	"6":  http.StatusConflict,     // ALREADY_EXISTS
+	"7":  http.StatusForbidden,    // PERMISSION_DENIED
+	"9":  http.StatusBadRequest,   // FAILED_PRECONDITION
+	"11": http.StatusBadRequest,   // OUT_OF_RANGE
+	"16": http.StatusUnauthorized, // UNAUTHENTICATED
+}
+
+// effectiveStatus looks behind gRPC's 200, which it sends for errors too. header includes the trailers.
+func effectiveStatus(status int, header http.Header) int {
+	if status != http.StatusOK {
+		return status
+	}
+	for name, values := range header {
+		if len(values) == 0 || !strings.EqualFold(strings.TrimPrefix(name, http.TrailerPrefix), "Grpc-Status") {
+			continue
+		}
+		if meant, known := grpcStatuses[values[0]]; known {
+			return meant
+		}
+		return http.StatusInternalServerError
+	}
+	return status
+}
