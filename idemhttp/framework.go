@@ -95,16 +95,16 @@ func (x *exchange) bridgeThatHidAnswer(rec *recorder) bridge {
 // refusal returns the problem that says how to mount the middleware. For Gin it
 // panics instead, since nothing else keeps Gin from running the handler unguarded.
 func (b bridge) refusal() *Problem {
-	const advice = "idemhttp cannot see the handler's response from this place in the framework's chain; " +
-		"put the route in a second router, and mount that with "
+	const cause = "idemhttp cannot see the handler's response from this place in the framework's chain; "
+	const secondRouter = "put the route in a second router, and mount that with "
 	var detail string
 	switch b {
 	case ginBridge:
-		panic(advice + "gin.WrapH(idempotent(router)); a net/http handler there must write a status")
+		panic(cause + secondRouter + "gin.WrapH(idempotent(router)); a net/http handler there must write a status")
 	case echoBridge:
-		detail = advice + "echo.WrapHandler(idempotent(router))"
+		detail = cause + secondRouter + "echo.WrapHandler(idempotent(router))"
 	default:
-		detail = advice + "adaptor.HTTPHandler(idempotent(adaptor.FiberApp(router)))"
+		detail = cause + "use guardFiber from idemkv's docs/http.md, which is built on adaptor.HTTPHandler"
 	}
 	// The client is told too, because the Logger is silent by default.
 	return newProblem(CodeMisconfigured, detail).because(errors.New(detail))

@@ -14,8 +14,8 @@ import (
 
 // New returns middleware that runs a handler at most once for each scope and key,
 // and gives retries the first response. It belongs inside authentication and
-// authorisation, since a replay skips the handler. With Gin, Echo or Fiber, wrap a
-// whole router and mount it as a handler, as docs/http.md shows.
+// authorisation, since a replay skips the handler. docs/http.md shows how to mount it
+// in Gin, Echo and Fiber.
 func New(store idemkv.Store, opts Options) (func(http.Handler) http.Handler, error) {
 	if err := opts.resolve(store); err != nil {
 		return nil, err

@@ -90,7 +90,10 @@ func cleanlyRefused(resp *http.Response, err error) bool {
 		return ok && failed.Op == "dial"
 	}
 	outcome := DefaultOutcome(resp.StatusCode)
-	return outcome == idemkv.Release || outcome == idemkv.Fail && !pointsToAnotherRequest(resp.StatusCode)
+	if outcome == idemkv.Fail { // with Retry-After, it may be a server's own way to say "in progress"
+		return !pointsToAnotherRequest(resp.StatusCode) && resp.Header.Get("Retry-After") == ""
+	}
+	return outcome == idemkv.Release
 }
 
 // grpcStatuses has the HTTP status for each gRPC code that says what happened.

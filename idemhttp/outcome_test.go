@@ -1,13 +1,16 @@
 package idemhttp_test
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"log"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
+	"path/filepath"
 	"strconv"
 	"sync/atomic"
 	"testing"
@@ -67,6 +70,32 @@ func TestRelayedStatusCountsEveryTry(t *testing.T) {
 		assert.Equal(t, c.bank[len(c.bank)-1], g.do(call{key: "k", body: "{}"}).status)
 		assert.Equal(t, c.want, g.record("k").State, c.bank)
 	}
+}
+
+func TestRelayedRetryAfterIsNoRefusal(t *testing.T) {
+	for _, status := range []int{http.StatusBadRequest, http.StatusConflict, http.StatusUnprocessableEntity} {
+		g := newRig(t, 1)
+		g.serve(idemhttp.Options{}, g.proxyTo(idemhttp.Transport{}, func(_ int, w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Retry-After", "1")
+			w.WriteHeader(status)
+		}).ServeHTTP)
+		g.post("k")
+		g.wantUnknown(g.post("k"))
+	}
+}
+
+func TestRequestThatNeverConnectedDidNothing(t *testing.T) {
+	g := newRig(t, 1)
+	missing := filepath.Join(t.TempDir(), "bank")
+	base := &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) { return net.Dial("unix", missing) }}
+	g.serve(idemhttp.Options{}, func(w http.ResponseWriter, r *http.Request) {
+		req, _ := http.NewRequestWithContext(r.Context(), http.MethodPost, "http://bank", nil)
+		_, err := (&idemhttp.Transport{Base: base}).RoundTrip(req) //nolint:bodyclose // there is no response
+		assert.Error(t, err)
+		w.WriteHeader(http.StatusTooManyRequests)
+	})
+	g.post("k")
+	assert.Equal(t, idemkv.StateFree, g.record("k").State)
 }
 
 func TestRerunOutlastsTheBanksNotYet(t *testing.T) {

@@ -28,6 +28,7 @@ func (g *rig) serveEcho4(handler echo.HandlerFunc, inner ...echo.MiddlewareFunc)
 	router.Use(func(next echo.HandlerFunc) echo.HandlerFunc {
 		return func(c echo.Context) error {
 			c.SetRequest(c.Request().WithContext(authenticated(c.Request().Context())))
+			c.Response().Header().Set(echoed, c.Request().Header.Get(echoed))
 			return next(c)
 		}
 	})

@@ -4,6 +4,8 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"os"
+	"regexp"
 	"testing"
 
 	"github.com/gofiber/fiber/v3"
@@ -11,6 +13,7 @@ import (
 	"github.com/gofiber/fiber/v3/middleware/recover"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"github.com/valyala/fasthttp"
 )
 
 func (g *rig) fiberHandler(c fiber.Ctx) error {
@@ -30,6 +33,7 @@ func (g *rig) serveFiber(first fiber.Handler, rest ...any) {
 	router.Use(recover.New())
 	router.Use(func(c fiber.Ctx) error {
 		c.Locals(merchantKey{}, merchant)
+		c.Set(echoed, c.Get(echoed))
 		return c.Next()
 	})
 	router.Post(route, first, rest...)
@@ -40,12 +44,40 @@ func (g *rig) serveFiber(first fiber.Handler, rest ...any) {
 	g.url = "http://" + listener.Addr().String()
 }
 
+func guardFiber(idempotent func(http.Handler) http.Handler) fiber.Handler {
+	return func(c fiber.Ctx) error {
+		rest := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			resp, ctx, outer := c.Response(), c.Context(), new(fasthttp.Response)
+			resp.CopyTo(outer) // set aside, so that outer middleware's headers are not stored
+			defer func() { outer.CopyTo(resp); c.SetContext(ctx) }()
+			resp.Reset()
+			c.SetContext(r.Context())
+			if err := c.Next(); err != nil && c.App().ErrorHandler(c, err) != nil {
+				c.Status(http.StatusInternalServerError)
+			}
+			for name, value := range resp.Header.All() {
+				w.Header().Add(string(name), string(value))
+			}
+			w.WriteHeader(resp.StatusCode())
+			_, _ = w.Write(resp.Body())
+		})
+		return adaptor.HTTPHandler(idempotent(rest))(c)
+	}
+}
+
 func TestFiberAsDocumented(t *testing.T) {
 	g := newRig(t)
-	guarded := fiber.New()
-	guarded.Post(route, g.fiberHandler)
-	g.serveFiber(adaptor.HTTPHandler(g.idempotent(adaptor.FiberApp(guarded))))
+	g.serveFiber(guardFiber(g.idempotent), g.fiberHandler)
 	g.wantGuarded()
+}
+
+func TestFiberRecipeIsTheOneInTheManual(t *testing.T) {
+	manual, err := os.ReadFile("../../docs/http.md")
+	require.NoError(t, err)
+	source, err := os.ReadFile("fiber_test.go")
+	require.NoError(t, err)
+	recipe := regexp.MustCompile(`(?ms)^func guardFiber.*?^}`)
+	assert.Equal(t, string(recipe.Find(source)), string(recipe.Find(manual)))
 }
 
 func TestFiberHTTPMiddlewareIsRefused(t *testing.T) {

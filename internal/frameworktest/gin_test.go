@@ -33,7 +33,10 @@ func (g *rig) serveGin(handlers ...gin.HandlerFunc) {
 		g.panicked.Store(fmt.Sprint(value))
 		c.AbortWithStatus(http.StatusInternalServerError)
 	}))
-	router.Use(func(c *gin.Context) { c.Request = c.Request.WithContext(authenticated(c.Request.Context())) })
+	router.Use(func(c *gin.Context) {
+		c.Request = c.Request.WithContext(authenticated(c.Request.Context()))
+		c.Header(echoed, c.GetHeader(echoed))
+	})
 	router.POST(route, handlers...)
 	g.listen(router)
 }

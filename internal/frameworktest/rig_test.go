@@ -20,6 +20,7 @@ import (
 const (
 	merchant = "merchant-42"
 	route    = "/loans/:action"
+	echoed   = "Trace" // a header that outer middleware copies from each request to its response
 )
 
 type merchantKey struct{}
@@ -35,6 +36,7 @@ type rig struct {
 	store      *idemkv.Engine
 	idempotent func(http.Handler) http.Handler
 	url        string
+	requests   atomic.Int64
 	runs       atomic.Int64
 	panicked   atomic.Value // the text of the last panic that the framework recovered
 }
@@ -78,12 +80,17 @@ func (g *rig) post(action string) answer {
 	req, err := http.NewRequestWithContext(g.Context(), http.MethodPost, g.url+"/loans/"+action, strings.NewReader("{}"))
 	require.NoError(g, err)
 	req.Header.Set(idemhttp.HeaderKey, action)
+	trace := fmt.Sprint(g.requests.Add(1))
+	req.Header.Set(echoed, trace)
 	req.Close = true // so that Go's transport has no reason to resend
 	resp, err := http.DefaultClient.Do(req)
 	require.NoError(g, err)
 	defer resp.Body.Close()
 	body, err := io.ReadAll(resp.Body)
 	require.NoError(g, err)
+	if resp.StatusCode < http.StatusInternalServerError {
+		assert.Equal(g, []string{trace}, resp.Header[echoed])
+	}
 	return answer{resp.StatusCode, resp.Header.Get("Content-Type"), string(body), idemhttp.Replayed(resp)}
 }
 
