@@ -32,7 +32,7 @@ func setKey(req *http.Request, key string) {
 
 // keyHeaders are the headers that carry a key, in order of preference. Go's own
 // transport knows both.
-var keyHeaders = []string{HeaderKey, "X-Idempotency-Key"}
+var keyHeaders = []string{HeaderKey, headerKeyAlias}
 
 // keyIn finds the key also where it was put in the map under another spelling,
 // since adding a second one would undo the caller's protection.
