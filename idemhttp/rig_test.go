@@ -254,8 +254,9 @@ func (g *rig) wantUnknown(a answer) idemhttp.Problem {
 func (g *rig) wantConflict(a answer) {
 	g.Helper()
 	p := g.wantProblem(a, http.StatusUnprocessableEntity, idemhttp.CodeKeyReused)
-	assert.Empty(g, p.OriginalRequestID+p.Reference)
-	assert.Zero(g, p.State)
+	assert.Empty(g, p.Reference)
+	assert.NotEmpty(g, p.OriginalRequestID)
+	assert.NotZero(g, p.State)
 	assert.NotContains(g, a.body, "loan ")
 }
 

@@ -169,7 +169,8 @@ func (a *api) investigate(_ context.Context, rec idemkv.Record) (idemkv.Update, 
 
 func (a *api) reconcile(w http.ResponseWriter, r *http.Request) {
 	own := func(rec idemkv.Record) bool { return rec.Scope == partnerOf(r) }
-	report, err := idemkv.Reconcile(r.Context(), a.store, own, a.investigate)
+	// A local ledger needs no quiet period. With a real bank, keep the default or a longer one.
+	report, err := idemkv.Reconcile(r.Context(), a.store, own, a.investigate, idemkv.QuietPeriod(0))
 	if err != nil {
 		failed(w, err)
 		return
