@@ -390,13 +390,15 @@ func TestRetryReconcilesOnlyAfterAQuietPeriod(t *testing.T) {
 	void := func(context.Context, idemkv.Record) (idemkv.Update, error) {
 		return idemkv.Update{Kind: idemkv.Void}, nil
 	}
-	for age, status := range map[time.Duration]int{-time.Hour: http.StatusConflict, idemhttp.DefaultReconcileAfter: http.StatusCreated} {
-		g := newRig(t, 1)
-		g.advance(time.Since(epoch) - age) // the period runs on the real clock
-		g.serve(idemhttp.Options{Reconcile: void}, g.failsOnce)
-		g.post("k")
-		assert.Equal(t, status, g.post("k").status)
-	}
+	g := newRig(t, 1)
+	g.serve(idemhttp.Options{Reconcile: void}, g.failsOnce)
+	g.post("k")
+	g.wantUnknown(g.post("k"))
+	g.advance(idemhttp.DefaultReconcileAfter - time.Second)
+	g.wantUnknown(g.post("k"))
+	g.advance(time.Second)
+	assert.Equal(t, http.StatusCreated, g.post("k").status)
+	g.wantRuns(2)
 }
 
 func TestAnswerToBeingCutOffProvesNothing(t *testing.T) {
