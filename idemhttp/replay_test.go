@@ -29,7 +29,7 @@ func TestEveryStatus(t *testing.T) {
 			require.Equal(g, status, firsts[status].status)
 		}
 		g.reopen()
-		released := map[int]bool{307: true, 308: true, 401: true, 403: true, 408: true, 425: true, 429: true}
+		released := map[int]bool{307: true, 308: true, 401: true, 403: true, 408: true, 412: true, 425: true, 428: true, 429: true}
 		for status, first := range firsts {
 			key := strconv.Itoa(status)
 			state, retry := g.record(key).State, g.post(key)
@@ -37,7 +37,7 @@ func TestEveryStatus(t *testing.T) {
 			case released[status]:
 				assert.Equal(g, idemkv.StateFree, state, key)
 				assert.False(g, retry.replayed, key)
-			case status >= 500:
+			case status >= 499:
 				g.wantUnknown(retry)
 			default:
 				assert.Equal(g, status >= 400, state == idemkv.StateFailed, key)
