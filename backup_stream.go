@@ -9,6 +9,8 @@ import (
 	"fmt"
 	"hash"
 	"io"
+
+	"github.com/idemkv/idemkv/idem"
 )
 
 // A backup is one stream, so that Open cannot mistake it for a store:
@@ -67,7 +69,7 @@ func (b *backupReader) next() (chunkHeader, []byte, error) {
 		return chunkHeader{}, nil, err
 	}
 	h := chunkHeader{raw[0], binary.LittleEndian.Uint64(raw[1:]), binary.LittleEndian.Uint32(raw[9:])}
-	if h.size > 2*maxMaxResultBytes {
+	if h.size > 2*idem.ResultBytesLimit {
 		return h, nil, fmt.Errorf("%w: the backup has a chunk of %d bytes", ErrDamaged, h.size)
 	}
 	data, err := b.read(int(h.size))

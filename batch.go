@@ -2,9 +2,6 @@ package idemkv
 
 import (
 	"context"
-	"errors"
-	"math"
-	"slices"
 	"time"
 
 	"github.com/idemkv/idemkv/internal/ctxwait"
@@ -38,38 +35,12 @@ func (e *Engine) ClaimBatch(ctx context.Context, reqs []Request) []ClaimAnswer {
 	return answers
 }
 
-// AwaitBatch does the waiting of a batch that began at start, once each item has
-// an answer. It calls claim for those that should wait, with the Wait that they
-// have left. It is for implementers of Batcher.
-func AwaitBatch(reqs []Request, answers []ClaimAnswer, start time.Time, claim func(Request) ClaimAnswer) {
-	if !slices.ContainsFunc(reqs, func(req Request) bool { return req.Wait > 0 }) {
-		return
-	}
-	held, patience := map[[2]string]bool{}, time.Duration(math.MaxInt64)
-	hold := func(a *ClaimAnswer) {
-		if a.Err == nil {
-			held[[2]string{a.Record.Scope, a.Record.Key}] = true
-			patience = min(patience, a.lease()/3)
-		}
-	}
-	for i := range answers {
-		hold(&answers[i])
-	}
-	for i, req := range reqs {
-		if req.Wait > 0 && errors.Is(answers[i].Err, ErrInFlight) && !held[[2]string{req.Scope, req.Key}] {
-			req.Wait = max(min(req.Wait, patience)-time.Since(start), 0)
-			answers[i] = claim(req)
-			hold(&answers[i])
-		}
-	}
-}
-
 // UpdateBatch implements Batcher.
 func (e *Engine) UpdateBatch(_ context.Context, updates []TokenUpdate) []UpdateAnswer {
 	answers := make([]UpdateAnswer, len(updates))
 	changed := make([]bool, len(updates))
 	runBatch(len(updates), batchSteps{
-		hash: func(i int) uint64 { return e.hashOf(updates[i].Token.scope, updates[i].Token.key) },
+		hash: func(i int) uint64 { return e.hashOf(updates[i].Token.Scope(), updates[i].Token.Key()) },
 		begin: func(i int, op *operation) (busy <-chan struct{}) {
 			u, a := &updates[i], &answers[i]
 			if a.Err = e.rules.CheckUpdate(u.Token, &u.Update); a.Err == nil {

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+
+	"github.com/idemkv/idemkv/driver"
 )
 
 // spaceCheckBytes is how much a shard may write between looks at its disk.
@@ -16,7 +18,7 @@ const maxUndoing = 10_000
 // its record. A take-over adds none, and is how a full store gets reconciled.
 func (e *Engine) admit(op *operation) error {
 	if e.phase.Load() != phaseOpen {
-		return errShuttingDown
+		return driver.ErrShuttingDown
 	}
 	if e.undoing.Load() >= maxUndoing {
 		return fmt.Errorf("%w: the disk has yet to take %d claims that gave up on it", ErrUnavailable, maxUndoing)

@@ -27,7 +27,7 @@ func newMachine(t *testing.T) *machine {
 	opts.tuning.system = system{
 		wall: func(now time.Time) int64 { return now.UnixNano() + m.step.Load() },
 		uptime: func() (string, time.Duration) {
-			return strconv.Itoa(int(m.boots.Load())), sinceStart() + time.Duration(m.uptime.Load())
+			return strconv.Itoa(int(m.boots.Load())), time.Since(epoch) + time.Duration(m.uptime.Load())
 		},
 	}
 	m.fixture = &fixture{t: t, path: "store", given: opts}

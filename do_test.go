@@ -43,7 +43,7 @@ func TestDoSettlesByWhatIsReturned(t *testing.T) {
 			return a.Void(errors.Join(errProvider, a.Checkpoint(ctx, []byte("sent"))))
 		}, StateFree},
 		"release of a nested attempt": {func(ctx context.Context, a *Attempt) error {
-			_, _, err := Do(ctx, a.store, request("inner"), func(_ context.Context, inner *Attempt) (Result, error) {
+			_, _, err := Do(ctx, newFixture(t, Options{FS: vfs.NewMem()}), request("inner"), func(_ context.Context, inner *Attempt) (Result, error) {
 				return Result{}, inner.Release(errProvider)
 			})
 			return err

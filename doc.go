@@ -6,24 +6,11 @@
 //		Scope: merchant, Key: key, Operation: "charge", Fingerprint: idemkv.FingerprintOf(body),
 //	}, charge)
 //
-// # The promise
+// The store protects one process. Replicas that can receive each other's retries need
+// package pgstore. A key is free again after its retention, 24 hours by default.
 //
-//   - A claim is on disk before the effect starts, and a result is on disk before it is replayed.
-//   - Of any number of simultaneous claims on one key, one wins. The others see its record.
-//   - When nobody knows whether the effect happened, the store says so with
-//     [ErrIndeterminate]. It never guesses by running it again; [Reconcile] settles such records.
-//   - A store that cannot read or write answers with [ErrUnavailable], never with
-//     "new key". It does not exit or hang the process.
-//
-// # Caveats
-//
-// An embedded store protects one process. Replicas that can receive each other's
-// retries need package pgstore. A key is free again after its retention, 24 hours
-// by default, and a retry that comes later runs again.
-//
-// # Layers
-//
-// Services call [Do], [DoValue] and [Reconcile], or use package idemhttp. Frontends
-// are written against the three methods of [Store]. [Rules], [Stored], [Fence] and
-// [Meter] are for those who implement a Store.
+// This package is the engine, which keeps its records in Pebble. The types, the errors,
+// [Do] and [Reconcile] belong to package [idem], which states what every store promises.
+// They are repeated here, so that a service imports one package. For HTTP, put package
+// idemhttp in front of the store.
 package idemkv

@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/idemkv/idemkv/driver"
+
 	"github.com/idemkv/idemkv/internal/ctxwait"
 	"github.com/idemkv/idemkv/internal/index"
 	"github.com/idemkv/idemkv/internal/logdb"
@@ -15,6 +17,8 @@ import (
 // An Engine is an embedded store. It is safe for concurrent use, and protects
 // one process: replicas do not share it.
 type Engine struct {
+	driver.Shorthands // Complete, Fail, Release and Abandon
+
 	opts   Options
 	rules  Rules
 	clock  clock
@@ -41,7 +45,7 @@ type Engine struct {
 
 	_       [64]byte     // keeps the counters below off the cache line of the read-only fields
 	records atomic.Int64 // in the index, or reserved for it
-	waiters atomic.Int64
+	waiting driver.WaitingRoom
 	stripes [index.Stripes]stripe
 }
 
@@ -77,8 +81,8 @@ func (e *Engine) Claim(ctx context.Context, req Request) (claim Claim, err error
 }
 
 func (e *Engine) claim(ctx context.Context, req *Request, claim *Claim) error {
-	var waiting waiter
-	defer waiting.stop(e)
+	var waiter driver.Waiter
+	defer waiter.Leave()
 	for {
 		var op operation
 		busy, err := e.beginClaim(ctx, &op, req, claim)
@@ -88,12 +92,25 @@ func (e *Engine) claim(ctx context.Context, req *Request, claim *Claim) error {
 		case err == nil:
 			return e.finishClaim(ctx, &op, claim)
 		case req.Wait > 0 && errors.Is(err, ErrInFlight):
-			if err = waiting.wait(ctx, e, &op, req.Wait, claim.Record.LeaseUntil); !errors.Is(err, ErrInFlight) {
-				*claim = Claim{}
+			if left := waiter.Stay(&e.waiting, req.Wait); left > 0 {
+				e.awaitChange(ctx, &op, min(left, claim.Record.LeaseUntil.Sub(e.clock.now())))
+				*claim, err = Claim{}, nil
 			}
 		}
 		if err != nil {
 			return err
+		}
+	}
+}
+
+// awaitChange blocks until the in-flight entry that op found is replaced, or for at most limit.
+func (e *Engine) awaitChange(ctx context.Context, op *operation, limit time.Duration) {
+	if replaced := op.stripe.Watch(op.old.Position); replaced != nil {
+		select {
+		case <-replaced:
+		case <-time.After(max(limit, time.Millisecond)):
+		case <-e.life.Done():
+		case <-ctx.Done():
 		}
 	}
 }
@@ -164,38 +181,14 @@ func (e *Engine) Update(_ context.Context, tok Token, u Update) (rec Record, err
 
 func (e *Engine) beginUpdate(op *operation, tok Token, u *Update, rec *Record) (busy <-chan struct{}, err error) {
 	var stored Stored
-	op.route = e.routeOf(e.hashOf(tok.scope, tok.key))
-	cur, busy, err := e.load(op, tok.scope, tok.key, index.Reserve, &stored)
+	op.route = e.routeOf(e.hashOf(tok.Scope(), tok.Key()))
+	cur, busy, err := e.load(op, tok.Scope(), tok.Key(), index.Reserve, &stored)
 	if busy != nil || err != nil {
 		return busy, err
 	}
 	now := e.now()
 	next, changed, err := e.rules.Update(cur, tok, u, now)
 	return nil, e.save(op, &next, changed, err, now, rec)
-}
-
-// Complete is Update with the kind Complete.
-func (e *Engine) Complete(ctx context.Context, tok Token, res Result) error {
-	_, err := e.Update(ctx, tok, Update{Kind: Complete, Result: res})
-	return err
-}
-
-// Fail is Update with the kind Fail.
-func (e *Engine) Fail(ctx context.Context, tok Token, res Result) error {
-	_, err := e.Update(ctx, tok, Update{Kind: Fail, Result: res})
-	return err
-}
-
-// Release is Update with the kind Release.
-func (e *Engine) Release(ctx context.Context, tok Token) error {
-	_, err := e.Update(ctx, tok, Update{Kind: Release})
-	return err
-}
-
-// Abandon is Update with the kind Abandon.
-func (e *Engine) Abandon(ctx context.Context, tok Token) error {
-	_, err := e.Update(ctx, tok, Update{Kind: Abandon})
-	return err
 }
 
 // Get implements Store.

@@ -153,7 +153,7 @@ func TestLimitsNameTheFieldAndKeepTheAttempt(t *testing.T) {
 	secret := func(n int) string { return strings.Repeat("s", n) }
 	largest := Request{
 		Scope: secret(MaxScopeBytes), Key: secret(MaxKeyBytes), Operation: secret(MaxOperationBytes), Fingerprint: KeyOnly,
-		RequestID: secret(MaxRequestIDBytes), Reference: secret(MaxReferenceBytes), Lease: maxLease, Retention: maxRetention,
+		RequestID: secret(MaxRequestIDBytes), Reference: secret(MaxReferenceBytes), Lease: year, Retention: 100 * year,
 	}
 	refused := func(err error, field string, limit int) {
 		t.Helper()
@@ -197,7 +197,7 @@ func TestRequestIDsKeepTheFirstAndTheLatest(t *testing.T) {
 	require.NoError(t, err)
 	require.Len(t, rec.RequestIDs, MaxRequestIDs)
 	assert.Equal(t, []string{"0", "6"}, rec.RequestIDs[:2])
-	assert.Equal(t, req.RequestID, lastOf(rec.RequestIDs))
+	assert.Equal(t, req.RequestID, rec.RequestID())
 }
 
 func TestTokenTravelsButDoesNotPrint(t *testing.T) {

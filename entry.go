@@ -123,7 +123,7 @@ func decodeEntry(data []byte, s *Stored) error {
 const storedSize = int(unsafe.Sizeof(Stored{}))
 
 // unshare gives a copy of a record slices of its own.
-func (r *Record) unshare() {
+func unshare(r *Record) {
 	r.RequestIDs, r.Checkpoint, r.Result.Body = clone(r.RequestIDs), clone(r.Checkpoint), clone(r.Result.Body)
 }
 

@@ -104,7 +104,7 @@ func TestFailedSyncReleasesEveryone(t *testing.T) {
 		req.Wait = time.Hour
 		refused(f.Claim(ctx, req))
 	})
-	eventually(t, func() bool { return f.waiters.Load() == 1 })
+	eventually(t, func() bool { return f.waiting.Waiters() == 1 })
 	require.NoError(t, f.Health())
 
 	broken.Store(true)

@@ -3,6 +3,8 @@ package idemkv
 import (
 	"fmt"
 	"time"
+
+	"github.com/idemkv/idemkv/driver"
 )
 
 // stallLimit is how long a sync may take before Health reports it.
@@ -31,7 +33,7 @@ func (e *Engine) Health() error {
 	}
 	switch {
 	case e.phase.Load() == phaseDraining:
-		return errShuttingDown
+		return driver.ErrShuttingDown
 	case e.opts.ReadOnly:
 		return fmt.Errorf("%w: opened read-only", ErrUnavailable)
 	case e.atRecordLimit():

@@ -58,7 +58,7 @@ func describeRecord(rec Record) string {
 	case rec.State.Settled():
 		return "done " + string(rec.Result.Body)
 	}
-	return describeOpen(lastOf(rec.RequestIDs), rec.Checkpoint)
+	return describeOpen(rec.RequestID(), rec.Checkpoint)
 }
 
 // audit checks every key. What it sees is acknowledged from then on.

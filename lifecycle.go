@@ -3,8 +3,8 @@ package idemkv
 import (
 	"context"
 	"errors"
-	"fmt"
-	"time"
+
+	"github.com/idemkv/idemkv/driver"
 )
 
 const (
@@ -13,48 +13,19 @@ const (
 	phaseClosed
 )
 
-var errShuttingDown = fmt.Errorf("%w: it is shutting down", ErrClosed)
-
 // Shutdown refuses new claims with ErrClosed, waits until the attempts claimed
 // since Open are settled or past their lease, and closes the store. Replays go on
 // until then. If ctx ends first, Shutdown closes the store and returns ctx's error,
 // within two seconds even if the disk has stalled.
 func (e *Engine) Shutdown(ctx context.Context) error {
 	e.phase.CompareAndSwap(phaseOpen, phaseDraining)
-	// Polling keeps a count of owners off the path of every claim.
-	poll := time.NewTicker(2 * time.Millisecond)
-	defer poll.Stop()
-	for next := 0; next < len(e.stripes) && e.usable() == nil; {
-		if !e.hasOwners(next) {
+	next := 0
+	return driver.Drain(ctx, func() bool {
+		for next < len(e.stripes) && !e.hasOwners(next) {
 			next++ // a stripe that is clear stays so, because admit now refuses
-			continue
 		}
-		select {
-		case <-poll.C:
-		case <-ctx.Done():
-			return errors.Join(ctx.Err(), e.closeBy(ctx))
-		}
-	}
-	return e.closeBy(ctx)
-}
-
-// closeGrace is how long Shutdown waits for the disk after its context has ended.
-const closeGrace = 2 * time.Second
-
-func (e *Engine) closeBy(ctx context.Context) error {
-	closed := make(chan error, 1)
-	go func() { closed <- e.Close() }()
-	select {
-	case err := <-closed:
-		return err
-	case <-ctx.Done():
-	}
-	select {
-	case err := <-closed:
-		return err
-	case <-time.After(closeGrace):
-		return fmt.Errorf("%w: the disk is stalled, and closing goes on in the background: %w", ErrUnavailable, ctx.Err())
-	}
+		return next < len(e.stripes) && e.usable() == nil
+	}, e.Close)
 }
 
 // hasOwners looks at reservations first, since those turn into pinned entries.
@@ -64,7 +35,7 @@ func (e *Engine) hasOwners(stripe int) bool {
 	}
 	now := e.clock.now()
 	for s := range openRecords(e.stripes[stripe : stripe+1]) {
-		if s.stateAt(now) == StateInFlight && !s.UpdatedAt.Before(e.opened) {
+		if s.StateAt(now) == StateInFlight && !s.UpdatedAt.Before(e.opened) {
 			return true
 		}
 	}

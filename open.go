@@ -7,6 +7,8 @@ import (
 	"runtime"
 	"time"
 
+	"github.com/idemkv/idemkv/driver"
+
 	"golang.org/x/sync/errgroup"
 
 	"github.com/idemkv/idemkv/internal/crypt"
@@ -20,6 +22,7 @@ func newEngine(dir string, opts Options) (e *Engine, found contents, err error) 
 	if e.rules, err = e.opts.resolve(); err != nil {
 		return nil, 0, err
 	}
+	e.Shorthands, e.waiting.Capacity = driver.ShorthandsOf(e), e.opts.MaxWaiters
 	if err = e.clock.init(opts.Now, e.opts.tuning.system); err != nil {
 		return nil, 0, err
 	}

@@ -54,7 +54,7 @@ func TestOpenRefusesWhatIsNotAStore(t *testing.T) {
 func TestOpenRefusesBadOptions(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "store")
 	for field, opts := range map[string]Options{
-		"Retention": {Retention: -1}, "Lease": {Lease: maxLease + 1}, "Shards": {Shards: 65}, "MaxRecords": {MaxRecords: -1},
+		"Retention": {Retention: -1}, "Lease": {Lease: year + 1}, "Shards": {Shards: 65}, "MaxRecords": {MaxRecords: -1},
 		"MaxResultBytes": {MaxResultBytes: 1 << 30}, "Now": {Now: func() time.Time { return time.Time{} }},
 	} {
 		_, err := Open(dir, opts)

@@ -46,7 +46,7 @@ func (e *Engine) load(op *operation, scope, key string, intent index.Intent, int
 				return nil, nil, err
 			}
 			*into = *recent
-			into.unshare()
+			unshare(&into.Record)
 			return into, nil, nil
 		}
 	}
@@ -97,7 +97,7 @@ func (e *Engine) confirm(op *operation, candidates []index.Candidate, scope, key
 			into.Checkpoint = clone(into.Checkpoint)
 		} else if !op.reserved && op.stripe.WorthRemembering(op.hash) &&
 			op.stripe.Remember(op.hash, c.Position, new(*into), len(entry)+storedSize) {
-			into.unshare()
+			unshare(&into.Record)
 		}
 		return into, nil
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"time"
 
 	"github.com/idemkv/idemkv/internal/crypt"
 	"github.com/idemkv/idemkv/internal/index"
@@ -138,9 +139,9 @@ func (r *restoration) fenceAll() error {
 	for s := range openRecords(r.stripes[:]) {
 		open = append(open, s.Token())
 	}
-	return r.rewrite(r.ctx, len(open), func(i int) uint64 { return r.hashOf(open[i].scope, open[i].key) },
+	return r.rewrite(r.ctx, len(open), func(i int) uint64 { return r.hashOf(open[i].Scope(), open[i].Key()) },
 		func(i int, op *operation) (<-chan struct{}, error) {
-			s, busy, err := r.load(op, open[i].scope, open[i].key, index.Reserve, new(Stored))
+			s, busy, err := r.load(op, open[i].Scope(), open[i].Key(), index.Reserve, new(Stored))
 			if busy != nil || err != nil {
 				return busy, err
 			}
@@ -148,8 +149,9 @@ func (r *restoration) fenceAll() error {
 				return nil, op.abort(errMalformedEntry)
 			}
 			now := r.clock.now()
-			s.Fence, s.Restored = NewFence(), true
-			r.rules.leaveOpen(s, StateIndeterminate, now, 0)
-			return nil, r.write(op, encodeEntry(s), now.UnixNano())
+			// Its attempt may have gone on after the backup, so the expiry that it had is void too.
+			s.Fence, s.Restored, s.ExpiresAt = NewFence(), true, time.Time{}
+			next, _, _ := r.rules.Update(s, s.Token(), &Update{Kind: Abandon}, now) // which its own token always can
+			return nil, r.write(op, encodeEntry(&next), now.UnixNano())
 		})
 }

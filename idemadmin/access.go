@@ -8,7 +8,7 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idem"
 )
 
 // Access is what a request needs. None implies another.
@@ -52,7 +52,7 @@ func BearerTokens(credentials ...Credential) (Authorizer, error) {
 			err = errors.New("has the Token of an earlier one")
 		}
 		if err != nil {
-			return nil, fmt.Errorf("%w: credential %d (%q) %w", idemkv.ErrInvalid, i+1, c.Actor, err)
+			return nil, fmt.Errorf("%w: credential %d (%q) %w", idem.ErrInvalid, i+1, c.Actor, err)
 		}
 		grants[i], seen[g.digest] = g, true
 	}

@@ -16,7 +16,7 @@
 //	find        Read    scope, key, reference, requestId, state,        a listing
 //	                    since, until, limit
 //	unresolved  Read    scope, limit                                    a listing
-//	stats       Read                                                    idemkv.Stats
+//	stats       Read                                                    idem.Stats
 //	resolve     Change  scope*, key*, attempt*, outcome*, reason*,      {"state": "completed"}
 //	                    result, noResult
 //	erase       Change  scope*, key*, reason*                           a record

@@ -7,7 +7,7 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idem"
 	"github.com/idemkv/idemkv/internal/admin"
 )
 
@@ -43,7 +43,7 @@ func (x *exchange) readBody() ([]byte, error) {
 	if x.verb == admin.VerbResolve {
 		limit += longestEscape * int64(x.service.Rules.MaxResultBytes)
 	}
-	tooLarge := fmt.Errorf("%w: the request is over its limit of %d bytes", idemkv.ErrTooLarge, limit)
+	tooLarge := fmt.Errorf("%w: the request is over its limit of %d bytes", idem.ErrTooLarge, limit)
 	if x.request.ContentLength > limit {
 		return nil, tooLarge
 	}
@@ -51,7 +51,7 @@ func (x *exchange) readBody() ([]byte, error) {
 	if _, over := errors.AsType[*http.MaxBytesError](err); over {
 		return nil, tooLarge
 	} else if err != nil {
-		return nil, fmt.Errorf("%w: reading the request: %w", idemkv.ErrInvalid, err)
+		return nil, fmt.Errorf("%w: reading the request: %w", idem.ErrInvalid, err)
 	}
 	// The server's WriteTimeout is meant for payments, not for a backup or a compaction.
 	x.setWriteDeadline(time.Time{})

@@ -12,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idem"
 	"github.com/idemkv/idemkv/internal/admin"
 )
 
@@ -24,8 +24,8 @@ type Options struct {
 	// does. The default is the store's default, 4 MiB.
 	MaxResultBytes int
 	// QuietPeriod is how long a record must have been indeterminate before it can be
-	// voided. The default is [idemkv.DefaultQuietPeriod]; negative is none. If your
-	// reconciler has an [idemkv.QuietPeriod] of its own, give the same.
+	// voided. The default is [idem.DefaultQuietPeriod]; negative is none. If your
+	// reconciler has an [idem.QuietPeriod] of its own, give the same.
 	QuietPeriod time.Duration
 	// Logger gets one line for each request, with its verb, actor and error, and
 	// no key. By default nothing is printed.
@@ -36,15 +36,15 @@ type Options struct {
 // for the verb, so it can be mounted under any prefix.
 //
 // If store has the Backup and Compact methods of [idemkv.Engine], those verbs work too.
-func New(store idemkv.Operable, opts Options) (http.Handler, error) {
+func New(store idem.Operable, opts Options) (http.Handler, error) {
 	switch {
 	case store == nil:
-		return nil, fmt.Errorf("%w: the store is nil", idemkv.ErrInvalid)
+		return nil, fmt.Errorf("%w: the store is nil", idem.ErrInvalid)
 	case opts.Authorize == nil:
-		return nil, fmt.Errorf("%w: Options.Authorize is required; see BearerTokens", idemkv.ErrInvalid)
+		return nil, fmt.Errorf("%w: Options.Authorize is required; see BearerTokens", idem.ErrInvalid)
 	}
 	h := &handler{
-		service:   admin.Local{Store: store, Rules: idemkv.Rules{MaxResultBytes: opts.MaxResultBytes}, QuietPeriod: opts.QuietPeriod},
+		service:   admin.Local{Store: store, Rules: idem.Rules{MaxResultBytes: opts.MaxResultBytes}, QuietPeriod: opts.QuietPeriod},
 		authorize: opts.Authorize,
 		logger:    cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)),
 	}
@@ -70,7 +70,7 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	level, attrs := slog.LevelInfo, []slog.Attr{slog.String("verb", x.verb), slog.String("actor", x.service.Actor)}
 	if err != nil {
 		attrs = append(attrs, slog.String("error", err.Error()))
-		if !errors.Is(err, idemkv.ErrNotFound) {
+		if !errors.Is(err, idem.ErrNotFound) {
 			level = slog.LevelWarn
 		}
 	}
@@ -106,7 +106,7 @@ func (h *handler) serve(x *exchange) error {
 	}
 	x.service.Actor = actor
 	if r.URL.RawQuery != "" {
-		return fmt.Errorf("%w: arguments go in a JSON body, because URLs are logged", idemkv.ErrInvalid)
+		return fmt.Errorf("%w: arguments go in a JSON body, because URLs are logged", idem.ErrInvalid)
 	}
 	return v.serve(x)
 }

@@ -4,14 +4,14 @@ import (
 	"context"
 	"sync/atomic"
 
-	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idem"
 )
 
 // An Attempt is a handler's hold on its request's key. It is safe for concurrent
 // use. A request that passed through unguarded has a nil Attempt, whose methods do
 // nothing, so one handler serves requests with and without keys.
 type Attempt struct {
-	core    *idemkv.Attempt
+	core    *idem.Attempt
 	outcome atomic.Uint32
 	// effects counts the steps that may have acted: checkpoints, requests through a
 	// Transport, and runs of an inner instance. A step counts from before it starts,
@@ -24,7 +24,7 @@ type Attempt struct {
 // key, that the handler has called.
 type innerAnswer struct {
 	status  int
-	outcome idemkv.UpdateKind
+	outcome idem.UpdateKind
 }
 
 func (a *Attempt) beginEffect() {
@@ -40,18 +40,18 @@ func (a *Attempt) retractEffect() {
 	}
 }
 
-func (a *Attempt) noteInnerAnswer(status int, outcome idemkv.UpdateKind) {
+func (a *Attempt) noteInnerAnswer(status int, outcome idem.UpdateKind) {
 	if a != nil {
 		a.inner.Store(&innerAnswer{status, outcome})
 	}
 }
 
 // noteInnerRun ends the step that began when inner's handler was called.
-func (a *Attempt) noteInnerRun(inner *Attempt, status int, outcome idemkv.UpdateKind) {
+func (a *Attempt) noteInnerRun(inner *Attempt, status int, outcome idem.UpdateKind) {
 	if a == nil {
 		return
 	}
-	if outcome == idemkv.Void || (outcome == idemkv.Release || outcome == idemkv.Fail) && !inner.mayHaveActed() {
+	if outcome == idem.Void || (outcome == idem.Release || outcome == idem.Fail) && !inner.mayHaveActed() {
 		a.retractEffect()
 	}
 	a.noteInnerAnswer(status, outcome)
@@ -69,17 +69,17 @@ func AttemptFrom(ctx context.Context) *Attempt {
 	return a
 }
 
-// SetOutcome says what the response means, whatever its status: idemkv.Release
+// SetOutcome says what the response means, whatever its status: idem.Release
 // for "nothing happened", Complete or Fail for "this is final", Abandon for "I do
 // not know". The last call counts. A panic, a hijacked connection or silence after
 // the context has ended still leaves the outcome unknown.
-func (a *Attempt) SetOutcome(kind idemkv.UpdateKind) {
+func (a *Attempt) SetOutcome(kind idem.UpdateKind) {
 	if a != nil {
 		a.outcome.Store(uint32(kind))
 	}
 }
 
-// Checkpoint durably stores what a reconciler would need; see [idemkv.Attempt.Checkpoint].
+// Checkpoint durably stores what a reconciler would need; see [idem.Attempt.Checkpoint].
 func (a *Attempt) Checkpoint(ctx context.Context, checkpoint []byte) error {
 	if a == nil {
 		return nil
@@ -98,18 +98,18 @@ func (a *Attempt) SetReference(ctx context.Context, reference string) error {
 
 // Record returns the record as it was claimed. When Options.SafeToRerun runs the
 // handler again, its Attempt is above 1 and it has the last checkpoint.
-func (a *Attempt) Record() idemkv.Record {
+func (a *Attempt) Record() idem.Record {
 	if a == nil {
-		return idemkv.Record{}
+		return idem.Record{}
 	}
 	return a.core.Record()
 }
 
 // Token returns the token with which the handler can settle the record in its own
 // database transaction, using Response.Result. Retries then get that response.
-func (a *Attempt) Token() idemkv.Token {
+func (a *Attempt) Token() idem.Token {
 	if a == nil {
-		return idemkv.Token{}
+		return idem.Token{}
 	}
 	return a.core.Token()
 }

@@ -3,7 +3,7 @@ package idemhttp
 import (
 	"errors"
 
-	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idem"
 )
 
 // maxBodyHashedTwice is the largest body whose version 1 fingerprint is computed in
@@ -13,9 +13,9 @@ const maxBodyHashedTwice = 8 << 10
 
 // claimKey asks the store for the request's key. A record that an earlier release
 // stored for this request has a version 1 fingerprint, which counts as a match too.
-func (x *exchange) claimKey() (idemkv.Claim, error) {
+func (x *exchange) claimKey() (idem.Claim, error) {
 	ctx, body := x.r.Context(), x.body.bytes()
-	if x.KeyOnly || x.req.FormerFingerprint != (idemkv.Fingerprint{}) || !versionsMayDiffer(x.r) {
+	if x.KeyOnly || x.req.FormerFingerprint != (idem.Fingerprint{}) || !versionsMayDiffer(x.r) {
 		return x.store.Claim(ctx, x.req)
 	}
 	if len(body) <= maxBodyHashedTwice {
@@ -23,7 +23,7 @@ func (x *exchange) claimKey() (idemkv.Claim, error) {
 		return x.store.Claim(ctx, x.req)
 	}
 	claim, err := x.store.Claim(ctx, x.req)
-	if !errors.Is(err, idemkv.ErrConflict) {
+	if !errors.Is(err, idem.ErrConflict) {
 		return claim, err
 	}
 	x.req.FormerFingerprint = formerFingerprint(x.r, body, x.FingerprintHeaders)

@@ -6,7 +6,7 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idem"
 	"github.com/idemkv/idemkv/internal/wire"
 )
 
@@ -37,12 +37,12 @@ const (
 type digest = [sha256.Size]byte
 
 // fingerprint stands for the request. headers are canonical names, sorted.
-func fingerprint(r *http.Request, body []byte, headers []string) idemkv.Fingerprint {
+func fingerprint(r *http.Request, body []byte, headers []string) idem.Fingerprint {
 	return canonical.fingerprint(r, body, headers)
 }
 
 // formerFingerprint is what earlier releases stored for the request.
-func formerFingerprint(r *http.Request, body []byte, headers []string) idemkv.Fingerprint {
+func formerFingerprint(r *http.Request, body []byte, headers []string) idem.Fingerprint {
 	return asSent.fingerprint(r, body, headers)
 }
 
@@ -52,7 +52,7 @@ func versionsMayDiffer(r *http.Request) bool {
 	return parseMedia(r.Header["Content-Type"]).hasFields() || canonicalTarget(sent) != sent
 }
 
-func (s spelling) fingerprint(r *http.Request, body []byte, headers []string) idemkv.Fingerprint {
+func (s spelling) fingerprint(r *http.Request, body []byte, headers []string) idem.Fingerprint {
 	media := parseMedia(r.Header["Content-Type"])
 	encodings := r.Header["Content-Encoding"]
 	form, sum := byte(formBytes), digest{}
@@ -83,7 +83,7 @@ func (s spelling) fingerprint(r *http.Request, body []byte, headers []string) id
 			b = appendList(wire.AppendField(b, name), values)
 		}
 	}
-	return idemkv.FingerprintOf(b)
+	return idem.FingerprintOf(b)
 }
 
 // target returns the path and query as the client sent them. r.URL will not do:

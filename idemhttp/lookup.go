@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idem"
 )
 
 // maxLookupRequests bounds the answer for a reference that many requests share.
@@ -25,10 +25,10 @@ type Lookup struct {
 // A RequestStatus is what a client may know of its own request. It has no body,
 // because a lookup does not pass the route's authorisation; a retry does.
 type RequestStatus struct {
-	Key       string       `json:"key"`
-	State     idemkv.State `json:"state"`
-	Operation string       `json:"operation"`
-	Reference string       `json:"reference,omitempty"`
+	Key       string     `json:"key"`
+	State     idem.State `json:"state"`
+	Operation string     `json:"operation"`
+	Reference string     `json:"reference,omitempty"`
 	// OriginalRequestID names the first request with the key.
 	OriginalRequestID string    `json:"original_request_id,omitempty"`
 	CreatedAt         time.Time `json:"created_at"`
@@ -40,10 +40,10 @@ type RequestStatus struct {
 
 // NewLookup returns a handler that tells a client what became of its own requests,
 // and never claims or runs anything. It answers a GET that has one of ?key=,
-// ?reference= and an Idempotency-Key header. References need an idemkv.Finder.
+// ?reference= and an Idempotency-Key header. References need an idem.Finder.
 //
 // Of the options it uses Scope, RequestID, ProblemTypeBase, WriteProblem and Logger.
-func NewLookup(store idemkv.Store, opts Options) (http.Handler, error) {
+func NewLookup(store idem.Store, opts Options) (http.Handler, error) {
 	if err := opts.resolve(store); err != nil {
 		return nil, err
 	}
@@ -52,7 +52,7 @@ func NewLookup(store idemkv.Store, opts Options) (http.Handler, error) {
 
 type lookupHandler struct {
 	Options
-	store idemkv.Store
+	store idem.Store
 }
 
 func (h *lookupHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -82,7 +82,7 @@ func (h *lookupHandler) lookUp(r *http.Request) (found Lookup, p *Problem) {
 	}
 	if key != "" {
 		found, err = h.byKey(r.Context(), scope, key)
-	} else if finder, ok := h.store.(idemkv.Finder); ok {
+	} else if finder, ok := h.store.(idem.Finder); ok {
 		found, err = byReference(r.Context(), finder, scope, reference)
 	} else {
 		return found, newProblem(CodeLookupInvalid, "this server looks up keys only")
@@ -118,20 +118,20 @@ func parseLookup(r *http.Request) (key, reference string, err error) {
 
 func (h *lookupHandler) byKey(ctx context.Context, scope, key string) (Lookup, error) {
 	rec, err := h.store.Get(ctx, scope, key)
-	if errors.Is(err, idemkv.ErrNotFound) {
+	if errors.Is(err, idem.ErrNotFound) {
 		// A client that quotes its key in the header may well quote it in ?key= too.
 		if bare, malformed := parseKeyLine(key); malformed == nil && bare != key {
 			rec, err = h.store.Get(ctx, scope, bare)
 		}
 	}
-	if errors.Is(err, idemkv.ErrNotFound) {
+	if errors.Is(err, idem.ErrNotFound) {
 		return Lookup{}, nil
 	}
 	return Lookup{Requests: []RequestStatus{statusOf(&rec)}}, err
 }
 
-func byReference(ctx context.Context, store idemkv.Finder, scope, reference string) (found Lookup, err error) {
-	for rec, err := range store.Find(ctx, idemkv.Query{Scope: scope, Reference: reference, Limit: maxLookupRequests + 1, WithResults: true}) {
+func byReference(ctx context.Context, store idem.Finder, scope, reference string) (found Lookup, err error) {
+	for rec, err := range store.Find(ctx, idem.Query{Scope: scope, Reference: reference, Limit: maxLookupRequests + 1, WithResults: true}) {
 		if err != nil {
 			return found, err
 		}
@@ -144,7 +144,7 @@ func byReference(ctx context.Context, store idemkv.Finder, scope, reference stri
 	return found, nil
 }
 
-func statusOf(rec *idemkv.Record) RequestStatus {
+func statusOf(rec *idem.Record) RequestStatus {
 	status := RequestStatus{
 		Key: rec.Key, State: rec.State, Operation: rec.Operation, Reference: rec.Reference,
 		OriginalRequestID: originalRequestID(rec), CreatedAt: rec.CreatedAt.UTC(), ExpiresAt: rec.ExpiresAt.UTC(),

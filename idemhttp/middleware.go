@@ -9,14 +9,14 @@ import (
 
 	"github.com/felixge/httpsnoop"
 
-	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idem"
 )
 
 // New returns middleware that runs a handler at most once for each scope and key,
 // and gives retries the first response. It belongs inside authentication and
 // authorisation, since a replay skips the handler. docs/http.md shows how to mount it
 // in Gin, Echo and Fiber.
-func New(store idemkv.Store, opts Options) (func(http.Handler) http.Handler, error) {
+func New(store idem.Store, opts Options) (func(http.Handler) http.Handler, error) {
 	if err := opts.resolve(store); err != nil {
 		return nil, err
 	}
@@ -27,7 +27,7 @@ func New(store idemkv.Store, opts Options) (func(http.Handler) http.Handler, err
 
 type guard struct {
 	Options
-	store  idemkv.Store
+	store  idem.Store
 	next   http.Handler
 	bridge bridge
 	// bypassed is set once a handler has written to Gin's writer and not to ours.
@@ -40,7 +40,7 @@ type exchange struct {
 	w    http.ResponseWriter
 	r    *http.Request
 	body *heldBody
-	req  idemkv.Request
+	req  idem.Request
 	ran  bool // the handler, under this exchange's claim
 }
 
@@ -60,12 +60,12 @@ func (g *guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	// An outer instance with another key must not store a refusal that will pass.
 	switch outer := AttemptFrom(r.Context()); {
 	case outer != nil && x.ran:
-		outer.SetOutcome(idemkv.Abandon)
+		outer.SetOutcome(idem.Abandon)
 		refuse(w)
 	case outer == nil || !p.Retryable && p.Code != CodeOutcomeUnknown:
 		refuse(w)
 	default:
-		outer.noteInnerAnswer(httpsnoop.CaptureMetricsFn(w, refuse).Code, idemkv.Release)
+		outer.noteInnerAnswer(httpsnoop.CaptureMetricsFn(w, refuse).Code, idem.Release)
 	}
 }
 
@@ -94,16 +94,16 @@ func (x *exchange) serve() *Problem {
 	switch {
 	case err == nil:
 		return x.run(&claim)
-	case errors.Is(err, idemkv.ErrCompleted):
+	case errors.Is(err, idem.ErrCompleted):
 		AttemptFrom(x.r.Context()).beginEffect() // so that an outer instance does not take a 410 for a failure
 		return x.replay(&claim.Record)
-	case errors.Is(err, idemkv.ErrFailed):
+	case errors.Is(err, idem.ErrFailed):
 		return x.replay(&claim.Record)
-	case errors.Is(err, idemkv.ErrConflict):
+	case errors.Is(err, idem.ErrConflict):
 		return x.conflict(&claim.Record)
-	case errors.Is(err, idemkv.ErrInFlight):
+	case errors.Is(err, idem.ErrInFlight):
 		return inFlight().about(&claim.Record)
-	case errors.Is(err, idemkv.ErrIndeterminate):
+	case errors.Is(err, idem.ErrIndeterminate):
 		return outcomeUnknown(&claim.Record)
 	}
 	return storeProblem(err)

@@ -12,17 +12,17 @@ import (
 	"strings"
 	"time"
 
-	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idem"
 )
 
 // Defaults of Options. Transport shares DefaultMaxBodyBytes.
 const (
 	DefaultWait           = 5 * time.Second
-	DefaultReconcileAfter = idemkv.DefaultQuietPeriod
+	DefaultReconcileAfter = idem.DefaultQuietPeriod
 	DefaultMaxRunTime     = 5 * time.Minute
 	DefaultMaxBodyBytes   = 32 << 20
 	// DefaultMaxResponseBytes leaves room for headers within a store's default limit.
-	DefaultMaxResponseBytes = idemkv.DefaultMaxResultBytes - 64<<10
+	DefaultMaxResponseBytes = idem.DefaultMaxResultBytes - 64<<10
 )
 
 // maxMaxBodyBytes keeps offsets into a body within 32 bits.
@@ -75,10 +75,10 @@ type Options struct {
 
 	// Outcome says what a status means for the key. The default is DefaultOutcome.
 	// Anything but Complete, Fail, Release and Void leaves the outcome unknown.
-	Outcome func(status int) idemkv.UpdateKind
+	Outcome func(status int) idem.UpdateKind
 	// Reconcile is run by a retry that finds the outcome unknown. After Complete or
 	// Fail the retry gets that result, and after Void it runs the handler.
-	Reconcile idemkv.Investigator
+	Reconcile idem.Investigator
 	// ReconcileAfter is how long an outcome must have been unknown before a retry runs
 	// Reconcile. A request that timed out can still reach the bank, and a prompt "not
 	// found" there would charge twice. The default is 30 seconds; a negative value is none.
@@ -121,7 +121,7 @@ func (e Extractor) withOwnBody() Extractor {
 }
 
 // resolve checks the options and fills in defaults.
-func (o *Options) resolve(store idemkv.Store) error {
+func (o *Options) resolve(store idem.Store) error {
 	switch {
 	case store == nil:
 		return invalid("the store is nil")
@@ -141,7 +141,7 @@ func (o *Options) resolve(store idemkv.Store) error {
 	if _, err := url.Parse(o.ProblemTypeBase); err != nil {
 		return invalid("ProblemTypeBase is not a URL")
 	}
-	rules := idemkv.Rules{Retention: o.Retention, Lease: o.Lease}
+	rules := idem.Rules{Retention: o.Retention, Lease: o.Lease}
 	if err := rules.Resolve(); err != nil {
 		return fmt.Errorf("idemhttp: %w", err)
 	}
@@ -189,5 +189,5 @@ func tokenSet(field string, names []string, spell func(string) string) ([]string
 }
 
 func invalid(format string, args ...any) error {
-	return fmt.Errorf("idemhttp: %w: %s", idemkv.ErrInvalid, fmt.Sprintf(format, args...))
+	return fmt.Errorf("idemhttp: %w: %s", idem.ErrInvalid, fmt.Sprintf(format, args...))
 }

@@ -7,7 +7,7 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idem"
 )
 
 // statusCancelled is what Connect, gRPC gateways and nginx answer for a call that was cut off.
@@ -17,53 +17,53 @@ const statusCancelled = 499
 // otherwise. Once something may have acted, the middleware overrules both it and
 // Options.Outcome where they would free the key, or fail it for a status that can
 // mean "not yet".
-func DefaultOutcome(status int) idemkv.UpdateKind {
+func DefaultOutcome(status int) idem.UpdateKind {
 	switch status {
 	case http.StatusTemporaryRedirect, http.StatusPermanentRedirect, http.StatusUnauthorized, http.StatusForbidden,
 		http.StatusRequestTimeout, http.StatusPreconditionFailed, http.StatusTooEarly, http.StatusPreconditionRequired,
 		http.StatusTooManyRequests:
-		return idemkv.Release
+		return idem.Release
 	case statusCancelled:
-		return idemkv.Abandon
+		return idem.Abandon
 	}
 	switch status / 100 {
 	case 2, 3:
-		return idemkv.Complete
+		return idem.Complete
 	case 4:
-		return idemkv.Fail
+		return idem.Fail
 	}
-	return idemkv.Abandon // a 504 from a bank says nothing about the charge
+	return idem.Abandon // a 504 from a bank says nothing about the charge
 }
 
 // judge returns what the handler's finished answer proves about its attempt.
-func (x *exchange) judge(ctx context.Context, a *Attempt, rec *recorder) idemkv.UpdateKind {
-	if stated := idemkv.UpdateKind(a.outcome.Load()); stated != 0 {
+func (x *exchange) judge(ctx context.Context, a *Attempt, rec *recorder) idem.UpdateKind {
+	if stated := idem.UpdateKind(a.outcome.Load()); stated != 0 {
 		return stated
 	}
 	status, header := effectiveStatus(rec.response.Status, rec.header), rec.response.Header
 	outcome := x.Outcome(status)
 	if inner := a.inner.Load(); inner != nil && inner.status == rec.response.Status {
 		outcome = inner.outcome // the handler passed on an inner instance's answer
-	} else if outcome == idemkv.Fail && invitesRetry(status, header) {
-		outcome = idemkv.Release
+	} else if outcome == idem.Fail && invitesRetry(status, header) {
+		outcome = idem.Release
 	}
 	switch {
-	case outcome == idemkv.Complete:
+	case outcome == idem.Complete:
 		return outcome
 	case ctx.Err() != nil: // an answer to being cut off proves nothing
-		return idemkv.Abandon
+		return idem.Abandon
 	case !a.mayHaveActed():
 		return outcome
-	case outcome != idemkv.Fail, canMeanNotYet(status, header):
-		return idemkv.Abandon
+	case outcome != idem.Fail, canMeanNotYet(status, header):
+		return idem.Abandon
 	case a.isRerun() && status == http.StatusUnprocessableEntity: // a bank's "this key was used", by the earlier attempt
-		return idemkv.Abandon
+		return idem.Abandon
 	}
-	return idemkv.Fail
+	return idem.Fail
 }
 
-func isFinal(outcome idemkv.UpdateKind) bool {
-	return outcome == idemkv.Complete || outcome == idemkv.Fail
+func isFinal(outcome idem.UpdateKind) bool {
+	return outcome == idem.Complete || outcome == idem.Fail
 }
 
 // invitesRetry reports whether a status that is otherwise final asks for the same request again.
@@ -74,7 +74,7 @@ func invitesRetry(status int, header http.Header) bool {
 // canMeanNotYet reports whether a refusal could turn into a success with time.
 func canMeanNotYet(status int, header http.Header) bool {
 	return status == http.StatusNotFound || pointsToAnotherRequest(status) ||
-		DefaultOutcome(status) != idemkv.Fail || header.Get("Retry-After") != ""
+		DefaultOutcome(status) != idem.Fail || header.Get("Retry-After") != ""
 }
 
 // pointsToAnotherRequest reports whether a server gives this status when an earlier
@@ -90,10 +90,10 @@ func cleanlyRefused(resp *http.Response, err error) bool {
 		return ok && failed.Op == "dial"
 	}
 	outcome := DefaultOutcome(resp.StatusCode)
-	if outcome == idemkv.Fail { // with Retry-After, it may be a server's own way to say "in progress"
+	if outcome == idem.Fail { // with Retry-After, it may be a server's own way to say "in progress"
 		return !pointsToAnotherRequest(resp.StatusCode) && resp.Header.Get("Retry-After") == ""
 	}
-	return outcome == idemkv.Release
+	return outcome == idem.Release
 }
 
 // grpcStatuses has the HTTP status for each gRPC code that says what happened.

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"net/http"
 
-	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idem"
 )
 
 // A Code names a Problem. Codes are stable; titles and details are not.
@@ -67,9 +67,9 @@ type Problem struct {
 	// State, OriginalRequestID and Reference describe the first request. They come
 	// with CodeInFlight, CodeOutcomeUnknown and CodeResultUnavailable. The first two
 	// also come with CodeKeyReused.
-	State             idemkv.State `json:"state,omitempty"`
-	OriginalRequestID string       `json:"original_request_id,omitempty"`
-	Reference         string       `json:"reference,omitempty"`
+	State             idem.State `json:"state,omitempty"`
+	OriginalRequestID string     `json:"original_request_id,omitempty"`
+	Reference         string     `json:"reference,omitempty"`
 
 	cause error // for the log, never for the client
 }
@@ -80,14 +80,14 @@ func newProblem(code Code, detail string) *Problem {
 }
 
 // about describes the first request to a retry of it.
-func (p *Problem) about(rec *idemkv.Record) *Problem {
+func (p *Problem) about(rec *idem.Record) *Problem {
 	p.Reference = rec.Reference
 	return p.identifying(rec)
 }
 
 // identifying describes the first request to a different one. That may have passed
 // another route's authorisation, so it learns nothing that came from the payload.
-func (p *Problem) identifying(rec *idemkv.Record) *Problem {
+func (p *Problem) identifying(rec *idem.Record) *Problem {
 	p.State, p.OriginalRequestID = rec.State, originalRequestID(rec)
 	return p
 }
@@ -97,7 +97,7 @@ func (p *Problem) because(cause error) *Problem {
 	return p
 }
 
-func originalRequestID(rec *idemkv.Record) string {
+func originalRequestID(rec *idem.Record) string {
 	if len(rec.RequestIDs) == 0 {
 		return ""
 	}
@@ -108,22 +108,22 @@ func inFlight() *Problem {
 	return newProblem(CodeInFlight, "send this request again unchanged to get its response")
 }
 
-func outcomeUnknown(rec *idemkv.Record) *Problem {
+func outcomeUnknown(rec *idem.Record) *Problem {
 	p := newProblem(CodeOutcomeUnknown, "it may have taken effect, and must be reconciled; do not send it under a new key").about(rec)
-	p.State = idemkv.StateIndeterminate
+	p.State = idem.StateIndeterminate
 	return p
 }
 
 // keyReused advises a new key only if the first request failed. The client may have
 // meant this one as a retry, and under a new key it would take effect again.
-func keyReused(holder *idemkv.Record, hint string) *Problem {
+func keyReused(holder *idem.Record, hint string) *Problem {
 	fate := "may have taken effect, so do not repeat it under another key"
 	switch holder.State {
-	case idemkv.StateFailed:
+	case idem.StateFailed:
 		fate = "failed, so a corrected request needs a new key"
-	case idemkv.StateCompleted:
+	case idem.StateCompleted:
 		fate = "completed, so do not repeat it under another key"
-	case idemkv.StateInFlight:
+	case idem.StateInFlight:
 		fate = "is still running, so do not repeat it under another key"
 	}
 	return newProblem(CodeKeyReused, "the first request with this key "+fate+"; "+hint).identifying(holder)
@@ -134,7 +134,7 @@ func storeUnavailable(cause error) *Problem {
 }
 
 func storeProblem(err error) *Problem {
-	if errors.Is(err, idemkv.ErrInvalid) || errors.Is(err, idemkv.ErrTooLarge) {
+	if errors.Is(err, idem.ErrInvalid) || errors.Is(err, idem.ErrTooLarge) {
 		return misconfigured(err)
 	}
 	return storeUnavailable(err)

@@ -3,15 +3,15 @@ package idemhttp
 import (
 	"errors"
 
-	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idem"
 )
 
 // claim asks for the key, and once tries the route's way out of an unknown outcome.
-func (x *exchange) claim() (idemkv.Claim, error) {
+func (x *exchange) claim() (idem.Claim, error) {
 	ctx := x.r.Context()
 	claim, err := x.claimKey()
 	// Under KeyOnly the record can be another route's, which this one cannot vouch for.
-	if !errors.Is(err, idemkv.ErrIndeterminate) || claim.Record.Operation != x.req.Operation {
+	if !errors.Is(err, idem.ErrIndeterminate) || claim.Record.Operation != x.req.Operation {
 		return claim, err
 	}
 	switch {
@@ -20,7 +20,7 @@ func (x *exchange) claim() (idemkv.Claim, error) {
 	case x.SafeToRerun:
 		rerun := x.req
 		rerun.TakeOver, rerun.IfAttempt = true, claim.Record.AttemptID()
-		if claim, err = x.store.Claim(ctx, rerun); !errors.Is(err, idemkv.ErrStale) {
+		if claim, err = x.store.Claim(ctx, rerun); !errors.Is(err, idem.ErrStale) {
 			return claim, err
 		}
 	default:
@@ -30,11 +30,11 @@ func (x *exchange) claim() (idemkv.Claim, error) {
 	return x.claimKey()
 }
 
-func (x *exchange) reconcile(rec *idemkv.Record) {
+func (x *exchange) reconcile(rec *idem.Record) {
 	ctx, cancel := x.detach()
 	defer cancel()
-	_, err := idemkv.Resolve(ctx, x.store, *rec, x.Reconcile, idemkv.QuietPeriod(x.ReconcileAfter), idemkv.OnlyWhenQuiet())
-	if err != nil && !errors.Is(err, idemkv.ErrStale) && !errors.Is(err, idemkv.ErrTooSoon) {
+	_, err := idem.Resolve(ctx, x.store, *rec, x.Reconcile, idem.QuietPeriod(x.ReconcileAfter), idem.OnlyWhenQuiet())
+	if err != nil && !errors.Is(err, idem.ErrStale) && !errors.Is(err, idem.ErrTooSoon) {
 		x.Logger.ErrorContext(ctx, "idemhttp: outcome not reconciled", "request_id", x.req.RequestID, "error", err)
 	}
 }

@@ -5,7 +5,7 @@ import (
 	"path"
 	"strings"
 
-	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idem"
 )
 
 // conflict answers a request whose key is held under another fingerprint.
@@ -13,7 +13,7 @@ import (
 // A 307 or 308 from the handler releases the key, and the client claims it again
 // under the new path. A retry to the first path then conflicts, and the handler
 // cannot be asked whether it would redirect, since it might act instead.
-func (x *exchange) conflict(holder *idemkv.Record) *Problem {
+func (x *exchange) conflict(holder *idem.Record) *Problem {
 	_, held, _ := strings.Cut(holder.Operation, " ")
 	own, query, hasQuery := strings.Cut(target(x.r), "?")
 	moved := *x.r
@@ -28,7 +28,7 @@ func (x *exchange) conflict(holder *idemkv.Record) *Problem {
 	clean := path.Clean(held)
 	switch {
 	case clean != path.Clean(own):
-	case holder.State == idemkv.StateInFlight: // either request may be the one that is redirected
+	case holder.State == idem.StateInFlight: // either request may be the one that is redirected
 		return inFlight().identifying(holder)
 	case held == clean || held == clean+"/":
 		// Not the holder's response: its path may have authorisation of its own.
@@ -39,7 +39,7 @@ func (x *exchange) conflict(holder *idemkv.Record) *Problem {
 }
 
 // matches reports whether rec was stored for r with this exchange's body, by any release.
-func (x *exchange) matches(r *http.Request, rec *idemkv.Record) bool {
+func (x *exchange) matches(r *http.Request, rec *idem.Record) bool {
 	body := x.body.bytes()
 	return rec.Fingerprint == fingerprint(r, body, x.FingerprintHeaders) ||
 		versionsMayDiffer(r) && rec.Fingerprint == formerFingerprint(r, body, x.FingerprintHeaders)

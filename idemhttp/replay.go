@@ -9,11 +9,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idem"
 )
 
 // replay answers from a settled record.
-func (x *exchange) replay(rec *idemkv.Record) *Problem {
+func (x *exchange) replay(rec *idem.Record) *Problem {
 	w := x.w
 	resp, kept, err := storedResponse(rec)
 	decompressed := resp.decompressFor(x.r.Header)
@@ -41,7 +41,7 @@ func (x *exchange) replay(rec *idemkv.Record) *Problem {
 
 // storedResponse returns the response of a settled record, if it has one. An error
 // says why a result that is there cannot be read.
-func storedResponse(rec *idemkv.Record) (resp Response, kept bool, err error) {
+func storedResponse(rec *idem.Record) (resp Response, kept bool, err error) {
 	switch {
 	case rec.NoResult:
 		return resp, false, nil
@@ -53,7 +53,7 @@ func storedResponse(rec *idemkv.Record) (resp Response, kept bool, err error) {
 	}
 	// Someone who knows nothing of HTTP settled the record.
 	resp = Response{Status: http.StatusOK, Body: rec.Result.Body}
-	if rec.State == idemkv.StateFailed {
+	if rec.State == idem.StateFailed {
 		resp.Status = http.StatusBadRequest
 	}
 	if len(resp.Body) > 0 {
@@ -62,7 +62,7 @@ func storedResponse(rec *idemkv.Record) (resp Response, kept bool, err error) {
 	return resp, true, nil
 }
 
-func mediaTypeOf(res idemkv.Result) string {
+func mediaTypeOf(res idem.Result) string {
 	if name, _, err := mime.ParseMediaType(res.Type); err == nil && strings.Contains(name, "/") && printable(res.Type) {
 		return res.Type
 	}

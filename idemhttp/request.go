@@ -7,7 +7,7 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idem"
 )
 
 // admit reads the request's body, scope and key. The caller closes x.body if it is set.
@@ -70,7 +70,7 @@ func (x *exchange) describe() *Problem {
 			return newProblem(CodeReferenceInvalid, err.Error())
 		}
 	}
-	req.Operation, req.Fingerprint = operation(x.r), idemkv.KeyOnly
+	req.Operation, req.Fingerprint = operation(x.r), idem.KeyOnly
 	if !x.KeyOnly {
 		req.Fingerprint = fingerprint(x.r, x.body.bytes(), x.FingerprintHeaders)
 	}
@@ -83,8 +83,8 @@ func (x *exchange) describe() *Problem {
 }
 
 func checkReferenceLength(reference string) error {
-	if len(reference) > idemkv.MaxReferenceBytes {
-		return fmt.Errorf("the reference has more than %d bytes", idemkv.MaxReferenceBytes)
+	if len(reference) > idem.MaxReferenceBytes {
+		return fmt.Errorf("the reference has more than %d bytes", idem.MaxReferenceBytes)
 	}
 	return nil
 }
@@ -93,7 +93,7 @@ func checkReferenceLength(reference string) error {
 func operation(r *http.Request) string {
 	path, _, _ := strings.Cut(target(r), "?")
 	name := r.Method + " " + path
-	return name[:min(len(name), idemkv.MaxOperationBytes)]
+	return name[:min(len(name), idem.MaxOperationBytes)]
 }
 
 // nameRequest returns the request's ID, and tells the client unless outer
@@ -104,7 +104,7 @@ func (o *Options) nameRequest(w http.ResponseWriter, r *http.Request) string {
 	if o.RequestID != nil {
 		id = o.RequestID(r)
 	}
-	if id == "" || len(id) > idemkv.MaxRequestIDBytes || !printable(id) {
+	if id == "" || len(id) > idem.MaxRequestIDBytes || !printable(id) {
 		id = rand.Text()
 	}
 	if outer == "" {

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idem"
 	"github.com/idemkv/idemkv/internal/wire"
 )
 
@@ -39,10 +39,10 @@ type Response struct {
 
 // Result returns the response in the form that is stored, which has no credentials,
 // such as Set-Cookie, and no headers about one connection or exchange, such as Date.
-func (r Response) Result() (idemkv.Result, error) {
+func (r Response) Result() (idem.Result, error) {
 	status := cmp.Or(r.Status, http.StatusOK)
 	if !isFinalStatus(status) {
-		return idemkv.Result{}, invalid("Response.Status is %d, and must be 200 to 999", status)
+		return idem.Result{}, invalid("Response.Status is %d, and must be 200 to 999", status)
 	}
 	names := make([]string, 0, 16)
 	hopByHop := listedNames(r.Header["Connection"])
@@ -62,7 +62,7 @@ func (r Response) Result() (idemkv.Result, error) {
 	}
 	b := make([]byte, 0, 2*binary.MaxVarintLen32+len(head)+len(r.Body))
 	b = wire.AppendField(binary.AppendUvarint(b, uint64(status)), head)
-	return idemkv.Result{Type: ResultType, Body: append(b, r.Body...)}, nil
+	return idem.Result{Type: ResultType, Body: append(b, r.Body...)}, nil
 }
 
 func listedNames(lines []string) (names []string) {
@@ -83,12 +83,12 @@ func isFinalStatus(status int) bool { return status >= 200 && status <= 999 }
 // ParseResult is the inverse of Response.Result. The Body shares res.Body's
 // memory. A result of another Type is ErrInvalid, or ErrNewerFormat if a later
 // release wrote it, and one that does not parse is ErrDamaged.
-func ParseResult(res idemkv.Result) (Response, error) {
+func ParseResult(res idem.Result) (Response, error) {
 	switch {
 	case !strings.HasPrefix(res.Type, resultTypePrefix):
 		return Response{}, invalid("the result's Type is not %s", ResultType)
 	case res.Type != ResultType:
-		return Response{}, fmt.Errorf("idemhttp: %w: this release reads only %s", idemkv.ErrNewerFormat, ResultType)
+		return Response{}, fmt.Errorf("idemhttp: %w: this release reads only %s", idem.ErrNewerFormat, ResultType)
 	}
 	envelope := wire.NewReader(res.Body)
 	status, headBytes := int(min(envelope.Uvarint(), 1000)), envelope.Field()
@@ -113,7 +113,7 @@ func ParseResult(res idemkv.Result) (Response, error) {
 		knownModes = knownModes && mode <= headerExtends
 	}
 	if envelope.Bad() || head.Bad() || !knownModes || !isFinalStatus(status) {
-		return Response{}, fmt.Errorf("idemhttp: stored response: %w", idemkv.ErrDamaged)
+		return Response{}, fmt.Errorf("idemhttp: stored response: %w", idem.ErrDamaged)
 	}
 	return r, nil
 }

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"net/http"
 
-	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idem"
 )
 
 var (
@@ -15,7 +15,7 @@ var (
 
 // An ending is what one run of the handler came to.
 type ending struct {
-	outcome    idemkv.UpdateKind
+	outcome    idem.UpdateKind
 	replayable bool   // the response is whole, and was given to the store
 	timedOut   bool   // the handler wrote nothing, and its context had ended
 	blamed     bridge // this bridge kept the handler's answer from the recorder
@@ -24,7 +24,7 @@ type ending struct {
 
 // run calls the handler for a claim that was acquired, stores its response, and
 // only then sends it.
-func (x *exchange) run(claim *idemkv.Claim) *Problem {
+func (x *exchange) run(claim *idem.Claim) *Problem {
 	ctx, cancel := x.detach()
 	defer cancel()
 	rec := &recorder{client: x.w, limit: x.MaxResponseBytes}
@@ -37,7 +37,7 @@ func (x *exchange) run(claim *idemkv.Claim) *Problem {
 		}
 	}()
 
-	_, err := idemkv.Run(ctx, x.store, *claim, func(ctx context.Context, core *idemkv.Attempt) (idemkv.Result, error) {
+	_, err := idem.Run(ctx, x.store, *claim, func(ctx context.Context, core *idem.Attempt) (idem.Result, error) {
 		x.ran = true
 		outer.beginEffect()
 		attempt.core = core
@@ -54,7 +54,7 @@ func (x *exchange) run(claim *idemkv.Claim) *Problem {
 	if end.storeErr != nil {
 		err = end.storeErr
 	}
-	lost := (end.storeErr != nil || errors.Is(err, idemkv.ErrNotStored)) && !errors.Is(err, idemkv.ErrSettled)
+	lost := (end.storeErr != nil || errors.Is(err, idem.ErrNotStored)) && !errors.Is(err, idem.ErrSettled)
 	if lost {
 		x.Logger.ErrorContext(ctx, "idemhttp: outcome not stored", "request_id", x.req.RequestID, "status", rec.response.Status, "error", err)
 	}
@@ -71,19 +71,19 @@ func (x *exchange) run(claim *idemkv.Claim) *Problem {
 }
 
 // conclude fills in end once the handler has returned, and returns what makes
-// idemkv.Run settle accordingly.
-func (x *exchange) conclude(ctx context.Context, a *Attempt, rec *recorder, end *ending) (idemkv.Result, error) {
-	end.outcome = idemkv.Abandon
+// idem.Run settle accordingly.
+func (x *exchange) conclude(ctx context.Context, a *Attempt, rec *recorder, end *ending) (idem.Result, error) {
+	end.outcome = idem.Abandon
 	// net/http would turn this silence into a 200.
 	end.timedOut = rec.response.Status == 0 && !rec.hijacked && ctx.Err() != nil
 	end.blamed = x.bridgeThatHidAnswer(rec)
 	if rec.hijacked || end.timedOut || end.blamed != noBridge {
-		return idemkv.Result{}, errOutcomeUnknown
+		return idem.Result{}, errOutcomeUnknown
 	}
 	rec.finish()
 	end.outcome = x.judge(ctx, a, rec)
 	if !isFinal(end.outcome) {
-		return idemkv.Result{}, verdict(a.core, end.outcome)
+		return idem.Result{}, verdict(a.core, end.outcome)
 	}
 	res, err := rec.response.Result()
 	end.replayable = err == nil && !rec.streaming && (x.r.Method == http.MethodHead || rec.hasDeclaredLength())
@@ -92,21 +92,21 @@ func (x *exchange) conclude(ctx context.Context, a *Attempt, rec *recorder, end 
 	}
 	// The operation finished with nothing to replay. After a plain error Run abandons
 	// the record only if it is still open, so it never stores an empty result.
-	update := idemkv.Update{Kind: end.outcome, NoResult: true, RequestID: x.req.RequestID}
+	update := idem.Update{Kind: end.outcome, NoResult: true, RequestID: x.req.RequestID}
 	_, end.storeErr = x.store.Update(context.WithoutCancel(ctx), a.Token(), update)
-	return idemkv.Result{}, errNothingToReplay
+	return idem.Result{}, errNothingToReplay
 }
 
-// verdict returns the error that makes idemkv.Run settle with outcome.
-func verdict(a *idemkv.Attempt, outcome idemkv.UpdateKind) error {
+// verdict returns the error that makes idem.Run settle with outcome.
+func verdict(a *idem.Attempt, outcome idem.UpdateKind) error {
 	switch outcome {
-	case idemkv.Complete:
+	case idem.Complete:
 		return nil
-	case idemkv.Fail:
+	case idem.Fail:
 		return a.Fail(nil)
-	case idemkv.Release:
+	case idem.Release:
 		return a.Release(nil)
-	case idemkv.Void:
+	case idem.Void:
 		return a.Void(nil)
 	}
 	return errOutcomeUnknown

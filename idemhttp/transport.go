@@ -13,7 +13,7 @@ import (
 	"github.com/cenkalti/backoff/v5"
 	"github.com/google/uuid"
 
-	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idem"
 )
 
 // A Transport gives each POST and PATCH a random key unless it has one, and can
@@ -146,7 +146,7 @@ func (t *Transport) keepBody(req *http.Request) error {
 	limit := cmp.Or(t.MaxBodyBytes, DefaultMaxBodyBytes)
 	body, err := io.ReadAll(http.MaxBytesReader(nil, req.Body, limit))
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-		return fmt.Errorf("idemhttp: %w: the body is over Transport.MaxBodyBytes (%d); raise that or set Request.GetBody", idemkv.ErrTooLarge, limit)
+		return fmt.Errorf("idemhttp: %w: the body is over Transport.MaxBodyBytes (%d); raise that or set Request.GetBody", idem.ErrTooLarge, limit)
 	} else if err != nil {
 		return fmt.Errorf("idemhttp: reading the request body: %w", err)
 	}

@@ -1,4 +1,4 @@
-// Package idemprom exports a store's [idemkv.Stats] to Prometheus.
+// Package idemprom exports a store's [idem.Stats] to Prometheus.
 //
 // No metric is labelled with a scope or a key. To find the integration behind a
 // number, use [idemkv.Options.Observer]. docs/operations.md lists the metrics
@@ -11,12 +11,12 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idem"
 )
 
-// A Source is a store that has statistics, such as any [idemkv.Operable].
+// A Source is a store that has statistics, such as any [idem.Operable].
 type Source interface {
-	Stats(ctx context.Context) (idemkv.Stats, error)
+	Stats(ctx context.Context) (idem.Stats, error)
 }
 
 // statsTimeout keeps a database that hangs from outlasting Prometheus's default scrape timeout.
@@ -37,7 +37,7 @@ func (collector) Describe(descs chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{up, healthy, timeInFlight, syncLatency} {
 		descs <- desc
 	}
-	var none idemkv.Stats
+	var none idem.Stats
 	for _, s := range append(counters(&none), gauges(&none)...) {
 		descs <- s.desc
 	}
@@ -51,7 +51,7 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 	if store, ok := c.source.(interface{ Health() error }); ok {
 		metrics <- success(healthy, store.Health())
 	}
-	if err != nil && stats == (idemkv.Stats{}) { // zeros would look like a restart
+	if err != nil && stats == (idem.Stats{}) { // zeros would look like a restart
 		return
 	}
 	for _, s := range counters(&stats) {
@@ -74,7 +74,7 @@ func success(desc *prometheus.Desc, err error) prometheus.Metric {
 	return s.metric(prometheus.GaugeValue)
 }
 
-func histogram(desc *prometheus.Desc, h idemkv.Histogram) prometheus.Metric {
+func histogram(desc *prometheus.Desc, h idem.Histogram) prometheus.Metric {
 	buckets := make(map[float64]uint64)
 	var atMost uint64
 	for i, count := range h.Counts[:len(h.Counts)-1] { // the last is +Inf, which is implied

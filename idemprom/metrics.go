@@ -3,7 +3,7 @@ package idemprom
 import (
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idem"
 )
 
 func describe(name, help string, label ...string) *prometheus.Desc {
@@ -52,19 +52,19 @@ func (s sample) metric(kind prometheus.ValueType) prometheus.Metric {
 }
 
 // counters returns what the process has counted, which outlives a failure of the store.
-func counters(s *idemkv.Stats) []sample {
+func counters(s *idem.Stats) []sample {
 	return []sample{
 		sampleOf(claims, s.Claims, "acquired"),
 		sampleOf(claims, s.Replays, "replayed"),
 		sampleOf(claims, s.Conflicts, "conflict"),
 		sampleOf(claims, s.InFlightRefusals, "in_flight"),
 		sampleOf(claims, s.IndeterminateRefusals, "indeterminate"),
-		sampleOf(updates, s.Renewals, idemkv.Renew.String()),
-		sampleOf(updates, s.Completions, idemkv.Complete.String()),
-		sampleOf(updates, s.Failures, idemkv.Fail.String()),
-		sampleOf(updates, s.Releases, idemkv.Release.String()),
-		sampleOf(updates, s.Abandons, idemkv.Abandon.String()),
-		sampleOf(updates, s.Voids, idemkv.Void.String()),
+		sampleOf(updates, s.Renewals, idem.Renew.String()),
+		sampleOf(updates, s.Completions, idem.Complete.String()),
+		sampleOf(updates, s.Failures, idem.Fail.String()),
+		sampleOf(updates, s.Releases, idem.Release.String()),
+		sampleOf(updates, s.Abandons, idem.Abandon.String()),
+		sampleOf(updates, s.Voids, idem.Void.String()),
 		sampleOf(takeOvers, s.TakeOvers),
 		sampleOf(stale, s.StaleCompletions),
 		sampleOf(unavailable, s.Unavailable),
@@ -73,7 +73,7 @@ func counters(s *idemkv.Stats) []sample {
 	}
 }
 
-func gauges(s *idemkv.Stats) []sample {
+func gauges(s *idem.Stats) []sample {
 	return []sample{
 		sampleOf(records, s.Records),
 		sampleOf(inFlight, s.InFlight),

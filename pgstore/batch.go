@@ -6,14 +6,15 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/driver"
+	"github.com/idemkv/idemkv/idem"
 )
 
-// ClaimBatch implements idemkv.Batcher.
-func (s *Store) ClaimBatch(ctx context.Context, reqs []idemkv.Request) []idemkv.ClaimAnswer {
+// ClaimBatch implements idem.Batcher.
+func (s *Store) ClaimBatch(ctx context.Context, reqs []idem.Request) []idem.ClaimAnswer {
 	start := time.Now()
-	answers := make([]idemkv.ClaimAnswer, len(reqs))
-	claim := func(req idemkv.Request) (a idemkv.ClaimAnswer) {
+	answers := make([]idem.ClaimAnswer, len(reqs))
+	claim := func(req idem.Request) (a idem.ClaimAnswer) {
 		a.Claim, a.Err = s.claim(ctx, &req)
 		return a
 	}
@@ -25,16 +26,16 @@ func (s *Store) ClaimBatch(ctx context.Context, reqs []idemkv.Request) []idemkv.
 			answers[i] = claim(req)
 		}
 	})
-	idemkv.AwaitBatch(reqs, answers, start, claim)
+	driver.AwaitBatch(reqs, answers, start, claim)
 	for i := range reqs {
 		s.meter.Claimed(&reqs[i], &answers[i].Record, answers[i].Err)
 	}
 	return answers
 }
 
-// UpdateBatch implements idemkv.Batcher.
-func (s *Store) UpdateBatch(_ context.Context, updates []idemkv.TokenUpdate) []idemkv.UpdateAnswer {
-	answers, changed := make([]idemkv.UpdateAnswer, len(updates)), make([]bool, len(updates))
+// UpdateBatch implements idem.Batcher.
+func (s *Store) UpdateBatch(_ context.Context, updates []idem.TokenUpdate) []idem.UpdateAnswer {
+	answers, changed := make([]idem.UpdateAnswer, len(updates)), make([]bool, len(updates))
 	keys := itemsByKey(len(updates), func(i int) identity { return identity{updates[i].Token.Scope(), updates[i].Token.Key()} })
 	s.inParallel(keys, func(items []int) {
 		for _, i := range items {

@@ -5,27 +5,27 @@ import (
 	"errors"
 	"time"
 
-	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idem"
 	"github.com/idemkv/idemkv/internal/ctxwait"
 )
 
-// Claim implements idemkv.Store. A key that DoTx holds in an open transaction
-// gets idemkv.ErrInFlight after a second, or after a longer Request.Wait, with a
+// Claim implements idem.Store. A key that DoTx holds in an open transaction
+// gets idem.ErrInFlight after a second, or after a longer Request.Wait, with a
 // record that shows nothing but its identity and state.
-func (s *Store) Claim(ctx context.Context, req idemkv.Request) (idemkv.Claim, error) {
+func (s *Store) Claim(ctx context.Context, req idem.Request) (idem.Claim, error) {
 	claim, err := s.claim(ctx, &req)
 	s.meter.Claimed(&req, &claim.Record, err)
 	return claim, err
 }
 
-func (s *Store) claim(ctx context.Context, req *idemkv.Request) (idemkv.Claim, error) {
-	var claim idemkv.Claim
+func (s *Store) claim(ctx context.Context, req *idem.Request) (idem.Claim, error) {
+	var claim idem.Claim
 	got, err := s.acquire(ctx, req, func(cur *row, w *write) error {
 		claim = w.next.Grant()
 		return s.saveClaim(ctx, cur, w)
 	})
 	if err != nil {
-		return idemkv.Claim{Record: got.Record}, err
+		return idem.Claim{Record: got.Record}, err
 	}
 	s.owned.put(&got)
 	claim.Record = got.Record // with the database's times
@@ -40,7 +40,7 @@ const (
 )
 
 // acquire returns the row that save has written for req, or a refusal and its record.
-func (s *Store) acquire(ctx context.Context, req *idemkv.Request, save func(cur *row, w *write) error) (row, error) {
+func (s *Store) acquire(ctx context.Context, req *idem.Request, save func(cur *row, w *write) error) (row, error) {
 	id := identity{req.Scope, req.Key}
 	if err := s.rules.CheckRequest(req); err != nil {
 		return row{}, err
@@ -56,9 +56,9 @@ func (s *Store) acquire(ctx context.Context, req *idemkv.Request, save func(cur 
 		cur, err = s.loadReplicated(ctx, id)
 	}
 	for misses := 0; err == nil; cur, err = s.loadReplicated(ctx, id) {
-		next, refusal := s.rules.Claim(&cur.Stored, req, idemkv.NewFence(), cur.seenAt)
+		next, refusal := s.rules.Claim(&cur.Stored, req, idem.NewFence(), cur.seenAt)
 		if refusal != nil {
-			if errors.Is(refusal, idemkv.ErrInFlight) && waiting.wait(ctx, s, id, cur.revision, req.Wait) {
+			if errors.Is(refusal, idem.ErrInFlight) && waiting.wait(ctx, s, id, cur.revision, req.Wait) {
 				continue
 			}
 			s.lastWasRetry.Store(true)
@@ -76,8 +76,8 @@ func (s *Store) acquire(ctx context.Context, req *idemkv.Request, save func(cur 
 		}
 		if misses++; misses > eagerMisses && !waiting.wait(ctx, s, id, cur.revision, max(req.Wait, heldPatience)) {
 			var held row
-			held.Scope, held.Key, held.State = req.Scope, req.Key, idemkv.StateInFlight
-			return held, idemkv.ErrInFlight
+			held.Scope, held.Key, held.State = req.Scope, req.Key, idem.StateInFlight
+			return held, idem.ErrInFlight
 		}
 	}
 	return row{}, err

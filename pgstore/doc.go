@@ -1,4 +1,4 @@
-// Package pgstore is the idemkv.Store on PostgreSQL, for services whose replicas
+// Package pgstore is the idem.Store on PostgreSQL, for services whose replicas
 // can receive each other's retries. docs/deployment.md tells which server
 // settings keep the promise through a failover.
 //
@@ -8,7 +8,7 @@
 // statement and a commit. All times in a record are the database's.
 //
 // A result is replayed only once the synchronous standby, if there is one, has it.
-// A claim whose connection is lost during the commit gets idemkv.ErrUnavailable,
+// A claim whose connection is lost during the commit gets idem.ErrUnavailable,
 // so its effect does not run, and is undone once the database is back. An outcome
 // is repeated until it is confirmed or its lease has ended.
 package pgstore

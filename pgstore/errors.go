@@ -9,16 +9,16 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idem"
 )
 
 // ErrNotDurable is the error of Open for a database that can lose what it has committed.
 var ErrNotDurable = errors.New("pgstore: commits are not durable")
 
 var (
-	errTimeout       = fmt.Errorf("%w: PostgreSQL did not answer within Options.Timeout", idemkv.ErrUnavailable)
-	errSilent        = fmt.Errorf("%w: the connection to PostgreSQL went silent", idemkv.ErrUnavailable)
-	errHeld          = fmt.Errorf("%w: a transaction held the record for longer than Options.Timeout", idemkv.ErrUnavailable)
+	errTimeout       = fmt.Errorf("%w: PostgreSQL did not answer within Options.Timeout", idem.ErrUnavailable)
+	errSilent        = fmt.Errorf("%w: the connection to PostgreSQL went silent", idem.ErrUnavailable)
+	errHeld          = fmt.Errorf("%w: a transaction held the record for longer than Options.Timeout", idem.ErrUnavailable)
 	errNotReplicated = errors.New("the commit's wait for the synchronous standby was cancelled")
 )
 
@@ -51,7 +51,7 @@ func isRejection(err error) bool {
 
 // isTransient reports whether err may pass with a restart or a failover.
 func isTransient(err error) bool {
-	if !errors.Is(err, idemkv.ErrUnavailable) || errors.Is(err, idemkv.ErrDamaged) {
+	if !errors.Is(err, idem.ErrUnavailable) || errors.Is(err, idem.ErrDamaged) {
 		return false
 	}
 	return !isRejection(err) || hasCode(err, "53", "57", readOnlyTransaction)
@@ -61,7 +61,7 @@ func isTransient(err error) bool {
 // ended, that is the error.
 func unavailable(ctx context.Context, err error) error {
 	switch {
-	case err == nil, errors.Is(err, idemkv.ErrUnavailable):
+	case err == nil, errors.Is(err, idem.ErrUnavailable):
 		return err
 	case ctx.Err() != nil:
 		return ctx.Err()
@@ -75,5 +75,5 @@ func unavailable(ctx context.Context, err error) error {
 	if hasCode(err, duplicateStatement, unknownStatement) {
 		err = fmt.Errorf("%w; behind PgBouncer, connect with default_query_exec_mode=cache_describe", err)
 	}
-	return fmt.Errorf("%w: %w", idemkv.ErrUnavailable, err)
+	return fmt.Errorf("%w: %w", idem.ErrUnavailable, err)
 }

@@ -11,21 +11,21 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idem"
 )
 
-// Indeterminate implements idemkv.Finder. It reads an index of the open records.
-func (s *Store) Indeterminate(ctx context.Context) iter.Seq2[idemkv.Record, error] {
-	return s.Find(ctx, idemkv.Query{State: idemkv.StateIndeterminate, WithResults: true})
+// Indeterminate implements idem.Finder. It reads an index of the open records.
+func (s *Store) Indeterminate(ctx context.Context) iter.Seq2[idem.Record, error] {
+	return s.Find(ctx, idem.Query{State: idem.StateIndeterminate, WithResults: true})
 }
 
-// Find implements idemkv.Finder. It holds no connection while the loop's body runs,
+// Find implements idem.Finder. It holds no connection while the loop's body runs,
 // and goes on after a failover. A lookup uses indexes; a listing of settled records
 // reads the table. To yield no record twice, Find keeps the keys that it has seen.
-func (s *Store) Find(ctx context.Context, q idemkv.Query) iter.Seq2[idemkv.Record, error] {
-	return func(yield func(idemkv.Record, error) bool) {
+func (s *Store) Find(ctx context.Context, q idem.Query) iter.Seq2[idem.Record, error] {
+	return func(yield func(idem.Record, error) bool) {
 		if err := s.search(ctx, &q, yield); err != nil {
-			yield(idemkv.Record{}, err)
+			yield(idem.Record{}, err)
 		}
 	}
 }
@@ -41,7 +41,7 @@ const (
 // search asks for the keys that match in one snapshot, and reads their records
 // page by page. It asks for more keys only if the caller wants more. The last
 // answer is not cut short, so it has every record that matched throughout.
-func (s *Store) search(ctx context.Context, q *idemkv.Query, yield func(idemkv.Record, error) bool) error {
+func (s *Store) search(ctx context.Context, q *idem.Query, yield func(idem.Record, error) bool) error {
 	if err := q.Check(); err != nil {
 		return err
 	}
@@ -107,7 +107,7 @@ const (
 )
 
 // candidates narrows a search. Query.Select has the last word on each record.
-func (s *Store) candidates(ctx context.Context, q *idemkv.Query, limit int) ([]identity, error) {
+func (s *Store) candidates(ctx context.Context, q *idem.Query, limit int) ([]identity, error) {
 	if err := s.usable(ctx); err != nil {
 		return nil, err
 	}
@@ -133,12 +133,12 @@ func (s *Store) candidates(ctx context.Context, q *idemkv.Query, limit int) ([]i
 	open := func(condition string) string { return matching + condition + " ORDER BY lease_until LIMIT $2::bigint)" }
 	sql := matching + "lease_until IS NULL LIMIT $2::bigint)"
 	switch q.State {
-	case idemkv.StateInFlight:
+	case idem.StateInFlight:
 		sql = open(isInFlight)
-	case idemkv.StateIndeterminate:
+	case idem.StateIndeterminate:
 		// At random, so that a reconciler with time for only a part does not always get the same.
 		sql = "SELECT * FROM " + matching + isIndeterminate + " ORDER BY lease_until) open ORDER BY random() LIMIT $2::bigint"
-	case idemkv.StateFree:
+	case idem.StateFree:
 		sql = open("lease_until IS NOT NULL") + " UNION ALL " + sql
 	}
 	var ids []identity

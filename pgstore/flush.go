@@ -7,7 +7,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idem"
 )
 
 // flush runs a group and answers its jobs.
@@ -55,7 +55,7 @@ func (s *Store) conclude(group []*job, start time.Time, sent bool, err error) {
 	inDoubt := sent && err != nil && !isRejection(err)
 	for _, j := range group {
 		j.inDoubt, j.err = inDoubt, err
-		if err == nil && j.write != nil && j.write.applied && j.write.next.State != idemkv.StateInFlight {
+		if err == nil && j.write != nil && j.write.applied && j.write.next.State != idem.StateInFlight {
 			s.watches.wake(j.id)
 		}
 		close(j.done)

@@ -5,7 +5,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgtype"
 
-	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idem"
 )
 
 // A retention bounds the horizon while it is in use: this store's and the latest
@@ -16,11 +16,11 @@ const horizonSQL = `SELECT greatest(created_at, (
 		FROM {schema}.idemkv_retentions))
 	FROM {schema}.idemkv_format`
 
-// Horizon implements idemkv.Operable. It goes by the retentions of all replicas,
+// Horizon implements idem.Operable. It goes by the retentions of all replicas,
 // past and present. It cannot know of a restore or of a failover that lost commits.
-func (s *Store) Horizon(ctx context.Context) (idemkv.Horizon, error) {
+func (s *Store) Horizon(ctx context.Context) (idem.Horizon, error) {
 	if err := s.usable(ctx); err != nil {
-		return idemkv.Horizon{}, err
+		return idem.Horizon{}, err
 	}
 	own := s.rules.Retention
 	if s.opts.Tool {
@@ -28,7 +28,7 @@ func (s *Store) Horizon(ctx context.Context) (idemkv.Horizon, error) {
 	}
 	var since pgtype.Timestamptz
 	err := s.query(ctx, step{s.names.Replace(horizonSQL), []any{s.clock(), int64(own)}, into(&since)})
-	return idemkv.Horizon{Since: timeOf(since)}, err
+	return idem.Horizon{Since: timeOf(since)}, err
 }
 
 // The latest retention before this one is taken to have been in use until now,

@@ -6,7 +6,7 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idem"
 )
 
 // DefaultSchema is the schema that holds the store's tables unless Options names another.
@@ -23,7 +23,7 @@ type Options struct {
 	// exactly, as if quoted, and the default is DefaultSchema.
 	Schema string
 	// MustExist keeps Open from creating or migrating the tables. If they are
-	// missing or out of date, it returns idemkv.ErrNotStore.
+	// missing or out of date, it returns idem.ErrNotStore.
 	MustExist bool
 	// Tool marks an opener that is not the service, such as a repair script. It implies
 	// MustExist, does not sweep, and its Retention is not taken for the service's.
@@ -50,7 +50,7 @@ type Options struct {
 
 	// Observer is told of each transition, replay and refusal of this process, on the
 	// goroutine of the call. It must be quick, and safe for concurrent use.
-	Observer func(idemkv.Event)
+	Observer func(idem.Event)
 	// Logger receives warnings about background work. By default nothing is printed.
 	Logger *slog.Logger
 	// Now replaces the database's clock, for tests. It must be safe for concurrent use.
@@ -58,11 +58,11 @@ type Options struct {
 }
 
 // resolve checks the options and fills in defaults.
-func (o *Options) resolve() (idemkv.Rules, error) {
-	rules := idemkv.Rules{
+func (o *Options) resolve() (idem.Rules, error) {
+	rules := idem.Rules{
 		Retention: o.Retention, Lease: o.Lease, IndeterminateRetention: o.IndeterminateRetention, MaxResultBytes: o.MaxResultBytes,
 	}
-	o.MaxWaiters = cmp.Or(o.MaxWaiters, idemkv.DefaultMaxWaiters)
+	o.MaxWaiters = cmp.Or(o.MaxWaiters, idem.DefaultMaxWaiters)
 	o.MustExist = o.MustExist || o.Tool
 	o.Connections = cmp.Or(o.Connections, 5)
 	o.Timeout = cmp.Or(o.Timeout, 10*time.Second)
@@ -74,11 +74,11 @@ func (o *Options) resolve() (idemkv.Rules, error) {
 		"MaxWaiters": int64(o.MaxWaiters), "Timeout": int64(o.Timeout), "SweepEvery": int64(o.SweepEvery),
 	} {
 		if value < 0 {
-			return rules, fmt.Errorf("%w: %s is negative", idemkv.ErrInvalid, field)
+			return rules, fmt.Errorf("%w: %s is negative", idem.ErrInvalid, field)
 		}
 	}
 	if o.Connections < 2 || o.Connections > maxConnections {
-		return rules, fmt.Errorf("%w: Connections is %d, and must be 0 (the default) or 2 to %d", idemkv.ErrInvalid, o.Connections, maxConnections)
+		return rules, fmt.Errorf("%w: Connections is %d, and must be 0 (the default) or 2 to %d", idem.ErrInvalid, o.Connections, maxConnections)
 	}
 	err := rules.Resolve()
 	return rules, err

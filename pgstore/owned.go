@@ -4,14 +4,14 @@ import (
 	"sync"
 	"time"
 
-	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idem"
 )
 
 // ownedRows remembers the rows of this process's attempts, so that an update can
 // be written without a read. A row that is out of date costs a miss, and no more.
 type ownedRows struct {
 	mu   sync.Mutex
-	rows map[idemkv.Token]ownedRow
+	rows map[idem.Token]ownedRow
 }
 
 type ownedRow struct {
@@ -35,17 +35,17 @@ func (o *ownedRows) put(r *row) {
 	o.set(r.Token(), owned)
 }
 
-func (o *ownedRows) set(tok idemkv.Token, owned ownedRow) {
+func (o *ownedRows) set(tok idem.Token, owned ownedRow) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.rows == nil || len(o.rows) >= maxOwnedRows {
-		o.rows = make(map[idemkv.Token]ownedRow)
+		o.rows = make(map[idem.Token]ownedRow)
 	}
 	o.rows[tok] = owned
 }
 
 // take returns and forgets what is known of tok's row, which may be nothing.
-func (o *ownedRows) take(tok idemkv.Token) ownedRow {
+func (o *ownedRows) take(tok idem.Token) ownedRow {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	owned := o.rows[tok]

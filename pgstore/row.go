@@ -8,17 +8,17 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
 
-	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idem"
 )
 
 type identity struct{ scope, key string }
 
-func identityOf(rec *idemkv.Record) identity { return identity{rec.Scope, rec.Key} }
+func identityOf(rec *idem.Record) identity { return identity{rec.Scope, rec.Key} }
 
 // A row is a key's record as it was at one moment of the database's clock. A key
 // without a record has the state StateFree and no revision.
 type row struct {
-	idemkv.Stored
+	idem.Stored
 	// revision is random rather than counted, so that it recurs neither when a key
 	// is used again nor after a failover.
 	revision int64
@@ -27,7 +27,7 @@ type row struct {
 	writer pgtype.Uint32
 }
 
-func (r *row) exists() bool { return r.State != idemkv.StateFree }
+func (r *row) exists() bool { return r.State != idem.StateFree }
 
 // leaseEnd returns when the lease of a row that was just seen ends, by this process's clock.
 func (r *row) leaseEnd() time.Time { return time.Now().Add(r.LeaseUntil.Sub(r.seenAt)) }
@@ -93,15 +93,15 @@ func scanRows(rows pgx.Rows, ids []identity) ([]row, error) {
 	}, func() error {
 		id, r := ids[len(loaded)], row{revision: revision.Int64, seenAt: timeOf(now), writer: writer}
 		if revision.Valid {
-			r.Record = idemkv.Record{
-				Scope: id.scope, Key: id.key, Operation: string(operation), State: idemkv.State(state.Int64),
-				NoResult: noResult.Bool, Result: idemkv.Result{Type: string(resultType), Body: result},
+			r.Record = idem.Record{
+				Scope: id.scope, Key: id.key, Operation: string(operation), State: idem.State(state.Int64),
+				NoResult: noResult.Bool, Result: idem.Result{Type: string(resultType), Body: result},
 				RequestIDs: requestIDsOf(requestID, laterIDs), Reference: string(reference),
 				Attempt: int(attempt.Int64), Checkpoint: checkpoint,
 				CreatedAt: timeOf(created), UpdatedAt: timeOf(updated), LeaseUntil: timeOf(leaseUntil), ExpiresAt: timeOf(expires),
 			}
 			r.Lease, r.Retention = time.Duration(lease.Int64), time.Duration(retention.Int64)
-			if state.Int64 < int64(idemkv.StateInFlight) || state.Int64 > int64(idemkv.StateIndeterminate) ||
+			if state.Int64 < int64(idem.StateInFlight) || state.Int64 > int64(idem.StateIndeterminate) ||
 				len(fingerprint) != len(r.Fingerprint) || len(fence) != len(r.Fence) {
 				r.State = damaged
 			}
@@ -116,11 +116,11 @@ func scanRows(rows pgx.Rows, ids []identity) ([]row, error) {
 
 // damaged marks a row that no store wrote. It fails the calls for its own key,
 // and not those that were read with it.
-const damaged = idemkv.StateIndeterminate + 1
+const damaged = idem.StateIndeterminate + 1
 
 func (r *row) check() error {
 	if r.State == damaged {
-		return fmt.Errorf("%w: %w: a row of idemkv_records has an impossible state, fingerprint or fence", idemkv.ErrUnavailable, idemkv.ErrDamaged)
+		return fmt.Errorf("%w: %w: a row of idemkv_records has an impossible state, fingerprint or fence", idem.ErrUnavailable, idem.ErrDamaged)
 	}
 	return nil
 }

@@ -10,7 +10,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idem"
 )
 
 //go:embed migrations/001.sql
@@ -45,7 +45,7 @@ func Migrations(schema string) ([]string, error) {
 // that uses {now} takes Store.clock as its first argument.
 func namesIn(schema string) (*strings.Replacer, error) {
 	if len(schema) > maxNameBytes || !utf8.ValidString(schema) || strings.ContainsRune(schema, 0) {
-		return nil, fmt.Errorf("%w: Schema must be UTF-8 of at most %d bytes, without NUL", idemkv.ErrInvalid, maxNameBytes)
+		return nil, fmt.Errorf("%w: Schema must be UTF-8 of at most %d bytes, without NUL", idem.ErrInvalid, maxNameBytes)
 	}
 	quoted := pgx.Identifier{cmp.Or(schema, DefaultSchema)}.Sanitize()
 	return strings.NewReplacer(
@@ -90,13 +90,13 @@ func (s *Store) prepareDatabase(ctx context.Context) error {
 	case unlogged:
 		return fmt.Errorf("%w: the table idemkv_records is unlogged", ErrNotDurable)
 	case standby:
-		return fmt.Errorf("%w: the server is a standby; connect with target_session_attrs=read-write", idemkv.ErrUnavailable)
+		return fmt.Errorf("%w: the server is a standby; connect with target_session_attrs=read-write", idem.ErrUnavailable)
 	case version > len(migrations):
-		return fmt.Errorf("%w: schema %q has version %d, and this release knows up to %d", idemkv.ErrNewerFormat, schema, version, len(migrations))
+		return fmt.Errorf("%w: schema %q has version %d, and this release knows up to %d", idem.ErrNewerFormat, schema, version, len(migrations))
 	case version == len(migrations):
 		return nil
 	case s.opts.MustExist:
-		return fmt.Errorf("%w: schema %q does not have the tables of version %d", idemkv.ErrNotStore, schema, len(migrations))
+		return fmt.Errorf("%w: schema %q does not have the tables of version %d", idem.ErrNotStore, schema, len(migrations))
 	}
 
 	sql := strings.Join(migrations[version:], "\n") + "SELECT " + commitDurably

@@ -8,7 +8,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idem"
 )
 
 // The store's statements must mean the same whatever an operator has set for the
@@ -59,7 +59,7 @@ func (s *Store) adaptToSession(ctx context.Context) error {
 	isASCII := utf8.RuneCountInString(s.opts.Schema) == len(s.opts.Schema)
 	if !isASCII && !slices.Contains([]string{"UTF8", "SQL_ASCII"}, encoding) {
 		// The server would read another name, and so open another store than other replicas do.
-		return fmt.Errorf("%w: a Schema that is not ASCII needs client_encoding=UTF8, and the connection has %s", idemkv.ErrInvalid, encoding)
+		return fmt.Errorf("%w: a Schema that is not ASCII needs client_encoding=UTF8, and the connection has %s", idem.ErrInvalid, encoding)
 	}
 	if isolated {
 		s.overrides = append(s.overrides, readCommitted)

@@ -5,7 +5,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgtype"
 
-	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idem"
 )
 
 const gaugesSQL = `SELECT
@@ -16,10 +16,10 @@ const gaugesSQL = `SELECT
 		pg_total_relation_size($2::text::regclass), pg_indexes_size($2::text::regclass)
 	FROM {records} WHERE lease_until IS NOT NULL AND ` + isLive
 
-// Stats implements idemkv.Operable, and returns the counters even beside an error.
+// Stats implements idem.Operable, and returns the counters even beside an error.
 // Past 100,000, Records is PostgreSQL's estimate. Waiters are this process's,
 // IndexBytes is a part of DiskBytes, and SyncLatency includes the round trip.
-func (s *Store) Stats(ctx context.Context) (idemkv.Stats, error) {
+func (s *Store) Stats(ctx context.Context) (idem.Stats, error) {
 	stats := s.meter.Stats()
 	stats.Waiters = s.watches.waiters.Load()
 	if err := s.usable(ctx); err != nil {

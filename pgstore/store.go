@@ -11,15 +11,16 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/zeebo/xxh3"
 
-	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/driver"
+	"github.com/idemkv/idemkv/idem"
 )
 
 // A Store keeps records in PostgreSQL. It is safe for concurrent use, and any
 // number of processes can open the same one.
 type Store struct {
 	opts  Options
-	rules idemkv.Rules
-	meter *idemkv.Meter
+	rules idem.Rules
+	meter *driver.Meter
 	// callers serves DoTx, and is the pattern for the link, which serves the rest.
 	callers *pgxpool.Pool
 	link    atomic.Pointer[link]
@@ -51,15 +52,15 @@ type Store struct {
 }
 
 var (
-	_ idemkv.Batcher  = (*Store)(nil)
-	_ idemkv.Operable = (*Store)(nil)
+	_ idem.Batcher  = (*Store)(nil)
+	_ idem.Operable = (*Store)(nil)
 )
 
 // Open opens the store in pool's database, and creates or migrates its tables.
 // Any number of replicas can do so at once. Close the store before the pool.
 func Open(ctx context.Context, pool *pgxpool.Pool, opts Options) (*Store, error) {
 	if pool == nil {
-		return nil, fmt.Errorf("%w: the pool is nil", idemkv.ErrInvalid)
+		return nil, fmt.Errorf("%w: the pool is nil", idem.ErrInvalid)
 	}
 	rules, err := opts.resolve()
 	if err != nil {
@@ -70,7 +71,7 @@ func Open(ctx context.Context, pool *pgxpool.Pool, opts Options) (*Store, error)
 		return nil, err
 	}
 	s := &Store{
-		opts: opts, rules: rules, meter: idemkv.NewMeter(opts.Observer), callers: pool, names: names,
+		opts: opts, rules: rules, meter: driver.NewMeter(opts.Observer), callers: pool, names: names,
 		loadWhole: names.Replace(loadSQL(withPayload)), loadOne: names.Replace(loadOneSQL),
 		lockSeed: xxh3.HashString(names.Replace("{schema}")),
 		lanes:    lanes{queue: make(chan *job, queueLength), answered: make(chan struct{}, 1)},
@@ -103,7 +104,7 @@ func Open(ctx context.Context, pool *pgxpool.Pool, opts Options) (*Store, error)
 }
 
 // Close stops the store and closes its own connections. Writes that are already
-// queued finish; other calls get idemkv.ErrClosed. Attempts in flight keep their
+// queued finish; other calls get idem.ErrClosed. Attempts in flight keep their
 // tokens. Close can be repeated and can race with any call.
 func (s *Store) Close() error {
 	s.closeOnce.Do(func() {
@@ -117,22 +118,22 @@ func (s *Store) Close() error {
 	return nil
 }
 
-// Get implements idemkv.Store. It only reads, so unlike a replay it can show a
+// Get implements idem.Store. It only reads, so unlike a replay it can show a
 // result that the synchronous standby lacks.
-func (s *Store) Get(ctx context.Context, scope, key string) (idemkv.Record, error) {
+func (s *Store) Get(ctx context.Context, scope, key string) (idem.Record, error) {
 	id := identity{scope, key}
-	if err := idemkv.CheckIdentity(scope, key); err != nil {
-		return idemkv.Record{}, err
+	if err := idem.CheckIdentity(scope, key); err != nil {
+		return idem.Record{}, err
 	}
 	if err := s.awaitUndo(ctx, id); err != nil {
-		return idemkv.Record{}, err
+		return idem.Record{}, err
 	}
 	cur, err := s.load(ctx, id)
 	if err != nil {
-		return idemkv.Record{}, err
+		return idem.Record{}, err
 	}
 	if !cur.Live(cur.seenAt) {
-		return idemkv.Record{}, idemkv.ErrNotFound
+		return idem.Record{}, idem.ErrNotFound
 	}
 	return cur.View(cur.seenAt), nil
 }
@@ -140,7 +141,7 @@ func (s *Store) Get(ctx context.Context, scope, key string) (idemkv.Record, erro
 // usable returns nil if a call with ctx should go ahead.
 func (s *Store) usable(ctx context.Context) error {
 	if s.life.Err() != nil {
-		return idemkv.ErrClosed
+		return idem.ErrClosed
 	}
 	return ctx.Err()
 }

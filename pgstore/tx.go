@@ -7,21 +7,21 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idem"
 )
 
 // UpdateTx is Update inside the caller's transaction, so that a business write and
 // the result commit together or not at all. tx must be on the store's database.
 //
 // If UpdateTx returns an error, it has rolled tx back. That includes
-// idemkv.ErrStale after a take-over, and idemkv.ErrSettled for a repeated Complete
+// idem.ErrStale after a take-over, and idem.ErrSettled for a repeated Complete
 // or Fail, whose business write would otherwise be committed twice.
 //
 // Call it last: until tx ends, the lease cannot be renewed and the attempt cannot
 // checkpoint. The observer and Stats see the update at once, even if tx never commits.
-func (s *Store) UpdateTx(ctx context.Context, tx pgx.Tx, tok idemkv.Token, u idemkv.Update) (rec idemkv.Record, err error) {
+func (s *Store) UpdateTx(ctx context.Context, tx pgx.Tx, tok idem.Token, u idem.Update) (rec idem.Record, err error) {
 	if tx == nil {
-		return rec, fmt.Errorf("%w: the transaction is nil", idemkv.ErrInvalid)
+		return rec, fmt.Errorf("%w: the transaction is nil", idem.ErrInvalid)
 	}
 	if err = s.usable(ctx); err == nil {
 		rec, err = s.updateIn(ctx, tx, tok, &u, s.owned.take(tok).row)
@@ -34,16 +34,16 @@ func (s *Store) UpdateTx(ctx context.Context, tx pgx.Tx, tok idemkv.Token, u ide
 }
 
 // updateIn tries the remembered row, if there is one, and then the current.
-func (s *Store) updateIn(ctx context.Context, tx pgx.Tx, tok idemkv.Token, u *idemkv.Update, remembered *row) (idemkv.Record, error) {
+func (s *Store) updateIn(ctx context.Context, tx pgx.Tx, tok idem.Token, u *idem.Update, remembered *row) (idem.Record, error) {
 	if err := s.rules.CheckUpdate(tok, u); err != nil {
-		return idemkv.Record{}, err
+		return idem.Record{}, err
 	}
 	for cur, reads := remembered, 0; reads <= eagerMisses; reads++ {
 		if cur != nil {
 			next, changed, refusal := s.rules.Update(&cur.Stored, tok, u, cur.seenAt)
 			if !changed && cur != remembered {
 				if refusal == nil {
-					refusal = idemkv.ErrSettled
+					refusal = idem.ErrSettled
 				}
 				return next.Record, refusal
 			}
@@ -51,7 +51,7 @@ func (s *Store) updateIn(ctx context.Context, tx pgx.Tx, tok idemkv.Token, u *id
 				w := s.writeOf(cur, &next)
 				w.restamp = true
 				if err := s.bounded(ctx, func(ctx context.Context) error { return s.writeIn(ctx, tx, w) }); err != nil {
-					return idemkv.Record{}, err
+					return idem.Record{}, err
 				}
 				if w.applied {
 					return w.next.Record, nil
@@ -60,10 +60,10 @@ func (s *Store) updateIn(ctx context.Context, tx pgx.Tx, tok idemkv.Token, u *id
 		}
 		var err error
 		if cur, err = s.lockAndLoad(ctx, tx, identity{tok.Scope(), tok.Key()}); err != nil {
-			return idemkv.Record{}, err
+			return idem.Record{}, err
 		}
 	}
-	return idemkv.Record{}, fmt.Errorf("%w: the record changes while its key is locked", idemkv.ErrUnavailable)
+	return idem.Record{}, fmt.Errorf("%w: the record changes while its key is locked", idem.ErrUnavailable)
 }
 
 func (s *Store) lockAndLoad(ctx context.Context, tx pgx.Tx, id identity) (*row, error) {

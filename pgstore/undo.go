@@ -7,7 +7,7 @@ import (
 	"github.com/cenkalti/backoff/v5"
 	"github.com/jackc/pgx/v5"
 
-	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idem"
 	"github.com/idemkv/idemkv/internal/ctxwait"
 )
 
@@ -19,7 +19,7 @@ func (s *Store) undo(j *job, former *row, tried func()) {
 	restored := former.Stored
 	if j.write.fresh {
 		restored = claimed.Stored
-		restored.State = idemkv.StateFree
+		restored.State = idem.StateFree
 	}
 	w := s.writeOf(claimed, &restored)
 	w.whileLive = false

@@ -8,54 +8,54 @@ import (
 
 	"github.com/cenkalti/backoff/v5"
 
-	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idem"
 )
 
-// Update implements idemkv.Store. While the database is away it keeps trying for
+// Update implements idem.Store. While the database is away it keeps trying for
 // Options.Timeout, and with any kind but Renew also until the lease ends. Close
 // ends that.
-func (s *Store) Update(_ context.Context, tok idemkv.Token, u idemkv.Update) (idemkv.Record, error) {
+func (s *Store) Update(_ context.Context, tok idem.Token, u idem.Update) (idem.Record, error) {
 	rec, changed, err := s.update(tok, &u)
 	s.meter.Updated(tok, &u, &rec, changed, err)
 	return rec, err
 }
 
 // Complete is Update with the kind Complete.
-func (s *Store) Complete(ctx context.Context, tok idemkv.Token, res idemkv.Result) error {
-	return errorOf(s.Update(ctx, tok, idemkv.Update{Kind: idemkv.Complete, Result: res}))
+func (s *Store) Complete(ctx context.Context, tok idem.Token, res idem.Result) error {
+	return errorOf(s.Update(ctx, tok, idem.Update{Kind: idem.Complete, Result: res}))
 }
 
 // Fail is Update with the kind Fail.
-func (s *Store) Fail(ctx context.Context, tok idemkv.Token, res idemkv.Result) error {
-	return errorOf(s.Update(ctx, tok, idemkv.Update{Kind: idemkv.Fail, Result: res}))
+func (s *Store) Fail(ctx context.Context, tok idem.Token, res idem.Result) error {
+	return errorOf(s.Update(ctx, tok, idem.Update{Kind: idem.Fail, Result: res}))
 }
 
 // Release is Update with the kind Release.
-func (s *Store) Release(ctx context.Context, tok idemkv.Token) error {
-	return errorOf(s.Update(ctx, tok, idemkv.Update{Kind: idemkv.Release}))
+func (s *Store) Release(ctx context.Context, tok idem.Token) error {
+	return errorOf(s.Update(ctx, tok, idem.Update{Kind: idem.Release}))
 }
 
 // Abandon is Update with the kind Abandon.
-func (s *Store) Abandon(ctx context.Context, tok idemkv.Token) error {
-	return errorOf(s.Update(ctx, tok, idemkv.Update{Kind: idemkv.Abandon}))
+func (s *Store) Abandon(ctx context.Context, tok idem.Token) error {
+	return errorOf(s.Update(ctx, tok, idem.Update{Kind: idem.Abandon}))
 }
 
-func errorOf(_ idemkv.Record, err error) error { return err }
+func errorOf(_ idem.Record, err error) error { return err }
 
-func (s *Store) update(tok idemkv.Token, u *idemkv.Update) (idemkv.Record, bool, error) {
+func (s *Store) update(tok idem.Token, u *idem.Update) (idem.Record, bool, error) {
 	if err := s.rules.CheckUpdate(tok, u); err != nil {
-		return idemkv.Record{}, false, err
+		return idem.Record{}, false, err
 	}
 	owned := s.owned.take(tok)
 	c := change{
 		id: identity{tok.Scope(), tok.Key()}, remembered: owned.row, restamp: true,
-		isOutcome: u.Kind != idemkv.Renew, leaseEnd: owned.leaseEnd,
-		rule: func(cur *idemkv.Stored, now time.Time) (idemkv.Stored, bool, error) {
+		isOutcome: u.Kind != idem.Renew, leaseEnd: owned.leaseEnd,
+		rule: func(cur *idem.Stored, now time.Time) (idem.Stored, bool, error) {
 			return s.rules.Update(cur, tok, u, now)
 		},
 	}
 	err := s.apply(&c)
-	if c.changed && c.next.State == idemkv.StateInFlight {
+	if c.changed && c.next.State == idem.StateInFlight {
 		s.owned.put(&c.next)
 	} else if isTransient(err) && time.Now().Before(owned.leaseEnd) {
 		s.owned.set(tok, ownedRow{leaseEnd: owned.leaseEnd}) // for the outcome that follows a failed renewal
@@ -63,11 +63,11 @@ func (s *Store) update(tok idemkv.Token, u *idemkv.Update) (idemkv.Record, bool,
 	return c.next.Record, c.changed, err
 }
 
-// Erase implements idemkv.Operable. The old bytes stay in the table's files until
+// Erase implements idem.Operable. The old bytes stay in the table's files until
 // VACUUM's space is used again, and in the write-ahead log and backups.
-func (s *Store) Erase(ctx context.Context, scope, key, reason string) (idemkv.Record, error) {
-	if err := cmp.Or(idemkv.CheckIdentity(scope, key), ctx.Err()); err != nil {
-		return idemkv.Record{}, err
+func (s *Store) Erase(ctx context.Context, scope, key, reason string) (idem.Record, error) {
+	if err := cmp.Or(idem.CheckIdentity(scope, key), ctx.Err()); err != nil {
+		return idem.Record{}, err
 	}
 	c := change{id: identity{scope, key}, rule: s.rules.Erase}
 	err := s.apply(&c)
@@ -80,7 +80,7 @@ func (s *Store) Erase(ctx context.Context, scope, key, reason string) (idemkv.Re
 // A change applies Rules.Update or Rules.Erase to one key.
 type change struct {
 	id      identity
-	rule    func(cur *idemkv.Stored, now time.Time) (next idemkv.Stored, changed bool, err error)
+	rule    func(cur *idem.Stored, now time.Time) (next idem.Stored, changed bool, err error)
 	restamp bool
 	// remembered is what this process last wrote, and spares the first try its read.
 	remembered *row
@@ -106,7 +106,7 @@ func (s *Store) apply(c *change) error {
 		return struct{}{}, err
 	}, backoff.WithBackOff(newBackOff()), backoff.WithMaxElapsedTime(0))
 	if errors.Is(err, context.Canceled) {
-		return cmp.Or(c.doubt, idemkv.ErrClosed)
+		return cmp.Or(c.doubt, idem.ErrClosed)
 	}
 	return err
 }
@@ -139,7 +139,7 @@ func (s *Store) try(c *change) (err error) {
 	switch {
 	case !changed && !isCurrent: // only the database can refuse
 		return s.try(c)
-	case c.doubt != nil && refusal != nil && !errors.Is(refusal, idemkv.ErrSettled):
+	case c.doubt != nil && refusal != nil && !errors.Is(refusal, idem.ErrSettled):
 		return backoff.Permanent(c.doubt) // a Release that went through looks like a take-over
 	case refusal != nil:
 		c.next = row{Stored: next}

@@ -6,7 +6,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgtype"
 
-	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idem"
 )
 
 type action uint8
@@ -42,7 +42,7 @@ type write struct {
 }
 
 // writeOf returns the write that turns cur into next, with the times that next has.
-func (s *Store) writeOf(cur *row, next *idemkv.Stored) *write {
+func (s *Store) writeOf(cur *row, next *idem.Stored) *write {
 	w := &write{
 		next: row{Stored: *next, revision: rand.Int64()}, lock: s.lockOf(identityOf(&next.Record)),
 		action: replace, from: cur.revision, whileLive: cur.Live(cur.seenAt), backdated: next.Attempt < cur.Attempt && next.CreatedAt.Equal(cur.CreatedAt),
@@ -50,7 +50,7 @@ func (s *Store) writeOf(cur *row, next *idemkv.Stored) *write {
 	switch {
 	case !cur.exists():
 		w.action = insert
-	case next.State == idemkv.StateFree:
+	case next.State == idem.StateFree:
 		w.action = remove
 	case next.Fence == cur.Fence:
 		w.action = amend

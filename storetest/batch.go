@@ -5,11 +5,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idem"
 )
 
-func requests(keys []string, options ...option) []idemkv.Request {
-	reqs := make([]idemkv.Request, len(keys))
+func requests(keys []string, options ...option) []idem.Request {
+	reqs := make([]idem.Request, len(keys))
 	for i, key := range keys {
 		reqs[i] = request(key, options...)
 	}
@@ -17,9 +17,9 @@ func requests(keys []string, options ...option) []idemkv.Request {
 }
 
 // claimBatch checks each item's error; ErrorIs with nil matches only nil.
-func (f *fixture) claimBatch(reqs []idemkv.Request, want ...error) []idemkv.ClaimAnswer {
+func (f *fixture) claimBatch(reqs []idem.Request, want ...error) []idem.ClaimAnswer {
 	f.t.Helper()
-	answers := as[idemkv.Batcher](f).ClaimBatch(f.ctx, reqs)
+	answers := as[idem.Batcher](f).ClaimBatch(f.ctx, reqs)
 	f.Len(answers, len(want))
 	for i, a := range answers {
 		f.ErrorIs(a.Err, want[i], "item %d", i)
@@ -31,8 +31,8 @@ func (f *fixture) claimBatch(reqs []idemkv.Request, want ...error) []idemkv.Clai
 var batchTests = []test{
 	{"each claim gets the answer of a single call", func(f *fixture) {
 		f.arrange()
-		reqs := []idemkv.Request{request("new"), request(""), request("completed", otherPayload), request("k", waiting(-1))}
-		want := []error{nil, idemkv.ErrInvalid, idemkv.ErrConflict, idemkv.ErrInvalid}
+		reqs := []idem.Request{request("new"), request(""), request("completed", otherPayload), request("k", waiting(-1))}
+		want := []error{nil, idem.ErrInvalid, idem.ErrConflict, idem.ErrInvalid}
 		for _, s := range situations {
 			reqs, want = append(reqs, request(s.key)), append(want, s.refusal)
 		}
@@ -46,46 +46,46 @@ var batchTests = []test{
 	}},
 
 	{"the first of a key's claims wins, and the others do not wait for it", func(f *fixture) {
-		f.put("abandoned", idemkv.Abandon)
-		f.claimBatch([]idemkv.Request{
+		f.put("abandoned", idem.Abandon)
+		f.claimBatch([]idem.Request{
 			request("k"), request("abandoned"), request("k", waiting(forever)), request("abandoned", takeOver),
 			request("k", otherPayload), request("abandoned", takeOver, waiting(forever)), request("k", inScope("merchant-2")),
-		}, nil, idemkv.ErrIndeterminate, idemkv.ErrInFlight, nil, idemkv.ErrConflict, idemkv.ErrInFlight, nil)
+		}, nil, idem.ErrIndeterminate, idem.ErrInFlight, nil, idem.ErrConflict, idem.ErrInFlight, nil)
 	}},
 
 	{"a claim can wait for someone else's attempt", func(f *fixture) {
-		batcher, owner := as[idemkv.Batcher](f), f.acquire("k", withLease(forever))
-		done := make(chan []idemkv.ClaimAnswer, 1)
+		batcher, owner := as[idem.Batcher](f), f.acquire("k", withLease(forever))
+		done := make(chan []idem.ClaimAnswer, 1)
 		go func() {
 			done <- batcher.ClaimBatch(f.ctx, requests([]string{"k", "new", "k"}, waiting(forever), withLease(forever)))
 		}()
 		f.awaitWaiters(1)
-		f.inState(idemkv.StateInFlight, "new")
-		f.report(owner, idemkv.Release)
+		f.inState(idem.StateInFlight, "new")
+		f.report(owner, idem.Release)
 		answers := <-done
 		f.NoError(answers[0].Err)
 		f.NoError(answers[1].Err)
-		f.ErrorIs(answers[2].Err, idemkv.ErrInFlight)
+		f.ErrorIs(answers[2].Err, idem.ErrInFlight)
 	}},
 
 	{"a batch does not wait out its own leases", func(f *fixture) {
 		f.acquire("k", withLease(forever))
-		f.claimBatch([]idemkv.Request{request("k", waiting(forever)), request("new", withLease(shortLease))}, idemkv.ErrInFlight, nil)
+		f.claimBatch([]idem.Request{request("k", waiting(forever)), request("new", withLease(shortLease))}, idem.ErrInFlight, nil)
 	}},
 
 	{"a key's updates apply in order, on a cancelled context too", func(f *fixture) {
 		a, b := f.acquire("a").Token, f.acquire("b").Token
 		f.takeEvents()
-		answers := as[idemkv.Batcher](f).UpdateBatch(f.cancelled(), []idemkv.TokenUpdate{
-			{Token: a, Update: idemkv.Update{Kind: idemkv.Renew, Checkpoint: []byte("sent")}},
-			{Token: b, Update: updateOf(idemkv.Release, "b")},
-			{Token: a, Update: updateOf(idemkv.Complete, "first")},
-			{Token: b, Update: updateOf(idemkv.Complete, "b")},
-			{Token: a, Update: updateOf(idemkv.Complete, "second")},
-			{Token: a, Update: updateOf(idemkv.Fail, "third")},
-			{Update: updateOf(idemkv.Complete, "no token")},
+		answers := as[idem.Batcher](f).UpdateBatch(f.cancelled(), []idem.TokenUpdate{
+			{Token: a, Update: idem.Update{Kind: idem.Renew, Checkpoint: []byte("sent")}},
+			{Token: b, Update: updateOf(idem.Release, "b")},
+			{Token: a, Update: updateOf(idem.Complete, "first")},
+			{Token: b, Update: updateOf(idem.Complete, "b")},
+			{Token: a, Update: updateOf(idem.Complete, "second")},
+			{Token: a, Update: updateOf(idem.Fail, "third")},
+			{Update: updateOf(idem.Complete, "no token")},
 		})
-		want := []error{nil, nil, nil, idemkv.ErrStale, nil, idemkv.ErrSettled, idemkv.ErrInvalid}
+		want := []error{nil, nil, nil, idem.ErrStale, nil, idem.ErrSettled, idem.ErrInvalid}
 		f.Len(answers, len(want))
 		for i, answer := range answers {
 			f.ErrorIs(answer.Err, want[i], "item %d", i)
@@ -98,15 +98,15 @@ var batchTests = []test{
 
 	{"a cancelled batch claims nothing", func(f *fixture) {
 		reqs := requests(numbered("k", 10))
-		for _, a := range as[idemkv.Batcher](f).ClaimBatch(f.cancelled(), reqs) {
+		for _, a := range as[idem.Batcher](f).ClaimBatch(f.cancelled(), reqs) {
 			f.ErrorIs(a.Err, context.Canceled)
 		}
 		f.claimBatch(reqs, make([]error, len(reqs))...)
 	}},
 
 	{"large batches in opposite orders win each key once", func(f *fixture) {
-		batcher, keys := as[idemkv.Batcher](f), numbered("k", 1500)
-		var answers [2][]idemkv.ClaimAnswer
+		batcher, keys := as[idem.Batcher](f), numbered("k", 1500)
+		var answers [2][]idem.ClaimAnswer
 		together(2, func(i int) {
 			reqs := requests(keys, withLease(time.Hour))
 			if i == 1 {
@@ -114,12 +114,12 @@ var batchTests = []test{
 			}
 			answers[i] = batcher.ClaimBatch(f.ctx, reqs)
 		})
-		var updates []idemkv.TokenUpdate
+		var updates []idem.TokenUpdate
 		for _, a := range slices.Concat(answers[:]...) {
 			if a.Err == nil {
-				updates = append(updates, idemkv.TokenUpdate{Token: a.Token, Update: updateOf(idemkv.Complete, a.Record.Key)})
+				updates = append(updates, idem.TokenUpdate{Token: a.Token, Update: updateOf(idem.Complete, a.Record.Key)})
 			} else {
-				f.ErrorIs(a.Err, idemkv.ErrInFlight)
+				f.ErrorIs(a.Err, idem.ErrInFlight)
 			}
 		}
 		f.Len(updates, len(keys))
@@ -127,7 +127,7 @@ var batchTests = []test{
 			f.NoError(a.Err)
 		}
 		f.reopen()
-		for i, a := range f.claimBatch(requests(keys), slices.Repeat([]error{idemkv.ErrCompleted}, len(keys))...) {
+		for i, a := range f.claimBatch(requests(keys), slices.Repeat([]error{idem.ErrCompleted}, len(keys))...) {
 			f.sameResult(resultOf(keys[i]), a.Record.Result)
 		}
 	}},

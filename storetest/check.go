@@ -5,14 +5,14 @@ import (
 	"slices"
 	"time"
 
-	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idem"
 )
 
-func (f *fixture) inState(want idemkv.State, key string) {
+func (f *fixture) inState(want idem.State, key string) {
 	f.t.Helper()
 	rec, err := f.store.Get(f.ctx, scope, key)
-	if want == idemkv.StateFree {
-		f.ErrorIs(err, idemkv.ErrNotFound, "Get of %q", key)
+	if want == idem.StateFree {
+		f.ErrorIs(err, idem.ErrNotFound, "Get of %q", key)
 		return
 	}
 	f.NoError(err, "Get of %q", key)
@@ -20,13 +20,13 @@ func (f *fixture) inState(want idemkv.State, key string) {
 }
 
 // stale checks that a token can change nothing.
-func (f *fixture) stale(claim idemkv.Claim) {
+func (f *fixture) stale(claim idem.Claim) {
 	f.t.Helper()
 	before, beforeErr := f.store.Get(f.ctx, claim.Record.Scope, claim.Record.Key)
 	for _, kind := range allKinds {
 		rec, err := f.store.Update(f.ctx, claim.Token, updateOf(kind, "a late owner"))
-		f.ErrorIs(err, idemkv.ErrStale, kind)
-		f.NotErrorIs(err, idemkv.ErrSettled, kind)
+		f.ErrorIs(err, idem.ErrStale, kind)
+		f.NotErrorIs(err, idem.ErrSettled, kind)
 		f.Empty(rec.Result.Body, "a stale token sees a result")
 	}
 	after, afterErr := f.store.Get(f.ctx, claim.Record.Scope, claim.Record.Key)
@@ -35,14 +35,14 @@ func (f *fixture) stale(claim idemkv.Claim) {
 }
 
 // same compares records without regard to time zones, or to nil against empty.
-func (f *fixture) same(want, got idemkv.Record, msgAndArgs ...any) {
+func (f *fixture) same(want, got idem.Record, msgAndArgs ...any) {
 	f.t.Helper()
 	f.Equal(canonical(want), canonical(got), msgAndArgs...)
 }
 
-func (f *fixture) sameResult(want, got idemkv.Result) {
+func (f *fixture) sameResult(want, got idem.Result) {
 	f.t.Helper()
-	f.same(idemkv.Record{Result: want}, idemkv.Record{Result: got})
+	f.same(idem.Record{Result: want}, idem.Record{Result: got})
 }
 
 func (f *fixture) sameTime(want, got time.Time) {
@@ -50,7 +50,7 @@ func (f *fixture) sameTime(want, got time.Time) {
 	f.Equal(want.UTC(), got.UTC())
 }
 
-func canonical(rec idemkv.Record) idemkv.Record {
+func canonical(rec idem.Record) idem.Record {
 	for _, t := range []*time.Time{&rec.CreatedAt, &rec.UpdatedAt, &rec.LeaseUntil, &rec.ExpiresAt} {
 		*t = t.UTC()
 	}
@@ -59,7 +59,7 @@ func canonical(rec idemkv.Record) idemkv.Record {
 	return rec
 }
 
-func (f *fixture) collect(records iter.Seq2[idemkv.Record, error]) (all []idemkv.Record) {
+func (f *fixture) collect(records iter.Seq2[idem.Record, error]) (all []idem.Record) {
 	f.t.Helper()
 	for rec, err := range records {
 		f.NoError(err)
@@ -68,7 +68,7 @@ func (f *fixture) collect(records iter.Seq2[idemkv.Record, error]) (all []idemkv
 	return all
 }
 
-func (f *fixture) yields(records iter.Seq2[idemkv.Record, error], keys ...string) {
+func (f *fixture) yields(records iter.Seq2[idem.Record, error], keys ...string) {
 	f.t.Helper()
 	var got []string
 	for _, rec := range f.collect(records) {

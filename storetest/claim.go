@@ -4,28 +4,28 @@ import (
 	"slices"
 	"time"
 
-	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idem"
 )
 
 var claimTests = []test{
 	{"a former fingerprint counts as the same, and is not stored", func(f *fixture) {
-		upgraded := func(req *idemkv.Request) {
-			req.FormerFingerprint, req.Fingerprint = req.Fingerprint, idemkv.FingerprintOf([]byte("version 2"))
+		upgraded := func(req *idem.Request) {
+			req.FormerFingerprint, req.Fingerprint = req.Fingerprint, idem.FingerprintOf([]byte("version 2"))
 		}
-		f.put("old", idemkv.Complete)
-		f.refused(idemkv.ErrCompleted, "old", upgraded)
-		f.refused(idemkv.ErrConflict, "old", upgraded, func(req *idemkv.Request) { req.Operation = "another" })
-		f.put("new", idemkv.Complete, upgraded)
-		f.refused(idemkv.ErrConflict, "new")
+		f.put("old", idem.Complete)
+		f.refused(idem.ErrCompleted, "old", upgraded)
+		f.refused(idem.ErrConflict, "old", upgraded, func(req *idem.Request) { req.Operation = "another" })
+		f.put("new", idem.Complete, upgraded)
+		f.refused(idem.ErrConflict, "new")
 	}},
 
 	{"a new key is acquired", func(f *fixture) {
-		f.inState(idemkv.StateFree, "k")
-		f.inState(idemkv.StateFree, "k") // Get never claims
+		f.inState(idem.StateFree, "k")
+		f.inState(idem.StateFree, "k") // Get never claims
 		claim := f.acquire("k", withID("req-1"), withReference("order-1"))
-		want := idemkv.Record{
+		want := idem.Record{
 			Scope: scope, Key: "k", Operation: request("k").Operation, Fingerprint: request("k").Fingerprint,
-			State: idemkv.StateInFlight, RequestIDs: []string{"req-1"}, Reference: "order-1", Attempt: 1,
+			State: idem.StateInFlight, RequestIDs: []string{"req-1"}, Reference: "order-1", Attempt: 1,
 			CreatedAt: epoch, UpdatedAt: epoch, LeaseUntil: epoch.Add(lease),
 		}
 		f.same(want, claim.Record)
@@ -45,7 +45,7 @@ var claimTests = []test{
 				if s.state.Settled() {
 					f.sameResult(resultOf(s.key), rec.Result)
 				} else {
-					f.sameResult(idemkv.Result{}, rec.Result)
+					f.sameResult(idem.Result{}, rec.Result)
 				}
 			}
 		})
@@ -53,16 +53,16 @@ var claimTests = []test{
 
 	{"another request conflicts in every state and sees no result", func(f *fixture) {
 		f.arrange()
-		otherOperation := func(req *idemkv.Request) { req.Operation += "?expand=1" }
+		otherOperation := func(req *idem.Request) { req.Operation += "?expand=1" }
 		f.beforeAndAfterReopen(func() {
 			for _, s := range situations {
 				f.refused(s.refusal, s.key) // fills any cache
 				before := f.get(s.key)
 				want := before
-				want.Result, want.Checkpoint = idemkv.Result{}, nil
+				want.Result, want.Checkpoint = idem.Result{}, nil
 				for _, other := range []option{otherPayload, otherOperation} {
-					f.same(want, f.refused(idemkv.ErrConflict, s.key, other))
-					f.same(want, f.refused(idemkv.ErrConflict, s.key, other, takeOver, waiting(forever)))
+					f.same(want, f.refused(idem.ErrConflict, s.key, other))
+					f.same(want, f.refused(idem.ErrConflict, s.key, other, takeOver, waiting(forever)))
 				}
 				f.same(before, f.get(s.key))
 			}
@@ -72,18 +72,18 @@ var claimTests = []test{
 	{"KeyOnly compares nothing", func(f *fixture) {
 		f.arrange()
 		for _, s := range situations {
-			f.refused(s.refusal, s.key, keyOnly, func(req *idemkv.Request) { req.Operation = "another" })
+			f.refused(s.refusal, s.key, keyOnly, func(req *idem.Request) { req.Operation = "another" })
 		}
-		f.put("k", idemkv.Complete, keyOnly)
-		f.refused(idemkv.ErrCompleted, "k", keyOnly)
-		f.refused(idemkv.ErrConflict, "k")
+		f.put("k", idem.Complete, keyOnly)
+		f.refused(idem.ErrCompleted, "k", keyOnly)
+		f.refused(idem.ErrConflict, "k")
 	}},
 
 	{"a free key takes any request and starts afresh", func(f *fixture) {
-		f.put("released", idemkv.Release, withID("old"), withReference("old"))
-		f.put("voided", idemkv.Void, withID("old"), withReference("old"))
+		f.put("released", idem.Release, withID("old"), withReference("old"))
+		f.put("voided", idem.Void, withID("old"), withReference("old"))
 		expired := f.acquire("expired", withID("old"), withReference("old"), retainedFor(time.Minute))
-		f.update(expired, idemkv.Update{Kind: idemkv.Complete, Result: resultOf("old"), Checkpoint: []byte("old")})
+		f.update(expired, idem.Update{Kind: idem.Complete, Result: resultOf("old"), Checkpoint: []byte("old")})
 		f.advance(time.Minute)
 		want := f.acquire("unused", otherPayload).Record
 		for _, want.Key = range []string{"released", "voided", "expired"} {
@@ -95,42 +95,42 @@ var claimTests = []test{
 	{"TakeOver acquires only what is indeterminate or free", func(f *fixture) {
 		f.arrange()
 		for _, s := range situations {
-			if s.state != idemkv.StateIndeterminate {
+			if s.state != idem.StateIndeterminate {
 				f.refused(s.refusal, s.key, takeOver)
 				continue
 			}
 			want := f.get(s.key)
-			want.State, want.Attempt, want.RequestIDs = idemkv.StateInFlight, 2, []string{"id of " + s.key, "second"}
+			want.State, want.Attempt, want.RequestIDs = idem.StateInFlight, 2, []string{"id of " + s.key, "second"}
 			want.UpdatedAt, want.LeaseUntil = f.now(), f.now().Add(lease)
 			f.same(want, f.acquire(s.key, takeOver, withID("second")).Record)
 			f.Equal("checkpoint of "+s.key, string(want.Checkpoint))
-			f.beforeAndAfterReopen(func() { f.same(want, f.refused(idemkv.ErrInFlight, s.key, takeOver)) })
+			f.beforeAndAfterReopen(func() { f.same(want, f.refused(idem.ErrInFlight, s.key, takeOver)) })
 		}
 		f.Equal(1, f.acquire("new", takeOver).Record.Attempt)
 	}},
 
 	{"IfAttempt takes over only the attempt that it names", func(f *fixture) {
-		only := func(claim idemkv.Claim) option {
-			return func(req *idemkv.Request) { req.TakeOver, req.IfAttempt = true, claim.Record.AttemptID() }
+		only := func(claim idem.Claim) option {
+			return func(req *idem.Request) { req.TakeOver, req.IfAttempt = true, claim.Record.AttemptID() }
 		}
 		first := f.acquire("k")
-		f.refused(idemkv.ErrStale, "k", only(first))
-		f.report(first, idemkv.Abandon)
-		second := f.put("k", idemkv.Abandon, only(first))
-		f.refused(idemkv.ErrStale, "k", only(first))
-		f.put("k", idemkv.Void, only(second))
-		f.refused(idemkv.ErrStale, "k", only(second))
-		f.inState(idemkv.StateFree, "k")
+		f.refused(idem.ErrStale, "k", only(first))
+		f.report(first, idem.Abandon)
+		second := f.put("k", idem.Abandon, only(first))
+		f.refused(idem.ErrStale, "k", only(first))
+		f.put("k", idem.Void, only(second))
+		f.refused(idem.ErrStale, "k", only(second))
+		f.inState(idem.StateFree, "k")
 
 		f.advance(tick)
-		f.put("k", idemkv.Abandon)
-		f.refused(idemkv.ErrStale, "k", only(first))
+		f.put("k", idem.Abandon)
+		f.refused(idem.ErrStale, "k", only(first))
 	}},
 
 	{"the first and the latest request IDs are kept", func(f *fixture) {
-		ids := numbered("req-", idemkv.MaxRequestIDs+2)
+		ids := numbered("req-", idem.MaxRequestIDs+2)
 		for _, id := range ids {
-			f.put("k", idemkv.Abandon, takeOver, withID(id))
+			f.put("k", idem.Abandon, takeOver, withID(id))
 		}
 		f.beforeAndAfterReopen(func() {
 			f.Equal(slices.Concat(ids[:1], ids[3:]), f.get("k").RequestIDs)
@@ -143,8 +143,8 @@ var claimTests = []test{
 		for _, s := range situations {
 			before := f.get(s.key)
 			claim := f.acquire(s.key, inScope("merchant-2"), otherPayload)
-			f.update(claim, updateOf(idemkv.Complete, "merchant-2"))
-			f.sameResult(resultOf("merchant-2"), f.refused(idemkv.ErrCompleted, s.key, inScope("merchant-2"), otherPayload).Result)
+			f.update(claim, updateOf(idem.Complete, "merchant-2"))
+			f.sameResult(resultOf("merchant-2"), f.refused(idem.ErrCompleted, s.key, inScope("merchant-2"), otherPayload).Result)
 			f.same(before, f.get(s.key))
 		}
 	}},
@@ -156,29 +156,29 @@ var claimTests = []test{
 		}
 		results := numbered("identity ", len(identities))
 		for i, id := range identities {
-			f.update(f.acquire(id[1], inScope(id[0])), updateOf(idemkv.Complete, results[i]))
+			f.update(f.acquire(id[1], inScope(id[0])), updateOf(idem.Complete, results[i]))
 		}
 		f.beforeAndAfterReopen(func() {
 			for i, id := range identities {
-				f.sameResult(resultOf(results[i]), f.refused(idemkv.ErrCompleted, id[1], inScope(id[0])).Result)
+				f.sameResult(resultOf(results[i]), f.refused(idem.ErrCompleted, id[1], inScope(id[0])).Result)
 			}
 		})
 	}},
 
 	{"a caller's slices are its own", func(f *fixture) {
-		scribble := func(rec idemkv.Record) {
+		scribble := func(rec idem.Record) {
 			clear(rec.Result.Body)
 			clear(rec.Checkpoint)
 			clear(rec.RequestIDs)
 		}
 		claim := f.acquire("k", withID("req-1"))
 		scribble(claim.Record)
-		scribble(f.update(claim, idemkv.Update{Kind: idemkv.Renew, Checkpoint: []byte("step 1")}))
+		scribble(f.update(claim, idem.Update{Kind: idem.Renew, Checkpoint: []byte("step 1")}))
 		scribble(f.get("k"))
-		scribble(f.refused(idemkv.ErrInFlight, "k"))
-		scribble(f.report(claim, idemkv.Complete))
+		scribble(f.refused(idem.ErrInFlight, "k"))
+		scribble(f.report(claim, idem.Complete))
 		for range 3 {
-			rec := f.refused(idemkv.ErrCompleted, "k")
+			rec := f.refused(idem.ErrCompleted, "k")
 			f.sameResult(resultOf("k"), rec.Result)
 			f.Equal("step 1", string(rec.Checkpoint))
 			f.Equal([]string{"req-1"}, rec.RequestIDs)
@@ -189,18 +189,18 @@ var claimTests = []test{
 
 	{"a closed store refuses every call", func(f *fixture) {
 		claims := f.arrange()
-		f.refused(idemkv.ErrCompleted, "completed")
+		f.refused(idem.ErrCompleted, "completed")
 		f.NoError(f.store.Close())
 		f.NoError(f.store.Close())
-		f.refused(idemkv.ErrClosed, "new")
-		f.refused(idemkv.ErrClosed, "completed")
+		f.refused(idem.ErrClosed, "new")
+		f.refused(idem.ErrClosed, "completed")
 		_, err := f.store.Get(f.ctx, scope, "new")
-		f.ErrorIs(err, idemkv.ErrClosed)
-		_, err = f.store.Update(f.ctx, claims["in-flight"].Token, idemkv.Update{Kind: idemkv.Complete})
-		f.ErrorIs(err, idemkv.ErrClosed)
+		f.ErrorIs(err, idem.ErrClosed)
+		_, err = f.store.Update(f.ctx, claims["in-flight"].Token, idem.Update{Kind: idem.Complete})
+		f.ErrorIs(err, idem.ErrClosed)
 
 		f.reopen()
-		f.inState(idemkv.StateFree, "new")
-		f.inState(idemkv.StateInFlight, "in-flight")
+		f.inState(idem.StateFree, "new")
+		f.inState(idem.StateInFlight, "in-flight")
 	}},
 }

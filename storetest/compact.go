@@ -3,7 +3,7 @@ package storetest
 import (
 	"time"
 
-	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idem"
 )
 
 func (f *fixture) compactIfPossible() {
@@ -19,7 +19,7 @@ var compactTests = []test{
 		f.putAll(numbered("k", 1200), retainedFor(time.Second))
 		f.arrange()
 		f.NoError(compacter.Compact(f.ctx))
-		if _, ok := f.store.(idemkv.Operable); ok {
+		if _, ok := f.store.(idem.Operable); ok {
 			f.EqualValues(1200, f.stats().Expired)
 			f.EqualValues(len(situations), f.stats().Records)
 		}
@@ -27,7 +27,7 @@ var compactTests = []test{
 			for _, s := range situations {
 				f.Equal("checkpoint of "+s.key, string(f.refused(s.refusal, s.key).Checkpoint))
 			}
-			f.inState(idemkv.StateFree, "k0")
+			f.inState(idem.StateFree, "k0")
 		})
 	}},
 
@@ -55,7 +55,7 @@ var compactTests = []test{
 		f.NoError(<-swept)
 		f.reopen()
 		for _, key := range keys {
-			f.sameTime(f.now(), f.refused(idemkv.ErrCompleted, key).CreatedAt)
+			f.sameTime(f.now(), f.refused(idem.ErrCompleted, key).CreatedAt)
 		}
 	}},
 }

@@ -7,21 +7,21 @@ import (
 	"runtime"
 	"time"
 
-	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idem"
 )
 
 // race makes simultaneous claims on one key, checks that one wins and that the
 // others see its record, and returns the winner.
-func (f *fixture) race(key string, options ...option) idemkv.Claim {
+func (f *fixture) race(key string, options ...option) idem.Claim {
 	f.t.Helper()
 	ids := numbered(key+" racer ", 16)
-	answers := make([]idemkv.ClaimAnswer, len(ids))
+	answers := make([]idem.ClaimAnswer, len(ids))
 	together(len(ids), func(i int) {
 		req := request(key, options...)
 		req.RequestID = ids[i]
 		answers[i].Claim, answers[i].Err = f.store.Claim(f.ctx, req)
 	})
-	var winners []idemkv.Claim
+	var winners []idem.Claim
 	for _, a := range answers {
 		if a.Err == nil {
 			winners = append(winners, a.Claim)
@@ -30,7 +30,7 @@ func (f *fixture) race(key string, options ...option) idemkv.Claim {
 	f.Len(winners, 1, "winners of %q", key)
 	for _, a := range answers {
 		if a.Err != nil {
-			f.ErrorIs(a.Err, idemkv.ErrInFlight)
+			f.ErrorIs(a.Err, idem.ErrInFlight)
 			f.same(winners[0].Record, a.Record)
 		}
 	}
@@ -39,7 +39,7 @@ func (f *fixture) race(key string, options ...option) idemkv.Claim {
 
 // cancelSoon claims with a context that ends after a delay. The delays span a write
 // to memory and one over a network, so that some end while it is under way.
-func (f *fixture) cancelSoon(random *rand.Rand, req idemkv.Request) (idemkv.Claim, error) {
+func (f *fixture) cancelSoon(random *rand.Rand, req idem.Request) (idem.Claim, error) {
 	ctx, cancel := context.WithCancel(f.ctx)
 	defer cancel()
 	delay := time.Duration(random.Int64N(int64(time.Microsecond) << random.IntN(12)))
@@ -55,13 +55,13 @@ func (f *fixture) cancelSoon(random *rand.Rand, req idemkv.Request) (idemkv.Clai
 var concurrencyTests = []test{
 	{"one of simultaneous claims wins a new, an indeterminate or an expired key", func(f *fixture) {
 		for _, key := range numbered("k", 25) {
-			f.report(f.race(key), idemkv.Abandon)
+			f.report(f.race(key), idem.Abandon)
 			taken := f.race(key, takeOver)
 			f.Equal(2, taken.Record.Attempt)
-			f.report(taken, idemkv.Complete)
-			f.refused(idemkv.ErrCompleted, key)
+			f.report(taken, idem.Complete)
+			f.refused(idem.ErrCompleted, key)
 			f.advance(retention)
-			f.report(f.race(key), idemkv.Release)
+			f.report(f.race(key), idem.Release)
 			f.race(key)
 		}
 	}},
@@ -73,32 +73,32 @@ var concurrencyTests = []test{
 			var errs [2]error
 			together(2, func(i int) {
 				if i == 0 {
-					_, errs[i] = f.store.Update(f.ctx, owner.Token, updateOf(idemkv.Complete, key))
+					_, errs[i] = f.store.Update(f.ctx, owner.Token, updateOf(idem.Complete, key))
 				} else {
 					_, errs[i] = f.store.Claim(f.ctx, request(key, takeOver))
 				}
 			})
 			if errs[0] == nil {
-				f.ErrorIs(errs[1], idemkv.ErrCompleted)
-				f.inState(idemkv.StateCompleted, key)
+				f.ErrorIs(errs[1], idem.ErrCompleted)
+				f.inState(idem.StateCompleted, key)
 			} else {
-				f.ErrorIs(errs[0], idemkv.ErrStale)
+				f.ErrorIs(errs[0], idem.ErrStale)
 				f.NoError(errs[1])
-				f.inState(idemkv.StateInFlight, key)
+				f.inState(idem.StateInFlight, key)
 			}
 		}
 	}},
 
 	{"one token settles once, however many use it", func(f *fixture) {
-		kinds := []idemkv.UpdateKind{idemkv.Complete, idemkv.Fail, idemkv.Void, idemkv.Renew}
+		kinds := []idem.UpdateKind{idem.Complete, idem.Fail, idem.Void, idem.Renew}
 		for _, key := range numbered("k", 50) {
 			claim, errs := f.acquire(key), make([]error, len(kinds))
 			together(len(kinds), func(i int) { _, errs[i] = f.store.Update(f.ctx, claim.Token, updateOf(kinds[i], key)) })
 			settled := 0
 			for i, err := range errs {
 				if err != nil {
-					f.ErrorIs(err, idemkv.ErrStale)
-				} else if kinds[i] != idemkv.Renew {
+					f.ErrorIs(err, idem.ErrStale)
+				} else if kinds[i] != idem.Renew {
 					f.inState(stateAfter[kinds[i]], key)
 					settled++
 				}
@@ -124,7 +124,7 @@ var concurrencyTests = []test{
 				f.True(claim.Token.IsZero())
 				claim = f.acquire(key)
 			}
-			f.Equal(1, f.report(claim, idemkv.Complete).Attempt)
+			f.Equal(1, f.report(claim, idem.Complete).Attempt)
 		}
 	}},
 
@@ -132,7 +132,7 @@ var concurrencyTests = []test{
 		random := rand.New(rand.NewPCG(2, 2))
 		for _, key := range numbered("k", 200) {
 			owner := f.acquire(key)
-			before := f.update(owner, idemkv.Update{Kind: idemkv.Abandon, Checkpoint: []byte("sent")})
+			before := f.update(owner, idem.Update{Kind: idem.Abandon, Checkpoint: []byte("sent")})
 			f.advance(time.Second)
 			if claim, err := f.cancelSoon(random, request(key, takeOver, withID("second"))); err == nil {
 				owner = claim
@@ -140,7 +140,7 @@ var concurrencyTests = []test{
 				f.ErrorIs(err, context.Canceled)
 				f.same(before, f.get(key))
 			}
-			f.report(owner, idemkv.Complete)
+			f.report(owner, idem.Complete)
 		}
 	}},
 
@@ -155,7 +155,7 @@ var concurrencyTests = []test{
 				return
 			}
 			for n, key := range numbered(prefixes[i]+" key ", 1000) {
-				if _, _, errs[i] = idemkv.Do(f.ctx, f.store, request(key), returning(resultOf(key))); errs[i] != nil {
+				if _, _, errs[i] = idem.Do(f.ctx, f.store, request(key), returning(resultOf(key))); errs[i] != nil {
 					break
 				}
 				if acknowledged[i] = append(acknowledged[i], key); n == 10 {
@@ -168,7 +168,7 @@ var concurrencyTests = []test{
 		})
 		f.reopen()
 		for i, keys := range acknowledged {
-			f.True(errs[i] == nil || errors.Is(errs[i], idemkv.ErrClosed), "%v", errs[i])
+			f.True(errs[i] == nil || errors.Is(errs[i], idem.ErrClosed), "%v", errs[i])
 			for _, key := range keys {
 				f.sameResult(resultOf(key), f.get(key).Result)
 			}

@@ -3,15 +3,15 @@ package storetest
 import (
 	"time"
 
-	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idem"
 )
 
 // turnsAt checks a key's state just before, at and just after a deadline, which
 // must lie ahead. If the key stays a record, claims must agree with Get.
-func (f *fixture) turnsAt(deadline time.Time, key string, before, after idemkv.State) {
+func (f *fixture) turnsAt(deadline time.Time, key string, before, after idem.State) {
 	f.t.Helper()
 	f.advance(deadline.Sub(f.now()) - tick)
-	for _, want := range []idemkv.State{before, after, after} {
+	for _, want := range []idem.State{before, after, after} {
 		f.beforeAndAfterReopen(func() {
 			f.inState(want, key)
 			for _, s := range situations {
@@ -30,22 +30,22 @@ var deadlineTests = []test{
 		f.reopenWith(Config{Lease: time.Minute, Retention: time.Second})
 		f.acquire("store")
 		f.acquire("request", withLease(time.Hour))
-		f.turnsAt(epoch.Add(30*time.Second), "default", idemkv.StateInFlight, idemkv.StateIndeterminate)
-		f.turnsAt(epoch.Add(time.Minute), "store", idemkv.StateInFlight, idemkv.StateIndeterminate)
-		f.turnsAt(epoch.Add(time.Hour), "request", idemkv.StateInFlight, idemkv.StateIndeterminate)
+		f.turnsAt(epoch.Add(30*time.Second), "default", idem.StateInFlight, idem.StateIndeterminate)
+		f.turnsAt(epoch.Add(time.Minute), "store", idem.StateInFlight, idem.StateIndeterminate)
+		f.turnsAt(epoch.Add(time.Hour), "request", idem.StateInFlight, idem.StateIndeterminate)
 	}},
 
 	{"Renew starts the attempt's lease again", func(f *fixture) {
 		claim := f.acquire("k", withLease(time.Minute))
 		f.advance(40 * time.Second)
-		f.sameTime(epoch.Add(100*time.Second), f.report(claim, idemkv.Renew).LeaseUntil)
-		f.turnsAt(epoch.Add(100*time.Second), "k", idemkv.StateInFlight, idemkv.StateIndeterminate)
+		f.sameTime(epoch.Add(100*time.Second), f.report(claim, idem.Renew).LeaseUntil)
+		f.turnsAt(epoch.Add(100*time.Second), "k", idem.StateInFlight, idem.StateIndeterminate)
 	}},
 
 	{"a take-over is possible from the end of the lease on", func(f *fixture) {
 		f.acquire("k")
 		f.advance(lease - tick)
-		f.refused(idemkv.ErrInFlight, "k", takeOver)
+		f.refused(idem.ErrInFlight, "k", takeOver)
 		f.advance(tick)
 		f.Equal(2, f.acquire("k", takeOver).Record.Attempt)
 	}},
@@ -56,18 +56,18 @@ var deadlineTests = []test{
 		byStore, byRequest := f.acquire("store"), f.acquire("request", retainedFor(time.Minute))
 		f.advance(10 * time.Minute)
 		settled := f.now()
-		f.report(byDefault, idemkv.Complete)
-		f.report(byStore, idemkv.Fail)
-		f.report(byRequest, idemkv.Complete)
-		f.turnsAt(settled.Add(time.Minute), "request", idemkv.StateCompleted, idemkv.StateFree)
-		f.turnsAt(settled.Add(time.Hour), "store", idemkv.StateFailed, idemkv.StateFree)
-		f.turnsAt(settled.Add(24*time.Hour), "default", idemkv.StateCompleted, idemkv.StateFree)
+		f.report(byDefault, idem.Complete)
+		f.report(byStore, idem.Fail)
+		f.report(byRequest, idem.Complete)
+		f.turnsAt(settled.Add(time.Minute), "request", idem.StateCompleted, idem.StateFree)
+		f.turnsAt(settled.Add(time.Hour), "store", idem.StateFailed, idem.StateFree)
+		f.turnsAt(settled.Add(24*time.Hour), "default", idem.StateCompleted, idem.StateFree)
 	}},
 
 	{"replays do not extend retention", func(f *fixture) {
-		f.put("k", idemkv.Complete)
+		f.put("k", idem.Complete)
 		f.advance(retention - tick)
-		f.refused(idemkv.ErrCompleted, "k", retainedFor(10*retention))
+		f.refused(idem.ErrCompleted, "k", retainedFor(10*retention))
 		f.advance(tick)
 		f.Equal(1, f.acquire("k").Record.Attempt)
 	}},
@@ -78,18 +78,18 @@ var deadlineTests = []test{
 		f.compactIfPossible()
 		f.beforeAndAfterReopen(func() {
 			for _, key := range []string{"in-flight", "abandoned", "lapsed"} {
-				f.Zero(f.refused(idemkv.ErrIndeterminate, key).ExpiresAt)
+				f.Zero(f.refused(idem.ErrIndeterminate, key).ExpiresAt)
 			}
 		})
-		f.report(claims["in-flight"], idemkv.Complete)
+		f.report(claims["in-flight"], idem.Complete)
 	}},
 
 	{"IndeterminateRetention runs from the end of the lease", func(f *fixture) {
 		f.reopenWith(Config{IndeterminateRetention: time.Hour})
 		f.acquire("lapsed")
-		f.put("abandoned", idemkv.Abandon)
-		f.turnsAt(epoch.Add(time.Hour), "abandoned", idemkv.StateIndeterminate, idemkv.StateFree)
-		f.turnsAt(epoch.Add(lease+time.Hour), "lapsed", idemkv.StateIndeterminate, idemkv.StateFree)
+		f.put("abandoned", idem.Abandon)
+		f.turnsAt(epoch.Add(time.Hour), "abandoned", idem.StateIndeterminate, idem.StateFree)
+		f.turnsAt(epoch.Add(lease+time.Hour), "lapsed", idem.StateIndeterminate, idem.StateFree)
 		f.Equal(1, f.acquire("lapsed", otherPayload).Record.Attempt)
 	}},
 
@@ -97,9 +97,9 @@ var deadlineTests = []test{
 		f.reopenWith(Config{IndeterminateRetention: time.Hour})
 		early, late := f.acquire("early"), f.acquire("late")
 		f.advance(lease + time.Hour - tick)
-		f.report(early, idemkv.Complete)
+		f.report(early, idem.Complete)
 		f.advance(tick)
 		f.stale(late)
-		f.inState(idemkv.StateCompleted, "early")
+		f.inState(idem.StateCompleted, "early")
 	}},
 }

@@ -9,13 +9,13 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idem"
 )
 
 const (
 	scope     = "merchant-1"
-	lease     = idemkv.DefaultLease
-	retention = idemkv.DefaultRetention
+	lease     = idem.DefaultLease
+	retention = idem.DefaultRetention
 	// tick is the finest step that a store must tell apart.
 	tick = time.Microsecond
 	// patience only ends a test that would otherwise hang.
@@ -37,7 +37,7 @@ type fixture struct {
 
 	elapsed atomic.Int64
 	mu      sync.Mutex
-	events  []idemkv.Event
+	events  []idem.Event
 }
 
 func newFixture(t *testing.T, open Opener) *fixture {
@@ -80,13 +80,13 @@ func as[T any](f *fixture) T {
 func (f *fixture) now() time.Time          { return epoch.Add(time.Duration(f.elapsed.Load())) }
 func (f *fixture) advance(d time.Duration) { f.elapsed.Add(int64(d)) }
 
-func (f *fixture) observe(ev idemkv.Event) {
+func (f *fixture) observe(ev idem.Event) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.events = append(f.events, ev)
 }
 
-func (f *fixture) takeEvents() []idemkv.Event {
+func (f *fixture) takeEvents() []idem.Event {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	events := f.events
@@ -94,7 +94,7 @@ func (f *fixture) takeEvents() []idemkv.Event {
 	return events
 }
 
-func (f *fixture) acquire(key string, options ...option) idemkv.Claim {
+func (f *fixture) acquire(key string, options ...option) idem.Claim {
 	f.t.Helper()
 	claim, err := f.store.Claim(f.ctx, request(key, options...))
 	f.NoError(err, "claim of %q", key)
@@ -102,7 +102,7 @@ func (f *fixture) acquire(key string, options ...option) idemkv.Claim {
 	return claim
 }
 
-func (f *fixture) refused(want error, key string, options ...option) idemkv.Record {
+func (f *fixture) refused(want error, key string, options ...option) idem.Record {
 	f.t.Helper()
 	claim, err := f.store.Claim(f.ctx, request(key, options...))
 	f.ErrorIs(err, want, "claim of %q", key)
@@ -110,20 +110,20 @@ func (f *fixture) refused(want error, key string, options ...option) idemkv.Reco
 	return claim.Record
 }
 
-func (f *fixture) update(claim idemkv.Claim, u idemkv.Update) idemkv.Record {
+func (f *fixture) update(claim idem.Claim, u idem.Update) idem.Record {
 	f.t.Helper()
 	rec, err := f.store.Update(f.ctx, claim.Token, u)
 	f.NoError(err, "%s of %q", u.Kind, claim.Record.Key)
 	return rec
 }
 
-func (f *fixture) report(claim idemkv.Claim, kind idemkv.UpdateKind) idemkv.Record {
+func (f *fixture) report(claim idem.Claim, kind idem.UpdateKind) idem.Record {
 	f.t.Helper()
 	return f.update(claim, updateOf(kind, claim.Record.Key))
 }
 
 // put claims a key and reports on it.
-func (f *fixture) put(key string, kind idemkv.UpdateKind, options ...option) idemkv.Claim {
+func (f *fixture) put(key string, kind idem.UpdateKind, options ...option) idem.Claim {
 	f.t.Helper()
 	claim := f.acquire(key, options...)
 	f.report(claim, kind)
@@ -137,17 +137,17 @@ func (f *fixture) putAll(keys []string, options ...option) {
 	errs := make([]error, callers)
 	together(callers, func(caller int) {
 		for i := caller; i < len(keys) && errs[caller] == nil; i += callers {
-			_, _, errs[caller] = idemkv.Do(f.ctx, f.store, request(keys[i], options...), returning(resultOf(keys[i])))
+			_, _, errs[caller] = idem.Do(f.ctx, f.store, request(keys[i], options...), returning(resultOf(keys[i])))
 		}
 	})
 	f.Equal(make([]error, callers), errs)
 }
 
-func returning(res idemkv.Result) func(context.Context, *idemkv.Attempt) (idemkv.Result, error) {
-	return func(context.Context, *idemkv.Attempt) (idemkv.Result, error) { return res, nil }
+func returning(res idem.Result) func(context.Context, *idem.Attempt) (idem.Result, error) {
+	return func(context.Context, *idem.Attempt) (idem.Result, error) { return res, nil }
 }
 
-func (f *fixture) get(key string) idemkv.Record {
+func (f *fixture) get(key string) idem.Record {
 	f.t.Helper()
 	rec, err := f.store.Get(f.ctx, scope, key)
 	f.NoError(err, "Get of %q", key)

@@ -5,7 +5,7 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idem"
 )
 
 // A model is the rules over a map. The other tests check the rules; this one checks
@@ -13,15 +13,15 @@ import (
 type model struct {
 	*fixture
 	random  *rand.Rand
-	rules   idemkv.Rules
-	records map[string]*idemkv.Stored
+	rules   idem.Rules
+	records map[string]*idem.Stored
 	// tokens pairs the model's token with the store's, for the latest attempts on each key.
-	tokens map[string][][2]idemkv.Token
+	tokens map[string][][2]idem.Token
 }
 
 func pick[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
 
-func (m *model) agree(step int, want idemkv.Record, wantErr error, got idemkv.Record, err error) {
+func (m *model) agree(step int, want idem.Record, wantErr error, got idem.Record, err error) {
 	m.t.Helper()
 	m.Equal(wantErr == nil, err == nil, "step %d: want %v, got %v", step, wantErr, err)
 	m.ErrorIs(err, wantErr, "step %d", step)
@@ -29,17 +29,17 @@ func (m *model) agree(step int, want idemkv.Record, wantErr error, got idemkv.Re
 }
 
 func (m *model) claim(step int, key string) {
-	unchanged := func(*idemkv.Request) {}
+	unchanged := func(*idem.Request) {}
 	req := request(key,
 		pick[option](m.random, unchanged, unchanged, unchanged, otherPayload, keyOnly), pick[option](m.random, unchanged, takeOver),
 		withID(pick(m.random, "", fmt.Sprint("req-", step))), withReference(pick(m.random, "", "a", "b")),
 		withLease(pick(m.random, 0, time.Second)), retainedFor(pick(m.random, 0, time.Second)))
-	next, wantErr := m.rules.Claim(m.records[key], &req, idemkv.NewFence(), m.now())
+	next, wantErr := m.rules.Claim(m.records[key], &req, idem.NewFence(), m.now())
 	claim, err := m.store.Claim(m.ctx, req)
 	m.agree(step, next.Record, wantErr, claim.Record, err)
 	if err == nil {
 		latest := m.tokens[key][max(len(m.tokens[key])-1, 0):]
-		m.records[key], m.tokens[key] = &next, append(latest, [2]idemkv.Token{next.Token(), claim.Token})
+		m.records[key], m.tokens[key] = &next, append(latest, [2]idem.Token{next.Token(), claim.Token})
 	}
 }
 
@@ -58,7 +58,7 @@ func (m *model) update(step int, key string) {
 }
 
 func (m *model) get(step int, key string) {
-	want, wantErr := idemkv.Record{}, idemkv.ErrNotFound
+	want, wantErr := idem.Record{}, idem.ErrNotFound
 	if cur := m.records[key]; cur.Live(m.now()) {
 		want, wantErr = cur.View(m.now()), nil
 	}
@@ -70,8 +70,8 @@ var modelTests = []test{
 	{"random calls get the answers of the rules", func(f *fixture) {
 		f.reopenWith(Config{Retention: 5 * time.Second, Lease: 3 * time.Second, IndeterminateRetention: 10 * time.Second})
 		m := model{
-			fixture: f, random: rand.New(rand.NewPCG(3, 3)), records: map[string]*idemkv.Stored{}, tokens: map[string][][2]idemkv.Token{},
-			rules: idemkv.Rules{Retention: f.config.Retention, Lease: f.config.Lease, IndeterminateRetention: f.config.IndeterminateRetention},
+			fixture: f, random: rand.New(rand.NewPCG(3, 3)), records: map[string]*idem.Stored{}, tokens: map[string][][2]idem.Token{},
+			rules: idem.Rules{Retention: f.config.Retention, Lease: f.config.Lease, IndeterminateRetention: f.config.IndeterminateRetention},
 		}
 		f.NoError(m.rules.Resolve())
 		keys := numbered("k", 4)

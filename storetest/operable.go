@@ -3,23 +3,23 @@ package storetest
 import (
 	"time"
 
-	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idem"
 )
 
-func (f *fixture) stats() idemkv.Stats {
+func (f *fixture) stats() idem.Stats {
 	f.t.Helper()
-	stats, err := as[idemkv.Operable](f).Stats(f.ctx)
+	stats, err := as[idem.Operable](f).Stats(f.ctx)
 	f.NoError(err)
 	return stats
 }
 
-func (f *fixture) erase(key string) (idemkv.Record, error) {
-	return as[idemkv.Operable](f).Erase(f.ctx, scope, key, "asked for by the customer")
+func (f *fixture) erase(key string) (idem.Record, error) {
+	return as[idem.Operable](f).Erase(f.ctx, scope, key, "asked for by the customer")
 }
 
 func (f *fixture) horizon() time.Time {
 	f.t.Helper()
-	horizon, err := as[idemkv.Operable](f).Horizon(f.ctx)
+	horizon, err := as[idem.Operable](f).Horizon(f.ctx)
 	f.NoError(err)
 	return horizon.Since
 }
@@ -36,31 +36,31 @@ var operableTests = []test{
 				continue
 			}
 			f.NoError(err)
-			want.Result, want.Checkpoint, want.NoResult = idemkv.Result{}, nil, true
+			want.Result, want.Checkpoint, want.NoResult = idem.Result{}, nil, true
 			f.same(want, rec)
 			f.report(claims[s.key], s.kind) // a repetition does not bring the result back
 			f.beforeAndAfterReopen(func() {
 				f.same(want, f.refused(s.refusal, s.key))
-				f.refused(idemkv.ErrNoResult, s.key)
-				f.refused(idemkv.ErrConflict, s.key, otherPayload)
+				f.refused(idem.ErrNoResult, s.key)
+				f.refused(idem.ErrConflict, s.key, otherPayload)
 			})
 			_, err = f.erase(s.key)
 			f.NoError(err)
 		}
-		f.turnsAt(epoch.Add(retention), "completed", idemkv.StateCompleted, idemkv.StateFree)
+		f.turnsAt(epoch.Add(retention), "completed", idem.StateCompleted, idem.StateFree)
 		_, err := f.erase("completed")
-		f.ErrorIs(err, idemkv.ErrNotFound)
+		f.ErrorIs(err, idem.ErrNotFound)
 		_, err = f.erase("")
-		f.ErrorIs(err, idemkv.ErrInvalid)
+		f.ErrorIs(err, idem.ErrInvalid)
 	}},
 
 	{"Erase reaches the observer", func(f *fixture) {
-		f.put("k", idemkv.Complete)
+		f.put("k", idem.Complete)
 		f.takeEvents()
 		_, err := f.erase("k")
 		f.NoError(err)
-		f.saw(idemkv.Event{
-			Kind: idemkv.EventErased, Operation: request("k").Operation, State: idemkv.StateCompleted, Attempt: 1, Reason: "asked for by the customer",
+		f.saw(idem.Event{
+			Kind: idem.EventErased, Operation: request("k").Operation, State: idem.StateCompleted, Attempt: 1, Reason: "asked for by the customer",
 		})
 	}},
 
@@ -73,10 +73,10 @@ var operableTests = []test{
 
 	{"a longer retention does not bring back what has expired", func(f *fixture) {
 		f.advance(time.Hour)
-		f.put("k", idemkv.Complete)
+		f.put("k", idem.Complete)
 		f.advance(2 * retention)
 		f.reopenWith(Config{Retention: 10 * retention})
-		f.inState(idemkv.StateFree, "k")
+		f.inState(idem.StateFree, "k")
 		f.True(f.horizon().After(epoch.Add(time.Hour)), "the horizon covers a key that is forgotten")
 		f.advance(20 * retention)
 		f.sameTime(f.now().Add(-10*retention), f.horizon())
@@ -87,14 +87,14 @@ var operableTests = []test{
 		for _, s := range situations {
 			f.refused(s.refusal, s.key)
 		}
-		f.refused(idemkv.ErrConflict, "failed", otherPayload)
-		f.put("released", idemkv.Release)
-		f.put("abandoned", idemkv.Void, takeOver)
+		f.refused(idem.ErrConflict, "failed", otherPayload)
+		f.put("released", idem.Release)
+		f.put("abandoned", idem.Void, takeOver)
 		f.stale(claims["abandoned"])
 		f.advance(time.Second)
-		f.report(claims["in-flight"], idemkv.Renew)
+		f.report(claims["in-flight"], idem.Renew)
 
-		gauges := idemkv.Stats{Records: 4, InFlight: 1, Indeterminate: 1, OldestIndeterminate: 2 * time.Second}
+		gauges := idem.Stats{Records: 4, InFlight: 1, Indeterminate: 1, OldestIndeterminate: 2 * time.Second}
 		want := gauges
 		want.Claims, want.TakeOvers, want.Replays, want.Conflicts, want.InFlightRefusals, want.IndeterminateRefusals = 7, 1, 2, 1, 1, 2
 		want.Renewals, want.Completions, want.Failures, want.Releases, want.Abandons, want.Voids, want.StaleCompletions = 3, 1, 1, 1, 1, 1, 2
@@ -108,20 +108,20 @@ var operableTests = []test{
 	}},
 
 	{"a closed store refuses these calls too", func(f *fixture) {
-		store := as[idemkv.Operable](f)
+		store := as[idem.Operable](f)
 		f.NoError(f.store.Close())
 		_, eraseErr := f.erase("k")
 		_, horizonErr := store.Horizon(f.ctx)
 		_, statsErr := store.Stats(f.ctx)
 		for _, err := range []error{eraseErr, horizonErr, statsErr} {
-			f.ErrorIs(err, idemkv.ErrClosed)
+			f.ErrorIs(err, idem.ErrClosed)
 		}
 	}},
 }
 
 // portable leaves out the figures that depend on how a store keeps its data.
-func portable(s idemkv.Stats) idemkv.Stats {
-	s.TimeInFlight, s.SyncLatency = idemkv.Histogram{}, idemkv.Histogram{}
+func portable(s idem.Stats) idem.Stats {
+	s.TimeInFlight, s.SyncLatency = idem.Histogram{}, idem.Histogram{}
 	s.Writes, s.DiskBytes, s.IndexBytes, s.LiveBytes, s.RewrittenBytes = 0, 0, 0, 0, 0
 	return s
 }

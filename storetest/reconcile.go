@@ -6,18 +6,18 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idem"
 )
 
-const quiet = idemkv.DefaultQuietPeriod
+const quiet = idem.DefaultQuietPeriod
 
-func finding(kind idemkv.UpdateKind) idemkv.Investigator {
-	return func(_ context.Context, rec idemkv.Record) (idemkv.Update, error) { return updateOf(kind, rec.Key), nil }
+func finding(kind idem.UpdateKind) idem.Investigator {
+	return func(_ context.Context, rec idem.Record) (idem.Update, error) { return updateOf(kind, rec.Key), nil }
 }
 
 // pass reconciles all records, and ignores the errors of investigations.
-func (f *fixture) pass(investigate idemkv.Investigator, options ...idemkv.ReconcileOption) idemkv.Reconciliation {
-	report, err := idemkv.Reconcile(f.ctx, as[idemkv.Finder](f), nil, investigate, options...)
+func (f *fixture) pass(investigate idem.Investigator, options ...idem.ReconcileOption) idem.Reconciliation {
+	report, err := idem.Reconcile(f.ctx, as[idem.Finder](f), nil, investigate, options...)
 	if !errors.Is(err, errEffect) {
 		f.NoError(err)
 	}
@@ -25,11 +25,11 @@ func (f *fixture) pass(investigate idemkv.Investigator, options ...idemkv.Reconc
 }
 
 // undecided are the ways in which an investigation can end without a finding.
-var undecided = []idemkv.Investigator{
-	finding(idemkv.Abandon),
-	func(context.Context, idemkv.Record) (idemkv.Update, error) { return idemkv.Update{}, nil },
-	func(context.Context, idemkv.Record) (idemkv.Update, error) {
-		return idemkv.Update{Kind: idemkv.Void}, errEffect
+var undecided = []idem.Investigator{
+	finding(idem.Abandon),
+	func(context.Context, idem.Record) (idem.Update, error) { return idem.Update{}, nil },
+	func(context.Context, idem.Record) (idem.Update, error) {
+		return idem.Update{Kind: idem.Void}, errEffect
 	},
 }
 
@@ -37,104 +37,104 @@ var reconcileTests = []test{
 	{"Reconcile waits for the quiet period", func(f *fixture) {
 		f.acquire("lapsed")
 		f.advance(lease)
-		f.put("abandoned", idemkv.Abandon)
+		f.put("abandoned", idem.Abandon)
 		f.advance(quiet - tick)
-		f.beforeAndAfterReopen(func() { f.Equal(idemkv.Reconciliation{Skipped: 2}, f.pass(finding(idemkv.Void))) })
+		f.beforeAndAfterReopen(func() { f.Equal(idem.Reconciliation{Skipped: 2}, f.pass(finding(idem.Void))) })
 		f.advance(tick)
-		f.Equal(idemkv.Reconciliation{Skipped: 2}, f.pass(finding(idemkv.Void), idemkv.QuietPeriod(quiet+tick)))
-		f.Equal(idemkv.Reconciliation{Voided: 2}, f.pass(finding(idemkv.Void)))
+		f.Equal(idem.Reconciliation{Skipped: 2}, f.pass(finding(idem.Void), idem.QuietPeriod(quiet+tick)))
+		f.Equal(idem.Reconciliation{Voided: 2}, f.pass(finding(idem.Void)))
 	}},
 
 	{"Resolve takes any finding but Void within the quiet period", func(f *fixture) {
-		for key, kind := range map[string]idemkv.UpdateKind{"complete": idemkv.Complete, "fail": idemkv.Fail} {
-			f.put(key, idemkv.Abandon)
-			state, err := idemkv.Resolve(f.ctx, f.store, f.get(key), finding(kind))
+		for key, kind := range map[string]idem.UpdateKind{"complete": idem.Complete, "fail": idem.Fail} {
+			f.put(key, idem.Abandon)
+			state, err := idem.Resolve(f.ctx, f.store, f.get(key), finding(kind))
 			f.NoError(err)
 			f.Equal(stateAfter[kind], state)
 		}
-		f.put("void", idemkv.Abandon)
+		f.put("void", idem.Abandon)
 		seen := f.get("void")
-		_, err := idemkv.Resolve(f.ctx, f.store, seen, finding(idemkv.Complete), idemkv.OnlyWhenQuiet())
-		f.ErrorIs(err, idemkv.ErrTooSoon)
+		_, err := idem.Resolve(f.ctx, f.store, seen, finding(idem.Complete), idem.OnlyWhenQuiet())
+		f.ErrorIs(err, idem.ErrTooSoon)
 		f.advance(quiet - tick)
-		_, err = idemkv.Resolve(f.ctx, f.store, seen, func(context.Context, idemkv.Record) (idemkv.Update, error) {
+		_, err = idem.Resolve(f.ctx, f.store, seen, func(context.Context, idem.Record) (idem.Update, error) {
 			f.advance(tick) // the provider was asked before this
-			return idemkv.Update{Kind: idemkv.Void}, nil
+			return idem.Update{Kind: idem.Void}, nil
 		})
-		f.ErrorIs(err, idemkv.ErrTooSoon)
-		state, err := idemkv.Resolve(f.ctx, f.store, seen, finding(idemkv.Void))
+		f.ErrorIs(err, idem.ErrTooSoon)
+		state, err := idem.Resolve(f.ctx, f.store, seen, finding(idem.Void))
 		f.NoError(err)
-		f.Equal(idemkv.StateFree, state)
+		f.Equal(idem.StateFree, state)
 	}},
 
 	{"a pass that decides nothing changes nothing", func(f *fixture) {
 		late := f.acquire("lapsed")
-		f.put("abandoned", idemkv.Abandon)
+		f.put("abandoned", idem.Abandon)
 		f.advance(lease + quiet)
-		listed := []idemkv.Record{f.get("abandoned"), f.get("lapsed")}
+		listed := []idem.Record{f.get("abandoned"), f.get("lapsed")}
 		for _, investigate := range undecided {
 			f.advance(time.Minute)
-			f.Equal(idemkv.Reconciliation{Left: 2}, f.pass(investigate))
+			f.Equal(idem.Reconciliation{Left: 2}, f.pass(investigate))
 			f.beforeAndAfterReopen(func() {
 				f.same(listed[0], f.get("abandoned"))
 				f.same(listed[1], f.get("lapsed"))
 			})
 		}
-		_, err := idemkv.Resolve(f.ctx, f.store, listed[0], finding(idemkv.Void))
+		_, err := idem.Resolve(f.ctx, f.store, listed[0], finding(idem.Void))
 		f.NoError(err, "an operator's list is still good")
-		f.report(late, idemkv.Complete)
+		f.report(late, idem.Complete)
 	}},
 
 	{"passes that decide nothing postpone no expiry", func(f *fixture) {
 		f.reopenWith(Config{IndeterminateRetention: 3 * time.Hour})
-		f.put("k", idemkv.Abandon)
+		f.put("k", idem.Abandon)
 		for _, investigate := range undecided {
 			f.advance(time.Hour - tick)
-			f.Equal(idemkv.Reconciliation{Left: 1}, f.pass(investigate))
+			f.Equal(idem.Reconciliation{Left: 1}, f.pass(investigate))
 			f.advance(tick)
 		}
-		f.beforeAndAfterReopen(func() { f.inState(idemkv.StateFree, "k") })
+		f.beforeAndAfterReopen(func() { f.inState(idem.StateFree, "k") })
 	}},
 
 	{"an investigation that may have acted, or has found an effect, is a new attempt", func(f *fixture) {
 		f.reopenWith(Config{MaxResultBytes: 4})
-		for key, investigate := range map[string]idemkv.Investigator{
-			"checkpoint": func(context.Context, idemkv.Record) (idemkv.Update, error) {
-				return idemkv.Update{Checkpoint: []byte("sent again")}, errEffect
+		for key, investigate := range map[string]idem.Investigator{
+			"checkpoint": func(context.Context, idem.Record) (idem.Update, error) {
+				return idem.Update{Checkpoint: []byte("sent again")}, errEffect
 			},
-			"panic":     func(context.Context, idemkv.Record) (idemkv.Update, error) { panic("boom") },
-			"too large": finding(idemkv.Complete),
+			"panic":     func(context.Context, idem.Record) (idem.Update, error) { panic("boom") },
+			"too large": finding(idem.Complete),
 		} {
-			f.put(key, idemkv.Abandon)
+			f.put(key, idem.Abandon)
 			f.advance(quiet)
 			seen := f.get(key)
 			func() {
 				defer func() { _ = recover() }()
-				_, _ = idemkv.Resolve(f.ctx, f.store, seen, investigate)
+				_, _ = idem.Resolve(f.ctx, f.store, seen, investigate)
 			}()
-			_, err := idemkv.Resolve(f.ctx, f.store, seen, finding(idemkv.Void))
-			f.ErrorIs(err, idemkv.ErrStale, key)
-			_, err = idemkv.Resolve(f.ctx, f.store, f.get(key), finding(idemkv.Void))
-			f.ErrorIs(err, idemkv.ErrTooSoon, key)
+			_, err := idem.Resolve(f.ctx, f.store, seen, finding(idem.Void))
+			f.ErrorIs(err, idem.ErrStale, key)
+			_, err = idem.Resolve(f.ctx, f.store, f.get(key), finding(idem.Void))
+			f.ErrorIs(err, idem.ErrTooSoon, key)
 		}
 		f.Equal("sent again", string(f.get("checkpoint").Checkpoint))
 	}},
 
 	{"Resolve waits for an investigation under way", func(f *fixture) {
-		operable := as[idemkv.Operable](f)
-		f.put("k", idemkv.Abandon)
+		operable := as[idem.Operable](f)
+		f.put("k", idem.Abandon)
 		f.advance(quiet)
 		seen, resolved := f.get("k"), make(chan error, 1)
-		f.pass(func(context.Context, idemkv.Record) (idemkv.Update, error) {
+		f.pass(func(context.Context, idem.Record) (idem.Update, error) {
 			go func() {
-				_, err := idemkv.Resolve(f.ctx, f.store, seen, finding(idemkv.Complete))
+				_, err := idem.Resolve(f.ctx, f.store, seen, finding(idem.Complete))
 				resolved <- err
 			}()
 			f.eventually("the operator waits", func() bool {
 				stats, err := operable.Stats(f.ctx)
 				return err == nil && stats.Waiters == 1
 			})
-			return idemkv.Update{}, nil
+			return idem.Update{}, nil
 		})
 		f.NoError(<-resolved)
 	}},
@@ -142,12 +142,12 @@ var reconcileTests = []test{
 	{"short passes drain a backlog past the records that time out", func(f *fixture) {
 		const records, stuck = 40, 4
 		for _, key := range numbered("k", records) {
-			f.put(key, idemkv.Abandon)
+			f.put(key, idem.Abandon)
 		}
 		f.advance(quiet)
 		// Whichever records the store lists first are those that use up a whole pass.
 		hangs := map[string]bool{}
-		for rec, err := range as[idemkv.Finder](f).Indeterminate(f.ctx) {
+		for rec, err := range as[idem.Finder](f).Indeterminate(f.ctx) {
 			f.NoError(err)
 			hangs[rec.Key] = len(hangs) < stuck
 		}
@@ -155,11 +155,11 @@ var reconcileTests = []test{
 		for passes, left := 0, records; left > stuck; passes++ {
 			f.Less(passes, 200)
 			ctx, timeOut := context.WithCancel(f.ctx)
-			report, _ := idemkv.Reconcile(ctx, as[idemkv.Finder](f), nil, func(ctx context.Context, rec idemkv.Record) (idemkv.Update, error) {
+			report, _ := idem.Reconcile(ctx, as[idem.Finder](f), nil, func(ctx context.Context, rec idem.Record) (idem.Update, error) {
 				if hangs[rec.Key] {
 					timeOut()
 				}
-				return idemkv.Update{Kind: idemkv.Void}, ctx.Err()
+				return idem.Update{Kind: idem.Void}, ctx.Err()
 			})
 			timeOut()
 			left -= report.Voided
@@ -169,12 +169,12 @@ var reconcileTests = []test{
 	{"Concurrency investigates several records at once", func(f *fixture) {
 		const n = 8
 		for _, key := range numbered("k", n) {
-			f.put(key, idemkv.Abandon)
+			f.put(key, idem.Abandon)
 		}
 		f.advance(quiet)
 		var arrived atomic.Int64
 		all := make(chan struct{})
-		f.Equal(idemkv.Reconciliation{Voided: n}, f.pass(func(ctx context.Context, _ idemkv.Record) (idemkv.Update, error) {
+		f.Equal(idem.Reconciliation{Voided: n}, f.pass(func(ctx context.Context, _ idem.Record) (idem.Update, error) {
 			if arrived.Add(1) == n {
 				close(all)
 			}
@@ -182,67 +182,67 @@ var reconcileTests = []test{
 			case <-all:
 			case <-ctx.Done():
 			}
-			return idemkv.Update{Kind: idemkv.Void}, ctx.Err()
-		}, idemkv.Concurrency(n)))
+			return idem.Update{Kind: idem.Void}, ctx.Err()
+		}, idem.Concurrency(n)))
 	}},
 
 	{"Resolve takes over first and investigates second", func(f *fixture) {
 		owner := f.arrange()["lapsed"]
 		seen := f.get("lapsed")
-		state, err := idemkv.Resolve(f.ctx, f.store, seen, func(_ context.Context, rec idemkv.Record) (idemkv.Update, error) {
+		state, err := idem.Resolve(f.ctx, f.store, seen, func(_ context.Context, rec idem.Record) (idem.Update, error) {
 			f.stale(owner)
 			f.Equal("checkpoint of lapsed", string(rec.Checkpoint))
-			return updateOf(idemkv.Complete, "the provider"), nil
+			return updateOf(idem.Complete, "the provider"), nil
 		})
 		f.NoError(err)
-		f.Equal(idemkv.StateCompleted, state)
+		f.Equal(idem.StateCompleted, state)
 
-		_, err = idemkv.Resolve(f.ctx, f.store, seen, func(context.Context, idemkv.Record) (idemkv.Update, error) {
-			return idemkv.Update{Kind: idemkv.Void}, nil
+		_, err = idem.Resolve(f.ctx, f.store, seen, func(context.Context, idem.Record) (idem.Update, error) {
+			return idem.Update{Kind: idem.Void}, nil
 		})
-		f.ErrorIs(err, idemkv.ErrStale)
-		f.sameResult(resultOf("the provider"), f.refused(idemkv.ErrCompleted, "lapsed").Result)
+		f.ErrorIs(err, idem.ErrStale)
+		f.sameResult(resultOf("the provider"), f.refused(idem.ErrCompleted, "lapsed").Result)
 	}},
 
 	{"Reconcile completes, fails, voids, leaves and skips", func(f *fixture) {
-		answers := map[string]idemkv.UpdateKind{"complete": idemkv.Complete, "fail": idemkv.Fail, "void": idemkv.Void, "leave": idemkv.Abandon}
+		answers := map[string]idem.UpdateKind{"complete": idem.Complete, "fail": idem.Fail, "void": idem.Void, "leave": idem.Abandon}
 		for _, key := range []string{"complete", "fail", "void", "leave", "error", "skip"} {
 			f.acquire(key)
 		}
 		f.advance(lease + quiet)
 		f.acquire("in-flight")
 		f.reopen()
-		report, err := idemkv.Reconcile(f.ctx, as[idemkv.Finder](f), func(rec idemkv.Record) bool { return rec.Key != "skip" },
-			func(_ context.Context, rec idemkv.Record) (idemkv.Update, error) {
+		report, err := idem.Reconcile(f.ctx, as[idem.Finder](f), func(rec idem.Record) bool { return rec.Key != "skip" },
+			func(_ context.Context, rec idem.Record) (idem.Update, error) {
 				if kind, ok := answers[rec.Key]; ok {
 					return updateOf(kind, rec.Key), nil
 				}
-				return idemkv.Update{}, errEffect
+				return idem.Update{}, errEffect
 			})
 		f.ErrorIs(err, errEffect)
-		f.Equal(idemkv.Reconciliation{Completed: 1, Failed: 1, Voided: 1, Left: 2, Skipped: 1}, report)
+		f.Equal(idem.Reconciliation{Completed: 1, Failed: 1, Voided: 1, Left: 2, Skipped: 1}, report)
 		for key, kind := range answers {
 			f.inState(stateAfter[kind], key)
 		}
-		f.yields(as[idemkv.Finder](f).Indeterminate(f.ctx), "leave", "error", "skip")
+		f.yields(as[idem.Finder](f).Indeterminate(f.ctx), "leave", "error", "skip")
 	}},
 
 	{"several reconcilers investigate each record once", func(f *fixture) {
-		finder, keys := as[idemkv.Finder](f), numbered("k", 60)
+		finder, keys := as[idem.Finder](f), numbered("k", 60)
 		for _, key := range keys {
-			f.put(key, idemkv.Abandon)
+			f.put(key, idem.Abandon)
 		}
 		f.advance(quiet)
 		var investigations atomic.Int64
 		errs := make([]error, 4)
 		together(len(errs), func(i int) {
-			_, errs[i] = idemkv.Reconcile(f.ctx, finder, nil, func(context.Context, idemkv.Record) (idemkv.Update, error) {
+			_, errs[i] = idem.Reconcile(f.ctx, finder, nil, func(context.Context, idem.Record) (idem.Update, error) {
 				investigations.Add(1)
-				return idemkv.Update{Kind: idemkv.Void}, nil
-			}, idemkv.Concurrency(i+1))
+				return idem.Update{Kind: idem.Void}, nil
+			}, idem.Concurrency(i+1))
 		})
 		f.Equal(make([]error, len(errs)), errs)
 		f.EqualValues(len(keys), investigations.Load())
-		f.yields(finder.Find(f.ctx, idemkv.Query{}))
+		f.yields(finder.Find(f.ctx, idem.Query{}))
 	}},
 }

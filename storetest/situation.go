@@ -3,28 +3,28 @@ package storetest
 import (
 	"time"
 
-	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idem"
 )
 
 // A situation is a way for a key to have a record, and what a retry then gets.
 type situation struct {
 	key     string
-	kind    idemkv.UpdateKind
-	state   idemkv.State
+	kind    idem.UpdateKind
+	state   idem.State
 	refusal error
 }
 
 var situations = []situation{
-	{"in-flight", idemkv.Renew, idemkv.StateInFlight, idemkv.ErrInFlight},
-	{"completed", idemkv.Complete, idemkv.StateCompleted, idemkv.ErrCompleted},
-	{"failed", idemkv.Fail, idemkv.StateFailed, idemkv.ErrFailed},
-	{"abandoned", idemkv.Abandon, idemkv.StateIndeterminate, idemkv.ErrIndeterminate},
-	{"lapsed", idemkv.Renew, idemkv.StateIndeterminate, idemkv.ErrIndeterminate},
+	{"in-flight", idem.Renew, idem.StateInFlight, idem.ErrInFlight},
+	{"completed", idem.Complete, idem.StateCompleted, idem.ErrCompleted},
+	{"failed", idem.Fail, idem.StateFailed, idem.ErrFailed},
+	{"abandoned", idem.Abandon, idem.StateIndeterminate, idem.ErrIndeterminate},
+	{"lapsed", idem.Renew, idem.StateIndeterminate, idem.ErrIndeterminate},
 }
 
 // arrange creates each situation, with a checkpoint, and returns the claims by key.
-func (f *fixture) arrange() map[string]idemkv.Claim {
-	claims := make(map[string]idemkv.Claim)
+func (f *fixture) arrange() map[string]idem.Claim {
+	claims := make(map[string]idem.Claim)
 	for _, s := range situations {
 		req := []option{withID("id of " + s.key), withReference("order")}
 		if s.key == "lapsed" {

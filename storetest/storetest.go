@@ -1,8 +1,8 @@
-// Package storetest is the conformance suite that every idemkv.Store must pass.
+// Package storetest is the conformance suite that every idem.Store must pass.
 //
 // It checks the rules of claims and updates, deadlines, reopening, waiting,
-// cancellation, Do and the observer. A store that implements idemkv.Batcher,
-// idemkv.Finder, idemkv.Operable or Compacter is also held to that; for any other
+// cancellation, Do and the observer. A store that implements idem.Batcher,
+// idem.Finder, idem.Operable or Compacter is also held to that; for any other
 // those tests are skipped. Crashes and failing storage are left to the store's own
 // tests, since only they can cause them.
 package storetest
@@ -11,15 +11,16 @@ import (
 	"context"
 	"io"
 	"testing"
-	"time"
 
-	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/driver"
+
+	"github.com/idemkv/idemkv/idem"
 )
 
 // A Store is what the suite tests. After Close, which can be repeated, each call
-// must return idemkv.ErrClosed.
+// must return idem.ErrClosed.
 type Store interface {
-	idemkv.Store
+	idem.Store
 	io.Closer
 }
 
@@ -28,16 +29,11 @@ type Compacter interface {
 	Compact(ctx context.Context) error
 }
 
-// Config holds the settings that a store under test must accept. They have the
-// meanings and the defaults of the same fields of idemkv.Options.
-type Config struct {
-	Retention, Lease, IndeterminateRetention time.Duration
-	MaxResultBytes, MaxWaiters               int
-	Observer                                 func(idemkv.Event)
-	// Now is the only clock by which the store may stamp and judge records. It stands
-	// still until a test moves it, by whole microseconds. Request.Wait is real time.
-	Now func() time.Time
-}
+// Config holds the settings that a store under test must accept.
+//
+// Config.Now is the only clock by which the store may stamp and judge records. It stands
+// still until a test moves it, by whole microseconds. Request.Wait is real time.
+type Config = driver.Options
 
 // An Opener opens a store on the same data each time. The suite closes one store
 // before it opens the next.

@@ -4,17 +4,17 @@ import (
 	"context"
 	"time"
 
-	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idem"
 )
 
 // startWaiters returns once n duplicates of key wait, as far as the store can tell.
-func (f *fixture) startWaiters(ctx context.Context, n int, key string) <-chan idemkv.ClaimAnswer {
+func (f *fixture) startWaiters(ctx context.Context, n int, key string) <-chan idem.ClaimAnswer {
 	f.t.Helper()
-	answers, store := make(chan idemkv.ClaimAnswer, n), f.store
+	answers, store := make(chan idem.ClaimAnswer, n), f.store
 	for range n {
 		go func() {
 			claim, err := store.Claim(ctx, request(key, waiting(forever)))
-			answers <- idemkv.ClaimAnswer{Claim: claim, Err: err}
+			answers <- idem.ClaimAnswer{Claim: claim, Err: err}
 		}()
 	}
 	f.awaitWaiters(n)
@@ -24,7 +24,7 @@ func (f *fixture) startWaiters(ctx context.Context, n int, key string) <-chan id
 
 func (f *fixture) awaitWaiters(n int) {
 	f.t.Helper()
-	if _, ok := f.store.(idemkv.Operable); !ok {
+	if _, ok := f.store.(idem.Operable); !ok {
 		time.Sleep(100 * time.Millisecond)
 		return
 	}
@@ -32,7 +32,7 @@ func (f *fixture) awaitWaiters(n int) {
 }
 
 // allGet receives n answers. The fixture's context ends a wait that nothing else does.
-func (f *fixture) allGet(want error, n int, answers <-chan idemkv.ClaimAnswer) (last idemkv.Record) {
+func (f *fixture) allGet(want error, n int, answers <-chan idem.ClaimAnswer) (last idem.Record) {
 	f.t.Helper()
 	for range n {
 		a := <-answers
@@ -46,12 +46,12 @@ func (f *fixture) allGet(want error, n int, answers <-chan idemkv.ClaimAnswer) (
 var waitTests = []test{
 	{"waiters wake when the owner reports", func(f *fixture) {
 		for _, s := range situations {
-			if s.kind == idemkv.Renew {
+			if s.kind == idem.Renew {
 				continue
 			}
 			owner := f.acquire(s.key, withLease(forever))
 			answers := f.startWaiters(f.ctx, 8, s.key)
-			f.report(owner, idemkv.Renew)
+			f.report(owner, idem.Renew)
 			f.same(f.report(owner, s.kind), f.allGet(s.refusal, 8, answers))
 		}
 		f.awaitWaiters(0)
@@ -61,13 +61,13 @@ var waitTests = []test{
 		owner := f.acquire("k", withLease(forever))
 		answers := f.startWaiters(f.ctx, 8, "k")
 		for range 3 {
-			f.report(owner, idemkv.Release)
+			f.report(owner, idem.Release)
 			next := <-answers
 			f.NoError(next.Err)
 			owner = next.Claim
 		}
-		f.report(owner, idemkv.Complete)
-		f.sameResult(resultOf("k"), f.allGet(idemkv.ErrCompleted, 5, answers).Result)
+		f.report(owner, idem.Complete)
+		f.sameResult(resultOf("k"), f.allGet(idem.ErrCompleted, 5, answers).Result)
 	}},
 
 	{"waiters wake when the lease lapses", func(f *fixture) {
@@ -75,12 +75,12 @@ var waitTests = []test{
 		f.acquire("k", withLease(short))
 		answers := f.startWaiters(f.ctx, 4, "k")
 		f.advance(short)
-		f.allGet(idemkv.ErrIndeterminate, 4, answers)
+		f.allGet(idem.ErrIndeterminate, 4, answers)
 	}},
 
 	{"a wait that runs out gets ErrInFlight and the record", func(f *fixture) {
 		owner := f.acquire("k", withLease(forever))
-		f.same(owner.Record, f.refused(idemkv.ErrInFlight, "k", waiting(30*time.Millisecond)))
+		f.same(owner.Record, f.refused(idem.ErrInFlight, "k", waiting(30*time.Millisecond)))
 		f.awaitWaiters(0)
 	}},
 
@@ -99,7 +99,7 @@ var waitTests = []test{
 		f.acquire("k", withLease(forever))
 		answers := f.startWaiters(f.ctx, 4, "k")
 		f.NoError(f.store.Close())
-		f.allGet(idemkv.ErrClosed, 4, answers)
+		f.allGet(idem.ErrClosed, 4, answers)
 	}},
 
 	{"waiters are bounded", func(f *fixture) {
@@ -107,9 +107,9 @@ var waitTests = []test{
 		for _, key := range numbered("k", 2) { // the second round needs the places back
 			owner := f.acquire(key, withLease(forever))
 			answers := f.startWaiters(f.ctx, 3, key)
-			f.refused(idemkv.ErrInFlight, key, waiting(forever))
-			f.report(owner, idemkv.Complete)
-			f.allGet(idemkv.ErrCompleted, 3, answers)
+			f.refused(idem.ErrInFlight, key, waiting(forever))
+			f.report(owner, idem.Complete)
+			f.allGet(idem.ErrCompleted, 3, answers)
 		}
 	}},
 }

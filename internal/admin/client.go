@@ -12,7 +12,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 
-	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idem"
 )
 
 // A Client is the Service of a store behind an idemadmin handler.
@@ -64,8 +64,8 @@ func (c *Client) Erase(ctx context.Context, e Erasure) (Record, error) {
 }
 
 // Stats implements Service.
-func (c *Client) Stats(ctx context.Context) (idemkv.Stats, error) {
-	return call[idemkv.Stats](ctx, c, VerbStats, struct{}{})
+func (c *Client) Stats(ctx context.Context) (idem.Stats, error) {
+	return call[idem.Stats](ctx, c, VerbStats, struct{}{})
 }
 
 // Compact implements Service.
@@ -110,7 +110,7 @@ func post[Request any](ctx context.Context, c *Client, verb string, req Request,
 	}
 	resp, err := c.http.Do(r)
 	if err != nil {
-		return fmt.Errorf("%w: %w", idemkv.ErrUnavailable, err)
+		return fmt.Errorf("%w: %w", idem.ErrUnavailable, err)
 	}
 	defer resp.Body.Close()
 
@@ -127,7 +127,7 @@ func post[Request any](ctx context.Context, c *Client, verb string, req Request,
 		}
 		return problem
 	}
-	kind := idemkv.ErrUnavailable
+	kind := idem.ErrUnavailable
 	if resp.StatusCode == http.StatusUnauthorized || resp.StatusCode == http.StatusForbidden {
 		kind = ErrDenied
 	}

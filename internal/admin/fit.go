@@ -7,14 +7,14 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idem"
 	"github.com/idemkv/idemkv/idemhttp"
 )
 
 // A resolution is final, so these checks refuse a result that retries would misread.
 
 // checkType refuses a type that was pasted with something extra, or that belies its body.
-func checkType(res idemkv.Result) error {
+func checkType(res idem.Result) error {
 	bare, params, _ := mime.ParseMediaType(res.Type)
 	isUTF16 := bytes.HasPrefix(res.Body, []byte("\xff\xfe")) || bytes.HasPrefix(res.Body, []byte("\xfe\xff"))
 	switch {
@@ -45,8 +45,8 @@ func checkFit(resultType, operation string) error {
 		return invalid("the record's operation is an HTTP request, so the result needs the status that retries get (the command's --http-status)" + override)
 	case isResponse && !wantsResponse:
 		return invalid("the record's operation is not an HTTP request, so its retries could not read a result with an HTTP status" + override)
-	case resultType != idemkv.JSONType && (bare == idemkv.JSONType || bare == "json" || bare == "text/json"):
-		return invalid("DoValue reads JSON only if its type is exactly " + idemkv.JSONType + ", which is the default" + override)
+	case resultType != idem.JSONType && (bare == idem.JSONType || bare == "json" || bare == "text/json"):
+		return invalid("DoValue reads JSON only if its type is exactly " + idem.JSONType + ", which is the default" + override)
 	}
 	return nil
 }

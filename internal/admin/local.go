@@ -12,14 +12,14 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idem"
 )
 
 // Local is the Service of a store in this process.
 type Local struct {
-	Store idemkv.Operable
+	Store idem.Operable
 	// Rules are the store's limits, after Rules.Resolve.
-	Rules idemkv.Rules
+	Rules idem.Rules
 	// Actor precedes each reason on its way to the observer.
 	Actor string
 	// QuietPeriod is idemadmin.Options.QuietPeriod.
@@ -32,7 +32,7 @@ func (l Local) Get(ctx context.Context, id Identity) (Record, error) {
 	return l.show(ctx, &rec, err)
 }
 
-func (l Local) show(ctx context.Context, rec *idemkv.Record, err error) (Record, error) {
+func (l Local) show(ctx context.Context, rec *idem.Record, err error) (Record, error) {
 	if err != nil {
 		return Record{}, l.withHorizon(ctx, err)
 	}
@@ -41,7 +41,7 @@ func (l Local) show(ctx context.Context, rec *idemkv.Record, err error) (Record,
 
 // withHorizon keeps "not found" from being read as "never happened".
 func (l Local) withHorizon(ctx context.Context, err error) error {
-	if !errors.Is(err, idemkv.ErrNotFound) {
+	if !errors.Is(err, idem.ErrNotFound) {
 		return err
 	}
 	horizon, horizonErr := l.horizon(ctx)
@@ -53,7 +53,7 @@ func (l Local) withHorizon(ctx context.Context, err error) error {
 	return problem
 }
 
-func (l Local) horizon(ctx context.Context) (idemkv.Horizon, error) {
+func (l Local) horizon(ctx context.Context) (idem.Horizon, error) {
 	horizon, err := l.Store.Horizon(ctx)
 	horizon.Since = horizon.Since.UTC()
 	return horizon, err
@@ -73,13 +73,13 @@ func (l Local) Resolve(ctx context.Context, r Resolution) (Resolved, error) {
 	if err != nil {
 		return Resolved{}, l.withHorizon(ctx, err)
 	}
-	if err := l.Rules.CheckUpdate((&idemkv.Stored{Record: rec}).Token(), &u); err != nil {
+	if err := l.Rules.CheckUpdate((&idem.Stored{Record: rec}).Token(), &u); err != nil {
 		return Resolved{}, err
 	}
 	// A later attempt in flight may be a job's investigation. If that decides nothing, it
 	// gives the named attempt back, so the take-over waits for it.
-	isNamed := rec.State == idemkv.StateIndeterminate && r.attempt() == rec.AttemptID()
-	mayComeBack := rec.State == idemkv.StateInFlight && strings.HasPrefix(r.attempt(), strconv.Itoa(rec.Attempt-1)+"-")
+	isNamed := rec.State == idem.StateIndeterminate && r.attempt() == rec.AttemptID()
+	mayComeBack := rec.State == idem.StateInFlight && strings.HasPrefix(r.attempt(), strconv.Itoa(rec.Attempt-1)+"-")
 	if !isNamed && !mayComeBack {
 		return Resolved{}, stale(rec.State)
 	}
@@ -88,32 +88,32 @@ func (l Local) Resolve(ctx context.Context, r Resolution) (Resolved, error) {
 			return Resolved{}, err
 		}
 	}
-	finding := func(context.Context, idemkv.Record) (idemkv.Update, error) { return u, nil }
-	state, err := idemkv.Resolve(ctx, namedAttempt{l.Store, r.attempt()}, rec, finding,
-		idemkv.QuietPeriod(cmp.Or(l.QuietPeriod, idemkv.DefaultQuietPeriod)))
+	finding := func(context.Context, idem.Record) (idem.Update, error) { return u, nil }
+	state, err := idem.Resolve(ctx, namedAttempt{l.Store, r.attempt()}, rec, finding,
+		idem.QuietPeriod(cmp.Or(l.QuietPeriod, idem.DefaultQuietPeriod)))
 	switch {
-	case errors.Is(err, idemkv.ErrTooSoon):
+	case errors.Is(err, idem.ErrTooSoon):
 		err = fmt.Errorf("%w. Nothing was changed. After that, ask the provider again, and void only if it still has no trace of the request", err)
-	case errors.Is(err, idemkv.ErrInFlight), errors.Is(err, idemkv.ErrStale) && !errors.Is(err, idemkv.ErrNotStored):
+	case errors.Is(err, idem.ErrInFlight), errors.Is(err, idem.ErrStale) && !errors.Is(err, idem.ErrNotStored):
 		err = stale(state)
 	}
 	return Resolved{state}, err
 }
 
 // stale does not name the latest attempt, which would invite a retry without an investigation.
-func stale(state idemkv.State) error {
+func stale(state idem.State) error {
 	return fmt.Errorf("%w: the record is %s, and only its latest attempt can be resolved, while that is indeterminate; "+
-		"check that you copied the whole attempt, or else investigate again", idemkv.ErrStale, state)
+		"check that you copied the whole attempt, or else investigate again", idem.ErrStale, state)
 }
 
 // A namedAttempt is a store whose take-overs succeed only for the attempt that the
 // operator investigated. The store checks that atomically.
 type namedAttempt struct {
-	idemkv.Store
+	idem.Store
 	id string
 }
 
-func (n namedAttempt) Claim(ctx context.Context, req idemkv.Request) (idemkv.Claim, error) {
+func (n namedAttempt) Claim(ctx context.Context, req idem.Request) (idem.Claim, error) {
 	req.IfAttempt = n.id
 	return n.Store.Claim(ctx, req)
 }
@@ -125,7 +125,7 @@ func (l Local) Erase(ctx context.Context, e Erasure) (Record, error) {
 		return Record{}, err
 	}
 	rec, err := l.Store.Erase(ctx, string(e.Scope), string(e.Key), reason)
-	if errors.Is(err, idemkv.ErrInFlight) || errors.Is(err, idemkv.ErrIndeterminate) {
+	if errors.Is(err, idem.ErrInFlight) || errors.Is(err, idem.ErrIndeterminate) {
 		err = fmt.Errorf("%w; only a completed or failed record can be erased", err)
 	}
 	return l.show(ctx, &rec, err)
@@ -141,14 +141,14 @@ func (l Local) signed(reason string) (string, error) {
 		return "", invalid("the reason has control characters, or is not UTF-8")
 	}
 	prefix := Printable(l.Actor) + ": "
-	if limit := idemkv.MaxReasonBytes - len(prefix); len(reason) > limit {
-		return "", fmt.Errorf("%w: the reason has %d bytes, and the limit is %d", idemkv.ErrTooLarge, len(reason), limit)
+	if limit := idem.MaxReasonBytes - len(prefix); len(reason) > limit {
+		return "", fmt.Errorf("%w: the reason has %d bytes, and the limit is %d", idem.ErrTooLarge, len(reason), limit)
 	}
 	return prefix + reason, nil
 }
 
 // Stats implements Service.
-func (l Local) Stats(ctx context.Context) (idemkv.Stats, error) { return l.Store.Stats(ctx) }
+func (l Local) Stats(ctx context.Context) (idem.Stats, error) { return l.Store.Stats(ctx) }
 
 // Backup implements Service.
 func (l Local) Backup(ctx context.Context, w io.Writer) error {

@@ -3,7 +3,7 @@ package admin
 import (
 	"time"
 
-	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idem"
 	"github.com/idemkv/idemkv/idemhttp"
 )
 
@@ -20,7 +20,7 @@ type Backlog struct {
 	Limit int `json:"limit,omitzero"`
 }
 
-// A Query is an idemkv.Query that cannot ask for results.
+// A Query is an idem.Query that cannot ask for results.
 type Query struct {
 	Backlog
 	// Key without Scope makes an engine read every record.
@@ -32,17 +32,17 @@ type Query struct {
 	Until     time.Time `json:"until,omitzero"`
 }
 
-// A State is one that a record can have. To a query, idemkv.StateFree would mean any.
-type State idemkv.State
+// A State is one that a record can have. To a query, idem.StateFree would mean any.
+type State idem.State
 
 const errState = badValue("must be in-flight, completed, failed or indeterminate")
 
 // MarshalText implements encoding.TextMarshaler.
-func (s State) MarshalText() ([]byte, error) { return idemkv.State(s).MarshalText() }
+func (s State) MarshalText() ([]byte, error) { return idem.State(s).MarshalText() }
 
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (s *State) UnmarshalText(text []byte) error {
-	if state := (*idemkv.State)(s); state.UnmarshalText(text) != nil || *state == idemkv.StateFree {
+	if state := (*idem.State)(s); state.UnmarshalText(text) != nil || *state == idem.StateFree {
 		return errState
 	}
 	return nil
@@ -52,8 +52,8 @@ func (s *State) UnmarshalText(text []byte) error {
 type Summary struct {
 	Count int `json:"count"`
 	// More is set if the limit left records out.
-	More    bool           `json:"more"`
-	Horizon idemkv.Horizon `json:"horizon"`
+	More    bool         `json:"more"`
+	Horizon idem.Horizon `json:"horizon"`
 
 	// The rest comes with Unresolved, and keeps an empty list from passing for "all is well".
 
@@ -74,20 +74,20 @@ type Erasure struct {
 
 // Resolved is the answer to a Resolution.
 type Resolved struct {
-	State idemkv.State `json:"state"`
+	State idem.State `json:"state"`
 }
 
-// A Record is what an operator may see of an idemkv.Record. It lacks the
+// A Record is what an operator may see of an idem.Record. It lacks the
 // fingerprint too, against which a short payload could be guessed.
 type Record struct {
 	Identity
-	State      idemkv.State `json:"state"`
-	Attempt    string       `json:"attempt"`
-	Operation  Name         `json:"operation,omitzero"`
-	Reference  Name         `json:"reference,omitzero"`
-	RequestIDs []Name       `json:"requestIds"`
-	HasResult  bool         `json:"hasResult"`
-	ResultType Name         `json:"resultType,omitzero"`
+	State      idem.State `json:"state"`
+	Attempt    string     `json:"attempt"`
+	Operation  Name       `json:"operation,omitzero"`
+	Reference  Name       `json:"reference,omitzero"`
+	RequestIDs []Name     `json:"requestIds"`
+	HasResult  bool       `json:"hasResult"`
+	ResultType Name       `json:"resultType,omitzero"`
 	// HTTPStatus is that of the response that idemhttp replays. A search has it only if
 	// it names a key, a reference or a request ID, because others read no results.
 	HTTPStatus int       `json:"httpStatus,omitzero"`
@@ -98,7 +98,7 @@ type Record struct {
 	ExpiresAt  time.Time `json:"expiresAt,omitzero"`
 }
 
-func recordOf(rec *idemkv.Record) Record {
+func recordOf(rec *idem.Record) Record {
 	ids := make([]Name, len(rec.RequestIDs))
 	for i, id := range rec.RequestIDs {
 		ids[i] = Name(id)

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"net/http"
 
-	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idem"
 )
 
 // ErrDenied means that the authoriser or the cross-site check refused a request.
@@ -17,7 +17,7 @@ type Problem struct {
 	Code   string `json:"code"`
 	Detail string `json:"detail"`
 	// Horizon comes with "not-found".
-	Horizon *idemkv.Horizon `json:"horizon,omitzero"`
+	Horizon *idem.Horizon `json:"horizon,omitzero"`
 }
 
 // kinds has a cause before the error that wraps it.
@@ -27,17 +27,17 @@ var kinds = []struct {
 	status int
 }{
 	{ErrDenied, "denied", http.StatusForbidden},
-	{idemkv.ErrNotFound, "not-found", http.StatusNotFound},
-	{idemkv.ErrStale, "stale", http.StatusConflict},
-	{idemkv.ErrInFlight, "in-flight", http.StatusConflict},
-	{idemkv.ErrTooSoon, "too-soon", http.StatusConflict},
-	{idemkv.ErrIndeterminate, "indeterminate", http.StatusConflict},
-	{idemkv.ErrTooLarge, "too-large", http.StatusRequestEntityTooLarge},
-	{idemkv.ErrInvalid, "invalid", http.StatusBadRequest},
+	{idem.ErrNotFound, "not-found", http.StatusNotFound},
+	{idem.ErrStale, "stale", http.StatusConflict},
+	{idem.ErrInFlight, "in-flight", http.StatusConflict},
+	{idem.ErrTooSoon, "too-soon", http.StatusConflict},
+	{idem.ErrIndeterminate, "indeterminate", http.StatusConflict},
+	{idem.ErrTooLarge, "too-large", http.StatusRequestEntityTooLarge},
+	{idem.ErrInvalid, "invalid", http.StatusBadRequest},
 	{errors.ErrUnsupported, "unsupported", http.StatusNotImplemented},
-	{idemkv.ErrDamaged, "damaged", http.StatusServiceUnavailable},
-	{idemkv.ErrUnavailable, "unavailable", http.StatusServiceUnavailable},
-	{idemkv.ErrClosed, "closed", http.StatusServiceUnavailable},
+	{idem.ErrDamaged, "damaged", http.StatusServiceUnavailable},
+	{idem.ErrUnavailable, "unavailable", http.StatusServiceUnavailable},
+	{idem.ErrClosed, "closed", http.StatusServiceUnavailable},
 }
 
 // ProblemOf describes any error.
@@ -65,12 +65,12 @@ func (p *Problem) Unwrap() error {
 }
 
 func invalid(format string, args ...any) error {
-	return fmt.Errorf("%w: %s", idemkv.ErrInvalid, fmt.Sprintf(format, args...))
+	return fmt.Errorf("%w: %s", idem.ErrInvalid, fmt.Sprintf(format, args...))
 }
 
 func unreadable(err error) error {
 	if err == nil {
 		return nil
 	}
-	return fmt.Errorf("%w: its answer is cut short or unreadable (the service's log may say why): %w", idemkv.ErrUnavailable, err)
+	return fmt.Errorf("%w: its answer is cut short or unreadable (the service's log may say why): %w", idem.ErrUnavailable, err)
 }

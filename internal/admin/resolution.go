@@ -10,7 +10,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idem"
 )
 
 // A Resolution is an operator's finding about an indeterminate record.
@@ -42,23 +42,23 @@ var attemptForm = regexp.MustCompile(`^[0-9]+-[0-9a-z]+$`)
 
 func (r *Resolution) attempt() string { return strings.ToLower(strings.TrimSpace(r.Attempt)) }
 
-var outcomes = map[string]idemkv.UpdateKind{
-	"complete": idemkv.Complete, "completed": idemkv.Complete,
-	"fail": idemkv.Fail, "failed": idemkv.Fail,
-	"void": idemkv.Void, "voided": idemkv.Void,
+var outcomes = map[string]idem.UpdateKind{
+	"complete": idem.Complete, "completed": idem.Complete,
+	"fail": idem.Fail, "failed": idem.Fail,
+	"void": idem.Void, "voided": idem.Void,
 }
 
 // update returns the resolution's update, without the reason.
-func (r *Resolution) update() (u idemkv.Update, err error) {
+func (r *Resolution) update() (u idem.Update, err error) {
 	u.Kind, u.NoResult = outcomes[strings.ToLower(strings.TrimSpace(r.Outcome))], r.NoResult
 	switch {
 	case !attemptForm.MatchString(r.attempt()):
 		return u, invalid("attempt must be the whole attempt that get shows and nothing else, such as 1-hd3k9x2m0a")
 	case u.Kind == 0:
 		return u, invalid("outcome must be complete, fail or void")
-	case u.Kind == idemkv.Void && (r.Result != nil || r.NoResult):
+	case u.Kind == idem.Void && (r.Result != nil || r.NoResult):
 		return u, invalid("void frees the key, and has no result")
-	case u.Kind != idemkv.Void && (r.Result != nil) == r.NoResult:
+	case u.Kind != idem.Void && (r.Result != nil) == r.NoResult:
 		return u, invalid("%s needs either a result for retries or noResult (the command's --result-file or --no-result)", u.Kind)
 	case r.Result != nil:
 		u.Result, err = r.Result.encode(u.Kind)
@@ -66,8 +66,8 @@ func (r *Resolution) update() (u idemkv.Update, err error) {
 	return u, err
 }
 
-func (r *Result) encode(kind idemkv.UpdateKind) (idemkv.Result, error) {
-	res := idemkv.Result{Type: cmp.Or(string(r.Type), idemkv.JSONType), Body: []byte(r.Body)}
+func (r *Result) encode(kind idem.UpdateKind) (idem.Result, error) {
+	res := idem.Result{Type: cmp.Or(string(r.Type), idem.JSONType), Body: []byte(r.Body)}
 	if err := checkType(res); err != nil {
 		return res, err
 	}
@@ -89,6 +89,6 @@ func (r *Result) encode(kind idemkv.UpdateKind) (idemkv.Result, error) {
 
 // IsJSON reports whether a Result.Type is that of JSON.
 func IsJSON(mediaType string) bool {
-	bare, _, _ := mime.ParseMediaType(cmp.Or(mediaType, idemkv.JSONType))
-	return bare == idemkv.JSONType || strings.HasSuffix(bare, "+json")
+	bare, _, _ := mime.ParseMediaType(cmp.Or(mediaType, idem.JSONType))
+	return bare == idem.JSONType || strings.HasSuffix(bare, "+json")
 }

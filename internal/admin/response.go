@@ -9,17 +9,17 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idem"
 	"github.com/idemkv/idemkv/idemhttp"
 )
 
 // response wraps content in the envelope that idemhttp replays.
-func (r *Result) response(kind idemkv.UpdateKind, content idemkv.Result) (idemkv.Result, error) {
+func (r *Result) response(kind idem.UpdateKind, content idem.Result) (idem.Result, error) {
 	// A client that is told of an error after a charge may well charge again under a new key.
 	switch {
-	case kind == idemkv.Complete && (r.Status < 200 || r.Status > 399):
+	case kind == idem.Complete && (r.Status < 200 || r.Status > 399):
 		return content, invalid("complete tells retries of a success, so its HTTP status must be 200 to 399, not %d", r.Status)
-	case kind == idemkv.Fail && (r.Status < 400 || r.Status > 499):
+	case kind == idem.Fail && (r.Status < 400 || r.Status > 499):
 		return content, invalid("fail tells retries of a final refusal, so its HTTP status must be 400 to 499, not %d", r.Status)
 	case r.Body != "" && (r.Status == http.StatusNoContent || r.Status == http.StatusNotModified):
 		return content, invalid("HTTP status %d cannot have a body", r.Status)

@@ -5,7 +5,7 @@ import (
 	"iter"
 	"time"
 
-	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idem"
 )
 
 // Find implements Service.
@@ -13,9 +13,9 @@ func (l Local) Find(ctx context.Context, q Query, each func(Record) error) (Summ
 	if !q.Until.IsZero() && !q.Until.After(q.Since) {
 		return Summary{}, invalid("until must be later than since, because it is not included; for one day, until is the next day")
 	}
-	query := idemkv.Query{
+	query := idem.Query{
 		Scope: string(q.Scope), Key: string(q.Key), Reference: string(q.Reference), RequestID: string(q.RequestID),
-		State: idemkv.State(q.State), Since: q.Since, Until: q.Until,
+		State: idem.State(q.State), Since: q.Since, Until: q.Until,
 		WithResults: q.Key != "" || q.Reference != "" || q.RequestID != "", // for Record.HTTPStatus
 	}
 	if q.Limit > 0 {
@@ -29,7 +29,7 @@ func (l Local) Unresolved(ctx context.Context, q Backlog, each func(Record) erro
 	// Attempts in flight come first, so that one whose lease ends meanwhile is not missed by both searches.
 	var inFlight int
 	var leasesUntil time.Time
-	for rec, err := range l.Store.Find(ctx, idemkv.Query{Scope: string(q.Scope), State: idemkv.StateInFlight}) {
+	for rec, err := range l.Store.Find(ctx, idem.Query{Scope: string(q.Scope), State: idem.StateInFlight}) {
 		if err != nil {
 			return Summary{}, err
 		}
@@ -44,7 +44,7 @@ func (l Local) Unresolved(ctx context.Context, q Backlog, each func(Record) erro
 }
 
 // list applies the parts of q that a store may not have applied.
-func (l Local) list(ctx context.Context, records iter.Seq2[idemkv.Record, error], q Backlog, each func(Record) error) (summary Summary, err error) {
+func (l Local) list(ctx context.Context, records iter.Seq2[idem.Record, error], q Backlog, each func(Record) error) (summary Summary, err error) {
 	if q.Limit < 0 {
 		return summary, invalid("limit is negative")
 	}

@@ -13,6 +13,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/idemkv/idemkv/idem"
+
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
 
@@ -23,7 +25,7 @@ import (
 // Errors of a log. Any other one comes from the file system.
 var (
 	ErrClosed   = errors.New("log is closed")
-	ErrDamaged  = errors.New("stored data is damaged or missing")
+	ErrDamaged  = idem.ErrDamaged
 	ErrDropped  = errors.New("position has left the log")
 	ErrReadOnly = errors.New("opened read-only")
 	ErrFull     = errors.New("log holds as many stretches as it can address")

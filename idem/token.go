@@ -1,14 +1,13 @@
-package idemkv
+package idem
 
 import (
 	"bytes"
 	"crypto/rand"
 	"encoding/base64"
+	"encoding/binary"
 	"fmt"
 	"log/slog"
 	"sync"
-
-	"github.com/idemkv/idemkv/internal/wire"
 )
 
 // A Fence is the 128 random bits that tell one attempt from every other.
@@ -66,7 +65,11 @@ func (t Token) MarshalBinary() ([]byte, error) {
 	if t.IsZero() {
 		return []byte{}, nil
 	}
-	return append(wire.AppendField(wire.AppendField([]byte{tokenVersion}, t.scope), t.key), t.fence[:]...), nil
+	data := []byte{tokenVersion}
+	for _, field := range []string{t.scope, t.key} {
+		data = append(binary.AppendUvarint(data, uint64(len(field))), field...)
+	}
+	return append(data, t.fence[:]...), nil
 }
 
 // UnmarshalBinary implements encoding.BinaryUnmarshaler.
@@ -75,9 +78,9 @@ func (t *Token) UnmarshalBinary(data []byte) error {
 		*t = Token{}
 		return nil
 	}
-	r := wire.NewReader(data)
-	version, scope, key, fence := r.Byte(), string(r.Field()), string(r.Field()), r.Rest()
-	if version != tokenVersion || r.Bad() || len(fence) != len(Fence{}) {
+	scope, rest := cutField(data[1:])
+	key, fence := cutField(rest)
+	if data[0] != tokenVersion || len(fence) != len(Fence{}) {
 		return fmt.Errorf("%w: not a whole token of version %d", ErrInvalid, tokenVersion)
 	}
 	if err := CheckIdentity(scope, key); err != nil {
@@ -85,6 +88,15 @@ func (t *Token) UnmarshalBinary(data []byte) error {
 	}
 	*t = Token{scope, key, Fence(fence)}
 	return nil
+}
+
+// cutField returns the text behind a length, and what follows it, or nothing if it does not fit.
+func cutField(data []byte) (field string, rest []byte) {
+	size, n := binary.Uvarint(data)
+	if n <= 0 || size > uint64(len(data)-n) {
+		return "", nil
+	}
+	return string(data[n:][:size]), data[n:][size:]
 }
 
 // MarshalText implements encoding.TextMarshaler, with text that is safe in a URL.

@@ -1,4 +1,4 @@
-package idemkv
+package idem
 
 import (
 	"fmt"
@@ -20,7 +20,7 @@ const (
 // MaxRequestIDs is how many request IDs a record keeps.
 const MaxRequestIDs = 256
 
-// Defaults of Options and Rules.
+// The defaults of every store's options.
 const (
 	DefaultRetention      = 24 * time.Hour
 	DefaultLease          = 30 * time.Second
@@ -28,11 +28,13 @@ const (
 	DefaultMaxWaiters     = 1 << 16
 )
 
-// These keep every deadline within 64 bits of nanoseconds, and an entry within a Pebble batch.
+// ResultBytesLimit is the most that MaxResultBytes can be set to.
+const ResultBytesLimit = 256 << 20
+
+// These keep every deadline within 64 bits of nanoseconds.
 const (
-	maxLease          = 365 * 24 * time.Hour
-	maxRetention      = 100 * maxLease
-	maxMaxResultBytes = 256 << 20
+	maxLease     = 365 * 24 * time.Hour
+	maxRetention = 100 * maxLease
 )
 
 // CheckIdentity returns ErrInvalid or ErrTooLarge unless scope and key can name a record.

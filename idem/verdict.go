@@ -1,4 +1,4 @@
-package idemkv
+package idem
 
 import (
 	"errors"

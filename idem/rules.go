@@ -1,63 +1,13 @@
-package idemkv
+package idem
 
 import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strconv"
 	"time"
 )
 
-// A Record is what a store knows of one key. Its slices are the caller's to keep or change.
-type Record struct {
-	Scope, Key  string
-	Operation   string
-	Fingerprint Fingerprint
-	State       State
-	// NoResult is set if the record is settled but its result was erased or never stored.
-	NoResult bool
-	Result   Result
-	// RequestIDs are those of the attempts that had one, oldest first. Past
-	// MaxRequestIDs, the first and the latest are kept.
-	RequestIDs []string
-	Reference  string
-	// Attempt counts from 1, and grows with each take-over. An investigation that decides
-	// nothing gives its number back.
-	Attempt    int
-	Checkpoint []byte
-	// Restored is set if the record was open in a backup that the store was restored
-	// from. Checkpoints and attempts that came after that backup are missing from it.
-	Restored bool
-
-	// The times are wall times, for people and logs. The store judges every duration on
-	// a clock of its own, so decide nothing by comparing them with time.Now.
-	//
-	// CreatedAt is the time of the first claim, and UpdatedAt that of the last claim or update.
-	CreatedAt, UpdatedAt time.Time
-	// LeaseUntil is when the record becomes or became indeterminate; zero once it is settled.
-	LeaseUntil time.Time
-	// ExpiresAt is when the key becomes free again; zero for never.
-	ExpiresAt time.Time
-	// ClockLag is how far UpdatedAt is ahead of the store's own clock, after steps of the
-	// wall clock. It keeps AttemptID the same through them.
-	ClockLag time.Duration `json:",omitzero"`
-}
-
-// AttemptID names the record's latest attempt as it stands, for Request.IfAttempt.
-// Unlike the attempt's number, it changes when the owner is heard from again, and
-// does not recur when a key is freed and reused.
-func (r Record) AttemptID() string {
-	return strconv.Itoa(r.Attempt) + "-" + strconv.FormatInt(r.UpdatedAt.Add(-r.ClockLag).UnixMicro(), 36)
-}
-
-func lastOf(ids []string) string {
-	if len(ids) == 0 {
-		return ""
-	}
-	return ids[len(ids)-1]
-}
-
-// The rest of this file is for implementers of Store: the transition rules, as
+// This file is for implementers of Store: the transition rules, as
 // pure functions. A store locks a key, loads its Stored, calls a rule, and
 // saves what that returns. A nil *Stored is a key without a record.
 
@@ -92,7 +42,8 @@ func (s *Stored) Live(now time.Time) bool {
 	return s != nil && s.State != StateFree && (s.ExpiresAt.IsZero() || now.Before(s.ExpiresAt))
 }
 
-func (s *Stored) stateAt(now time.Time) State {
+// StateAt returns the state that callers see at now.
+func (s *Stored) StateAt(now time.Time) State {
 	if s.State == StateInFlight && !now.Before(s.LeaseUntil) {
 		return StateIndeterminate
 	}
@@ -102,7 +53,7 @@ func (s *Stored) stateAt(now time.Time) State {
 // View returns the record as callers see it at now. It shares s's slices.
 func (s *Stored) View(now time.Time) Record {
 	rec := s.Record
-	rec.State = s.stateAt(now)
+	rec.State = s.StateAt(now)
 	return rec
 }
 
@@ -124,7 +75,7 @@ func (s *Stored) Refuse(req *Request, now time.Time, rec *Record) error {
 		}
 		return nil
 	}
-	state := s.stateAt(now)
+	state := s.StateAt(now)
 	var err error
 	switch {
 	case req.IfAttempt != "" && (state != StateIndeterminate || req.IfAttempt != s.AttemptID()):
@@ -172,7 +123,7 @@ func refusalOf(state State, noResult bool) error {
 }
 
 // Rules holds the settings that the transition rules depend on. It is for
-// implementers of Store; Options explains the fields.
+// implementers of Store; driver.Options explains the fields.
 type Rules struct {
 	Retention, Lease, IndeterminateRetention time.Duration
 	MaxResultBytes                           int
@@ -180,8 +131,8 @@ type Rules struct {
 
 // Resolve checks the settings and replaces zeros with defaults. Call it before any rule.
 func (r *Rules) Resolve() error {
-	if r.MaxResultBytes < 0 || r.MaxResultBytes > maxMaxResultBytes {
-		return fmt.Errorf("%w: MaxResultBytes is %d, and must be 0 to %d", ErrInvalid, r.MaxResultBytes, maxMaxResultBytes)
+	if r.MaxResultBytes < 0 || r.MaxResultBytes > ResultBytesLimit {
+		return fmt.Errorf("%w: MaxResultBytes is %d, and must be 0 to %d", ErrInvalid, r.MaxResultBytes, ResultBytesLimit)
 	}
 	err := cmp.Or(
 		checkDuration("Retention", r.Retention, maxRetention),
@@ -220,10 +171,8 @@ func (r *Rules) Claim(cur *Stored, req *Request, fence Fence, now time.Time) (ne
 
 func withRequestID(ids []string, id string) []string {
 	switch {
-	case id == "" || id == lastOf(ids):
+	case id == "" || len(ids) > 0 && id == ids[len(ids)-1]:
 		return ids
-	case len(ids) == 0:
-		return []string{id}
 	case len(ids) >= MaxRequestIDs:
 		return slices.Concat(ids[:1], ids[2:], []string{id})
 	}
@@ -284,7 +233,7 @@ func (r *Rules) Erase(cur *Stored, now time.Time) (next Stored, changed bool, er
 		return next, false, ErrNotFound
 	}
 	next = *cur
-	next.State, next.NoResult, next.Result, next.Checkpoint = cur.stateAt(now), cur.State.Settled(), Result{}, nil
+	next.State, next.NoResult, next.Result, next.Checkpoint = cur.StateAt(now), cur.State.Settled(), Result{}, nil
 	if !cur.State.Settled() {
 		return next, false, refusalOf(next.State, false)
 	}

@@ -1,6 +1,7 @@
-package idemkv
+package idem
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -36,6 +37,15 @@ var processStart = time.Now()
 // sinceStart measures a claim's age on this process's clock, whichever the store uses.
 func sinceStart() time.Duration { return time.Since(processStart) }
 
+// claimFrom is s.Claim. If the answer does not say when its lease began, as only one
+// from Stored.Grant does, the start of the call is the earliest that it can have been.
+func claimFrom(ctx context.Context, s Store, req *Request) (Claim, error) {
+	asked := sinceStart()
+	claim, err := s.Claim(ctx, *req)
+	claim.granted = cmp.Or(claim.granted, asked)
+	return claim, err
+}
+
 // startAttempt keeps a claim alive from now on, and returns the context for its
 // work. A claim that is due for renewal already, having waited in a batch or for a
 // slow disk, may have been lost, so it is renewed before anything runs.
@@ -70,14 +80,17 @@ func RunningAttempt(ctx context.Context, scope, key string) *Attempt {
 }
 
 // A lease is renewed after a third of its time, which leaves room for several tries.
-func (a *Attempt) untilRenewal() time.Duration { return a.leased + a.claim.lease()/3 - sinceStart() }
-func (a *Attempt) untilLapse() time.Duration   { return a.leased + a.claim.lease() - sinceStart() }
+func (a *Attempt) untilRenewal() time.Duration { return a.leased + a.claim.Lease()/3 - sinceStart() }
+func (a *Attempt) untilLapse() time.Duration   { return a.leased + a.claim.Lease() - sinceStart() }
 
-// lease returns the length of the claim's lease. The record's times only serve a
+// Lease returns the length of the claim's lease. The record's times only serve a
 // claim that did not come from Stored.Grant, since the wall clock can step between them.
-func (c *Claim) lease() time.Duration {
+func (c *Claim) Lease() time.Duration {
 	if c.leasedFor > 0 {
 		return max(c.leasedFor, time.Millisecond)
+	}
+	if c.Record.LeaseUntil.IsZero() {
+		return DefaultLease
 	}
 	return max(c.Record.LeaseUntil.Sub(c.Record.UpdatedAt), time.Millisecond)
 }
@@ -148,7 +161,7 @@ func (a *Attempt) sendRenewal(ctx context.Context, u Update) error {
 
 // send needs a.writing.
 func (a *Attempt) send(ctx context.Context, u Update) (Record, error) {
-	u.RequestID = lastOf(a.claim.Record.RequestIDs)
+	u.RequestID = a.claim.Record.RequestID()
 	rec, err := a.store.Update(ctx, a.claim.Token, u)
 	if errors.Is(err, ErrStale) && !errors.Is(err, ErrSettled) {
 		a.cancel(err)
@@ -177,7 +190,7 @@ func (a *Attempt) renew() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if !a.over && !errors.Is(err, ErrStale) {
-		a.renewal.Reset(max(a.untilRenewal(), a.claim.lease()/10))
+		a.renewal.Reset(max(a.untilRenewal(), a.claim.Lease()/10))
 	}
 }
 

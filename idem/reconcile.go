@@ -1,4 +1,4 @@
-package idemkv
+package idem
 
 import (
 	"context"
@@ -92,11 +92,11 @@ func takeOverOf(rec *Record) Request {
 // resolve also reports whether it got as far as asking the investigator.
 func (r *reconciler) resolve(ctx context.Context, req Request) (state State, asked bool, err error) {
 	req.Quiet, req.Wait = r.quiet, r.wait
-	claim, err := r.store.Claim(ctx, req)
+	claim, err := claimFrom(ctx, r.store, &req)
 	var tooSoon error
 	if errors.Is(err, ErrTooSoon) && !r.onlyWhenQuiet {
 		tooSoon, req.Quiet = err, 0
-		claim, err = r.store.Claim(ctx, req)
+		claim, err = claimFrom(ctx, r.store, &req)
 	}
 	if errors.Is(err, ErrInFlight) { // someone else still has it, after the wait
 		err = fmt.Errorf("%w: a later attempt is in flight", ErrStale)

@@ -1,4 +1,4 @@
-package idemkv
+package idem
 
 import (
 	"context"
@@ -28,7 +28,7 @@ func Do(ctx context.Context, s Store, req Request, fn func(context.Context, *Att
 }
 
 func do(ctx context.Context, s Store, req *Request, fn func(context.Context, *Attempt) (Result, error), encode encoder) (res Result, replayed bool, err error) {
-	claim, err := s.Claim(ctx, *req)
+	claim, err := claimFrom(ctx, s, req)
 	switch {
 	case err == nil:
 		res, err = run(ctx, s, &claim, fn, encode)

@@ -1,4 +1,4 @@
-package idemkv
+package idem
 
 import (
 	"fmt"
@@ -57,4 +57,19 @@ func (q *Query) Matches(rec *Record) bool {
 		(q.State == StateFree || q.State == rec.State) &&
 		!rec.CreatedAt.Before(q.Since) &&
 		(q.Until.IsZero() || rec.CreatedAt.Before(q.Until))
+}
+
+// A Horizon bounds what a store remembers. A key that it does not know was not
+// used since Since, unless that was in a gap, or the attempt was released or
+// voided, or the request or IndeterminateRetention set a shorter retention.
+type Horizon struct {
+	Since time.Time `json:"since"`
+	Gaps  []Gap     `json:"gaps,omitempty"`
+}
+
+// A Gap is the time between a backup and its restore. Keys first used in it are
+// forgotten, and would run again.
+type Gap struct {
+	From time.Time `json:"from"`
+	To   time.Time `json:"to"`
 }

@@ -1,0 +1,109 @@
+package idem
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// A Record is what a store knows of one key. Its slices are the caller's to keep or change.
+type Record struct {
+	Scope, Key  string
+	Operation   string
+	Fingerprint Fingerprint
+	State       State
+	// NoResult is set if the record is settled but its result was erased or never stored.
+	NoResult bool
+	Result   Result
+	// RequestIDs are those of the attempts that had one, oldest first. Past
+	// MaxRequestIDs, the first and the latest are kept.
+	RequestIDs []string
+	Reference  string
+	// Attempt counts from 1, and grows with each take-over. An investigation that decides
+	// nothing gives its number back.
+	Attempt    int
+	Checkpoint []byte
+	// Restored is set if the record was open in a backup that the store was restored
+	// from. Checkpoints and attempts that came after that backup are missing from it.
+	Restored bool
+
+	// The times are wall times, for people and logs. The store judges every duration on
+	// a clock of its own, so decide nothing by comparing them with time.Now.
+	//
+	// CreatedAt is the time of the first claim, and UpdatedAt that of the last claim or update.
+	CreatedAt, UpdatedAt time.Time
+	// LeaseUntil is when the record becomes or became indeterminate; zero once it is settled.
+	LeaseUntil time.Time
+	// ExpiresAt is when the key becomes free again; zero for never.
+	ExpiresAt time.Time
+	// ClockLag is how far UpdatedAt is ahead of the store's own clock, after steps of the
+	// wall clock. It keeps AttemptID the same through them.
+	ClockLag time.Duration `json:",omitzero"`
+}
+
+// AttemptID names the record's latest attempt as it stands, for Request.IfAttempt.
+// Unlike the attempt's number, it changes when the owner is heard from again, and
+// does not recur when a key is freed and reused.
+func (r Record) AttemptID() string {
+	return strconv.Itoa(r.Attempt) + "-" + strconv.FormatInt(r.UpdatedAt.Add(-r.ClockLag).UnixMicro(), 36)
+}
+
+// RequestID returns the latest of RequestIDs, or "".
+func (r Record) RequestID() string {
+	if len(r.RequestIDs) == 0 {
+		return ""
+	}
+	return r.RequestIDs[len(r.RequestIDs)-1]
+}
+
+// State is where a record stands.
+type State uint8
+
+// The states.
+const (
+	// StateFree is that of a key without a record, as after Release or Void.
+	StateFree State = iota
+	StateInFlight
+	StateCompleted
+	StateFailed
+	StateIndeterminate
+)
+
+var stateNames = []string{"free", "in-flight", "completed", "failed", "indeterminate"}
+
+// Settled reports whether s is completed or failed.
+func (s State) Settled() bool { return s == StateCompleted || s == StateFailed }
+
+// String returns the state's name in lower case.
+func (s State) String() string { return nameOf(int(s), stateNames...) }
+
+// MarshalText implements encoding.TextMarshaler.
+func (s State) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
+
+// UnmarshalText implements encoding.TextUnmarshaler. Case and word separators do not count.
+func (s *State) UnmarshalText(text []byte) error {
+	bare := strings.NewReplacer("-", "", "_", "", " ", "").Replace
+	i := slices.IndexFunc(stateNames, func(name string) bool { return strings.EqualFold(bare(name), bare(string(text))) })
+	if i < 0 {
+		return fmt.Errorf("%w: state must be one of %s", ErrInvalid, strings.Join(stateNames[1:], ", "))
+	}
+	*s = State(i)
+	return nil
+}
+
+// A Fingerprint stands for a request's payload, which is never stored. The zero
+// value is ErrInvalid, so that nobody turns the comparison off by forgetting it.
+type Fingerprint [sha256.Size]byte
+
+// FingerprintOf returns the SHA-256 of payload.
+func FingerprintOf(payload []byte) Fingerprint { return sha256.Sum256(payload) }
+
+// KeyOnly is the fingerprint of a request for which the key alone decides:
+// neither operation nor payload is compared. A record that it created conflicts
+// with a request that has a real fingerprint, as that asks for a comparison
+// which cannot be made.
+var KeyOnly = Fingerprint(bytes.Repeat([]byte{0xff}, sha256.Size))

@@ -1,0 +1,157 @@
+package idem
+
+import (
+	"log/slog"
+	"time"
+)
+
+// Stats is a store's state at one moment. Counters count this process's calls
+// since it opened the store. Gauges cover the whole store.
+type Stats struct {
+	// Counters of the answers to claims.
+	Claims                uint64 `json:"claims"`    // acquired, take-overs included
+	TakeOvers             uint64 `json:"takeOvers"` // acquired from an indeterminate record
+	Replays               uint64 `json:"replays"`
+	Conflicts             uint64 `json:"conflicts"`
+	InFlightRefusals      uint64 `json:"inFlightRefusals"`
+	IndeterminateRefusals uint64 `json:"indeterminateRefusals"`
+
+	// Counters of the updates that changed a record.
+	Renewals    uint64 `json:"renewals"`
+	Completions uint64 `json:"completions"`
+	Failures    uint64 `json:"failures"`
+	Releases    uint64 `json:"releases"`
+	Abandons    uint64 `json:"abandons"`
+	Voids       uint64 `json:"voids"`
+	// StaleCompletions counts Complete and Fail refused with ErrStale. Each may be
+	// an effect that happened after someone else had taken its record over.
+	StaleCompletions uint64 `json:"staleCompletions"`
+
+	// Unavailable counts the claims and updates that got ErrUnavailable.
+	Unavailable uint64 `json:"unavailable"`
+	// Expired counts the records that compaction has removed.
+	Expired uint64 `json:"expired"`
+	// Writes counts the entries that syncs have made durable, compaction's copies included.
+	Writes uint64 `json:"writes"`
+
+	// TimeInFlight runs from a record's first claim to its Complete or Fail.
+	TimeInFlight Histogram `json:"timeInFlight"`
+	// SyncLatency has one observation for each group commit.
+	SyncLatency Histogram `json:"syncLatency"`
+
+	// Gauges.
+	Records       int64 `json:"records"` // expired ones included, until compaction reaches them
+	InFlight      int64 `json:"inFlight"`
+	Indeterminate int64 `json:"indeterminate"`
+	// OldestIndeterminate is the time since the first claim of the oldest such record.
+	OldestIndeterminate time.Duration `json:"oldestIndeterminateNanos"`
+	Waiters             int64         `json:"waiters"`
+	DiskBytes           int64         `json:"diskBytes"`
+	IndexBytes          int64         `json:"indexBytes"`
+
+	// LiveBytes is the size of the current entries in an Engine's log.
+	LiveBytes int64 `json:"liveBytes"`
+	// RewrittenBytes counts what Pebble's own compactions wrote. It should stay at zero.
+	RewrittenBytes int64 `json:"rewrittenBytes"`
+}
+
+// A Histogram counts durations in buckets that double in width.
+type Histogram struct {
+	// Counts[i] is the number of observations above Bound(i-1), up to Bound(i).
+	// The last bucket has no upper bound.
+	Counts [32]uint64    `json:"counts"`
+	Sum    time.Duration `json:"sumNanos"`
+}
+
+// Bound returns the upper bound of bucket i: 2 to the power of i microseconds.
+func (Histogram) Bound(i int) time.Duration { return time.Microsecond << i }
+
+// Count returns the number of observations.
+func (h Histogram) Count() (n uint64) {
+	for _, count := range h.Counts {
+		n += count
+	}
+	return n
+}
+
+// Quantile returns the upper bound of the bucket that holds quantile q, or zero
+// without observations.
+func (h Histogram) Quantile(q float64) time.Duration {
+	var seen uint64
+	rank := q * float64(h.Count())
+	for i, count := range h.Counts {
+		if seen += count; count > 0 && float64(seen) >= rank {
+			return h.Bound(i)
+		}
+	}
+	return 0
+}
+
+// EventKind says what an Event reports.
+type EventKind uint8
+
+// The kinds of event.
+const (
+	// EventClaimed is a claim that acquired a key; with Attempt above 1, a take-over.
+	EventClaimed EventKind = iota + 1
+	// EventReplayed is a claim that got ErrCompleted or ErrFailed.
+	EventReplayed
+	// EventUpdated is an update that changed a record.
+	EventUpdated
+	// EventErased is a successful Erase.
+	EventErased
+	// EventRefused is a claim or an update that got any other error.
+	EventRefused
+)
+
+// String returns the kind's name in lower case.
+func (k EventKind) String() string {
+	return nameOf(int(k), "", "claimed", "replayed", "updated", "erased", "refused")
+}
+
+// An Event is one transition, replay or refusal, as an observer sees it.
+type Event struct {
+	Kind EventKind
+	// Update is the kind of the update, or zero if the call was not one.
+	Update     UpdateKind
+	Scope, Key string
+	Operation  string
+	// RequestID is the call's, or else that of the attempt that an update changed.
+	RequestID string
+	// OriginalRequestID is the record's first request ID, if the call was a claim that
+	// was replayed or refused. No record holds such a claim's own RequestID, so this
+	// event is what leads from it to the record.
+	OriginalRequestID string
+	Reference         string
+	// State and Attempt are the record's after the call, if it returned one.
+	State   State
+	Attempt int
+	Reason  string
+	// Err is the call's error.
+	Err error
+}
+
+// LogValue implements slog.LogValuer. It leaves out the key.
+func (ev Event) LogValue() slog.Value {
+	attrs := []slog.Attr{slog.String("kind", ev.Kind.String()), slog.String("scope", ev.Scope)}
+	add := func(name, value string) {
+		if value != "" {
+			attrs = append(attrs, slog.String(name, value))
+		}
+	}
+	if ev.Update != 0 {
+		add("update", ev.Update.String())
+	}
+	add("operation", ev.Operation)
+	add("request_id", ev.RequestID)
+	add("original_request_id", ev.OriginalRequestID)
+	add("reference", ev.Reference)
+	add("reason", ev.Reason)
+	if ev.Attempt > 0 {
+		attrs = append(attrs, slog.String("state", ev.State.String()), slog.Int("attempt", ev.Attempt))
+	}
+	if ev.Err != nil {
+		add("error", ev.Err.Error())
+	}
+	return slog.GroupValue(attrs...)
+}
