@@ -70,8 +70,8 @@ func (m *Meter) Claimed(req *idem.Request, rec *idem.Record, err error) {
 			Kind: kind, Scope: req.Scope, Key: req.Key, Operation: req.Operation, RequestID: req.RequestID,
 			Reference: cmp.Or(rec.Reference, req.Reference), State: rec.State, Attempt: rec.Attempt, Err: err,
 		}
-		if err != nil && len(rec.RequestIDs) > 0 {
-			ev.OriginalRequestID = rec.RequestIDs[0]
+		if err != nil {
+			ev.OriginalRequestID = rec.OriginalRequestID()
 		}
 		m.observer(ev)
 	}

@@ -4,12 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
-	"slices"
 	"sync/atomic"
 	"time"
 
 	"github.com/idemkv/idemkv/idem"
+	"github.com/idemkv/idemkv/internal/ctxwait"
 )
 
 // The parts of Store that also serve a store which has no Backend, such as the engine.
@@ -92,7 +91,7 @@ const (
 // ends, and then closes the store.
 func Drain(ctx context.Context, hasOwners func() bool, closeStore func() error) (err error) {
 	for err == nil && hasOwners() {
-		if !sleep(ctx, drainPoll) {
+		if !ctxwait.Sleep(ctx, drainPoll) {
 			err = ctx.Err()
 		}
 	}
@@ -110,42 +109,3 @@ func Drain(ctx context.Context, hasOwners func() bool, closeStore func() error) 
 		return fmt.Errorf("%w: its storage is stalled, and closing goes on in the background: %w", idem.ErrUnavailable, ctx.Err())
 	}
 }
-
-// sleep reports whether ctx lasted for d.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}
-
-// AwaitBatch does the waiting of a batch that began at start, once each item has
-// an answer. It calls claim for those that should wait, with the Wait that they
-// have left. It is for implementers of Batcher.
-func AwaitBatch(reqs []idem.Request, answers []idem.ClaimAnswer, start time.Time, claim func(idem.Request) idem.ClaimAnswer) {
-	if !slices.ContainsFunc(reqs, func(req idem.Request) bool { return req.Wait > 0 }) {
-		return
-	}
-	held, patience := map[ID]bool{}, time.Duration(math.MaxInt64)
-	hold := func(a *idem.ClaimAnswer) {
-		if a.Err == nil {
-			held[ID{a.Record.Scope, a.Record.Key}] = true
-			patience = min(patience, a.Lease()/3)
-		}
-	}
-	for i := range answers {
-		hold(&answers[i])
-	}
-	for i, req := range reqs {
-		if req.Wait > 0 && errors.Is(answers[i].Err, idem.ErrInFlight) && !held[ID{req.Scope, req.Key}] {
-			req.Wait = max(min(req.Wait, patience)-time.Since(start), 0)
-			answers[i] = claim(req)
-			hold(&answers[i])
-		}
-	}
-}
-
-// An ID names a record.
-type ID struct{ Scope, Key string }

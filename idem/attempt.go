@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -16,6 +17,8 @@ type Attempt struct {
 	judge  Judge
 	parent context.Context
 	cancel context.CancelCauseFunc // ends the function's context
+
+	checkpointed atomic.Bool // a checkpoint may have been stored
 
 	// writing is held across each update, so that no renewal follows the last one.
 	// It is taken before mu.
@@ -121,6 +124,7 @@ func (a *Attempt) Checkpoint(ctx context.Context, checkpoint []byte) error {
 	if len(checkpoint) == 0 {
 		return fmt.Errorf("%w: Checkpoint is empty", ErrInvalid)
 	}
+	a.checkpointed.Store(true)
 	return a.note(ctx, Update{Kind: Renew, Checkpoint: checkpoint})
 }
 

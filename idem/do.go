@@ -29,17 +29,20 @@ func Do(ctx context.Context, s Store, req Request, fn func(context.Context, *Att
 
 func do(ctx context.Context, s Store, req *Request, fn func(context.Context, *Attempt) (Result, error), encode encoder) (res Result, replayed bool, err error) {
 	claim, err := claimFrom(ctx, s, req)
-	switch {
-	case err == nil:
-		res, err = run(ctx, s, &claim, fn, encode)
-		return res, false, err
-	case errors.Is(err, ErrCompleted):
-		if claim.Record.NoResult {
-			return Result{}, true, err
-		}
-		return claim.Record.Result, true, nil
+	if err != nil {
+		return Replay(&claim.Record, err)
 	}
-	return claim.Record.Result, errors.Is(err, ErrFailed), err
+	res, err = run(ctx, s, &claim, fn, encode)
+	return res, false, err
+}
+
+// Replay returns what Do returns for a claim that was refused, given the claim's record.
+func Replay(rec *Record, refusal error) (res Result, replayed bool, err error) {
+	completed := errors.Is(refusal, ErrCompleted)
+	if completed && !rec.NoResult {
+		return rec.Result, true, nil
+	}
+	return rec.Result, completed || errors.Is(refusal, ErrFailed), refusal
 }
 
 // Run is the second half of Do, for a claim that has been acquired. It serves

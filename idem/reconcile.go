@@ -127,7 +127,7 @@ func (r *reconciler) resolve(ctx context.Context, req Request) (state State, ask
 	}
 	if err != nil || u.Kind == 0 || u.Kind == Abandon {
 		u = Update{Kind: Abandon, Checkpoint: u.Checkpoint, Reference: u.Reference, Reason: u.Reason}
-		if len(u.Checkpoint) == 0 {
+		if len(u.Checkpoint) == 0 && !a.checkpointed.Load() {
 			u.restores = claim.tookOver
 		}
 	}

@@ -52,6 +52,29 @@ func (r Record) AttemptID() string {
 	return strconv.Itoa(r.Attempt) + "-" + strconv.FormatInt(r.UpdatedAt.Add(-r.ClockLag).UnixMicro(), 36)
 }
 
+// Unshare gives a copy of a record slices of its own.
+func (r *Record) Unshare() {
+	r.RequestIDs, r.Checkpoint, r.Result.Body = clone(r.RequestIDs), clone(r.Checkpoint), clone(r.Result.Body)
+}
+
+// clone is written so that the compiler neither clears nor rounds up the copy.
+func clone[T byte | string](s []T) []T {
+	if s == nil {
+		return nil
+	}
+	c := make([]T, len(s))
+	copy(c, s)
+	return c
+}
+
+// OriginalRequestID returns the first of RequestIDs, or "".
+func (r Record) OriginalRequestID() string {
+	if len(r.RequestIDs) == 0 {
+		return ""
+	}
+	return r.RequestIDs[0]
+}
+
 // RequestID returns the latest of RequestIDs, or "".
 func (r Record) RequestID() string {
 	if len(r.RequestIDs) == 0 {

@@ -55,6 +55,17 @@ type Stats struct {
 	RewrittenBytes int64 `json:"rewrittenBytes"`
 }
 
+// CountOpen adds a record to the gauges of those in flight or indeterminate, if it is one.
+func (s *Stats) CountOpen(stored *Stored, now time.Time) {
+	switch state := stored.StateAt(now); {
+	case state == StateInFlight:
+		s.InFlight++
+	case state == StateIndeterminate && stored.Live(now):
+		s.Indeterminate++
+		s.OldestIndeterminate = max(s.OldestIndeterminate, now.Sub(stored.CreatedAt))
+	}
+}
+
 // A Histogram counts durations in buckets that double in width.
 type Histogram struct {
 	// Counts[i] is the number of observations above Bound(i-1), up to Bound(i).

@@ -2,10 +2,8 @@
 // can receive each other's retries. docs/deployment.md tells which server
 // settings keep the promise through a failover.
 //
-// The store reads a row, calls the rules of package idemkv on it, and writes the
-// answer only if the row's revision is still the one that it read. A new key and
-// an attempt that this process owns need no read. Concurrent calls share a
-// statement and a commit. All times in a record are the database's.
+// The store is a backend for package driver, which applies the rules and groups concurrent
+// calls into one statement and one commit. All times in a record are the database's.
 //
 // A result is replayed only once the synchronous standby, if there is one, has it.
 // A claim whose connection is lost during the commit gets idem.ErrUnavailable,

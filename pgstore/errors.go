@@ -18,18 +18,19 @@ var ErrNotDurable = errors.New("pgstore: commits are not durable")
 var (
 	errTimeout       = fmt.Errorf("%w: PostgreSQL did not answer within Options.Timeout", idem.ErrUnavailable)
 	errSilent        = fmt.Errorf("%w: the connection to PostgreSQL went silent", idem.ErrUnavailable)
-	errHeld          = fmt.Errorf("%w: a transaction held the record for longer than Options.Timeout", idem.ErrUnavailable)
 	errNotReplicated = errors.New("the commit's wait for the synchronous standby was cancelled")
 )
 
-// The SQLSTATE codes that the store tells apart.
+// The SQLSTATE codes and classes that the store tells apart.
 const (
-	serializationFailure = "40001"
-	deadlockDetected     = "40P01"
-	lockNotAvailable     = "55P03"
-	readOnlyTransaction  = "25006"
-	duplicateStatement   = "42P05"
-	unknownStatement     = "26000"
+	insufficientResources = "53"
+	operatorIntervention  = "57"
+	serializationFailure  = "40001"
+	deadlockDetected      = "40P01"
+	lockNotAvailable      = "55P03"
+	readOnlyTransaction   = "25006"
+	duplicateStatement    = "42P05"
+	unknownStatement      = "26000"
 )
 
 func hasCode(err error, prefixes ...string) bool {
@@ -47,14 +48,6 @@ func isContention(err error) bool {
 func isRejection(err error) bool {
 	pgErr, ok := errors.AsType[*pgconn.PgError](err)
 	return ok && pgErr.SeverityUnlocalized == "ERROR" && !hasCode(err, "08")
-}
-
-// isTransient reports whether err may pass with a restart or a failover.
-func isTransient(err error) bool {
-	if !errors.Is(err, idem.ErrUnavailable) || errors.Is(err, idem.ErrDamaged) {
-		return false
-	}
-	return !isRejection(err) || hasCode(err, "53", "57", readOnlyTransaction)
 }
 
 // unavailable gives a driver's error its public kind. If the caller's ctx has

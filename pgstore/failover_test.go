@@ -194,3 +194,24 @@ func TestAnOutcomeIsTriedForAsLongAsItsLeaseHolds(t *testing.T) {
 	}
 	require.Equal(t, len(outcomes), s.count(s.schema+".idemkv_records WHERE result = 'paid'"))
 }
+
+func TestHealthFollowsTheServerWithoutTraffic(t *testing.T) {
+	t.Parallel()
+	server := pgtest.Start(t)
+	s := newServiceOn(t, server.Pool(t, 1), pgstore.Options{})
+	require.NoError(t, s.Health())
+	server.Crash()
+	_, err := s.Claim(t.Context(), request("k"))
+	require.ErrorIs(t, err, idemkv.ErrUnavailable)
+	require.ErrorIs(t, s.Health(), idemkv.ErrUnavailable)
+	server.Resume(t)
+	eventually(t, "it is healthy again", func() bool { return s.Health() == nil })
+}
+
+func TestDoTxGivesUpOnAPoolThatCannotConnect(t *testing.T) {
+	t.Parallel()
+	proxy := pgtest.Start(t).Proxy(t)
+	s := newServiceOn(t, pgtest.Pool(t, proxy.URL()), pgstore.Options{Timeout: time.Second})
+	proxy.Switch(nil)
+	require.ErrorIs(t, s.payInTx("k"), idemkv.ErrUnavailable)
+}

@@ -11,24 +11,9 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/idemkv/idemkv/driver"
 	"github.com/idemkv/idemkv/idem"
 )
-
-// Indeterminate implements idem.Finder. It reads an index of the open records.
-func (s *Store) Indeterminate(ctx context.Context) iter.Seq2[idem.Record, error] {
-	return s.Find(ctx, idem.Query{State: idem.StateIndeterminate, WithResults: true})
-}
-
-// Find implements idem.Finder. It holds no connection while the loop's body runs,
-// and goes on after a failover. A lookup uses indexes; a listing of settled records
-// reads the table. To yield no record twice, Find keeps the keys that it has seen.
-func (s *Store) Find(ctx context.Context, q idem.Query) iter.Seq2[idem.Record, error] {
-	return func(yield func(idem.Record, error) bool) {
-		if err := s.search(ctx, &q, yield); err != nil {
-			yield(idem.Record{}, err)
-		}
-	}
-}
 
 const (
 	firstCandidates = 1024
@@ -38,62 +23,51 @@ const (
 	resultsPage = 32
 )
 
-// search asks for the keys that match in one snapshot, and reads their records
-// page by page. It asks for more keys only if the caller wants more. The last
-// answer is not cut short, so it has every record that matched throughout.
-func (s *Store) search(ctx context.Context, q *idem.Query, yield func(idem.Record, error) bool) error {
-	if err := q.Check(); err != nil {
-		return err
-	}
-	sql, pageSize := s.loadWhole, resultsPage
+// Search asks for the keys that match in one snapshot, and reads their rows page by page.
+// It asks for more keys only if the caller wants more. The last answer is not cut short,
+// so it has every record that matched throughout. It holds no connection while it yields.
+func (db *database) Search(ctx context.Context, q idem.Query) iter.Seq2[*driver.Row, error] {
+	sql, pageSize := db.loadWhole, resultsPage
 	if !q.WithResults {
-		sql, pageSize = s.names.Replace(loadSQL(withoutPayload)), barePage
+		sql, pageSize = db.names.Replace(loadSQL(withoutPayload)), barePage
 	}
-	seen, yielded := make(map[identity]bool), 0
-	for limit := min(cmp.Or(q.Limit, firstCandidates), firstCandidates); ; limit *= candidateGrowth {
-		ids, err := s.candidates(ctx, q, limit)
-		if err != nil {
-			return err
-		}
-		isAll := len(ids) < limit
-		for page := range slices.Chunk(slices.DeleteFunc(ids, func(id identity) bool { return seen[id] }), pageSize) {
-			var rows []row
-			if err := s.searchWith(ctx, s.loadStep(sql, &rows, page...)); err != nil {
-				return err
+	return func(yield func(*driver.Row, error) bool) {
+		seen := make(map[driver.ID]bool)
+		for limit, isAll := min(cmp.Or(q.Limit, firstCandidates), firstCandidates), false; !isAll; limit *= candidateGrowth {
+			ids, err := db.candidates(ctx, &q, limit)
+			if err != nil {
+				yield(nil, err)
+				return
 			}
-			for i := range rows {
-				if err := cmp.Or(s.usable(ctx), rows[i].check()); err != nil {
-					return err
+			isAll = len(ids) < limit
+			for page := range slices.Chunk(slices.DeleteFunc(ids, func(id driver.ID) bool { return seen[id] }), pageSize) {
+				rows := make([]*driver.Row, len(page))
+				for i, id := range page {
+					rows[i], seen[id] = driver.RowFor(id), true
 				}
-				seen[page[i]] = true
-				if rec, ok := q.Select(&rows[i].Stored, rows[i].seenAt); ok {
-					if yielded++; !yield(rec, nil) || yielded == q.Limit {
-						return nil
+				err := db.searchWith(ctx, db.loadStep(sql, rows))
+				for _, row := range rows {
+					if !yield(row, err) || err != nil {
+						return
 					}
 				}
 			}
-		}
-		if isAll {
-			return nil
 		}
 	}
 }
 
 // searchWith runs steps that only read. They may take longer than Options.Timeout,
 // and are repeated once if their connection goes silent.
-func (s *Store) searchWith(ctx context.Context, steps ...step) error {
-	untilClose, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(s.life, cancel)()
+func (db *database) searchWith(ctx context.Context, steps ...step) error {
 	try := func() error {
-		l := s.link.Load()
-		return l.run(untilClose, func(ctx context.Context) error { return s.send(ctx, l.searches, steps...) })
+		l := db.link.Load()
+		return l.run(ctx, func(ctx context.Context) error { return db.send(ctx, l.searches, steps...) })
 	}
 	err := try()
 	if errors.Is(err, errSilent) {
 		err = try()
 	}
-	return cmp.Or(s.usable(ctx), unavailable(ctx, err))
+	return unavailable(ctx, err)
 }
 
 // customPlan has a search planned for its own values.
@@ -107,11 +81,8 @@ const (
 )
 
 // candidates narrows a search. Query.Select has the last word on each record.
-func (s *Store) candidates(ctx context.Context, q *idem.Query, limit int) ([]identity, error) {
-	if err := s.usable(ctx); err != nil {
-		return nil, err
-	}
-	conditions, args := []string{isLive}, []any{s.clock(), limit}
+func (db *database) candidates(ctx context.Context, q *idem.Query, limit int) ([]driver.ID, error) {
+	conditions, args := []string{isLive}, []any{db.clock(), limit}
 	add := func(wanted bool, condition string, value any) {
 		if wanted {
 			args = append(args, value)
@@ -141,12 +112,12 @@ func (s *Store) candidates(ctx context.Context, q *idem.Query, limit int) ([]ide
 	case idem.StateFree:
 		sql = open("lease_until IS NOT NULL") + " UNION ALL " + sql
 	}
-	var ids []identity
-	err := s.searchWith(ctx, customPlan, step{s.names.Replace(sql), args, func(rows pgx.Rows) (err error) {
-		ids, err = pgx.CollectRows(rows, func(r pgx.CollectableRow) (identity, error) {
+	var ids []driver.ID
+	err := db.searchWith(ctx, customPlan, step{db.names.Replace(sql), args, func(rows pgx.Rows) (err error) {
+		ids, err = pgx.CollectRows(rows, func(r pgx.CollectableRow) (driver.ID, error) {
 			var scope, key []byte
 			err := r.Scan(&scope, &key)
-			return identity{string(scope), string(key)}, err
+			return driver.ID{Scope: string(scope), Key: string(key)}, err
 		})
 		return err
 	}})

@@ -12,7 +12,7 @@ import (
 // Resetting a pool would not do: pgx keeps a silent connection's place in it for
 // 15 seconds, and that of a silent attempt to connect for two minutes.
 type link struct {
-	work     *pgxpool.Pool // for the lanes and the background
+	work     *pgxpool.Pool // for loads, swaps and housekeeping
 	searches *pgxpool.Pool // apart, because a search may read the whole table
 	witness  *pgxpool.Pool // one connection that is only pinged; see monitor.go
 
@@ -23,10 +23,10 @@ type link struct {
 const searchConnections = 4
 
 // newLink connects to nothing until it is used.
-func (s *Store) newLink() (*link, error) {
-	work, workErr := s.newPool(s.opts.Connections - 1)
-	searches, searchesErr := s.newPool(searchConnections)
-	witness, witnessErr := s.newPool(1)
+func (db *database) newLink() (*link, error) {
+	work, workErr := db.newPool(db.opts.Connections - 1)
+	searches, searchesErr := db.newPool(searchConnections)
+	witness, witnessErr := db.newPool(1)
 	if err := cmp.Or(workErr, searchesErr, witnessErr); err != nil {
 		closePools(work, searches, witness)
 		return nil, err
@@ -58,15 +58,15 @@ func (l *link) run(ctx context.Context, statements func(context.Context) error) 
 }
 
 // connect gives the store its first link, with the witness connected.
-func (s *Store) connect(ctx context.Context) error {
-	l, err := s.newLink()
+func (db *database) connect(ctx context.Context) error {
+	l, err := db.newLink()
 	if err != nil {
 		return unavailable(ctx, err)
 	}
-	s.link.Store(l)
+	db.link.Store(l)
 	// Only a connection knows the query mode of a pool from pgxpool.New2.
 	var mode, wanted pgx.QueryExecMode
-	err = s.bounded(ctx, func(ctx context.Context) error {
+	err = db.bounded(ctx, func(ctx context.Context) error {
 		return l.witness.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
 			config := conn.Conn().Config()
 			mode, wanted = config.DefaultQueryExecMode, binaryMode(config)
@@ -80,8 +80,8 @@ func (s *Store) connect(ctx context.Context) error {
 	// Outside a transaction, PgBouncer can split the two round trips of describe_exec.
 	if mode != wanted || mode == pgx.QueryExecModeDescribeExec {
 		l.close()
-		s.describes = true
-		return s.connect(ctx)
+		db.describes = true
+		return db.connect(ctx)
 	}
 	return nil
 }

@@ -17,18 +17,18 @@ import (
 // heartbeat is the pause between pings, and the time after which one is overdue.
 const heartbeat = time.Second
 
-func (s *Store) monitor() {
-	for s.life.Err() == nil {
-		if old := s.link.Load(); !s.isSilent(old) || !s.replace(old) {
-			s.sleep(heartbeat)
+func (db *database) monitor() {
+	for db.life.Err() == nil {
+		if old := db.link.Load(); !db.isSilent(old) || !db.replace(old) {
+			db.sleep(heartbeat)
 		}
 	}
 }
 
 // isSilent pings l's witness. If no connection answers at all, it gives up on l
 // after Options.Timeout.
-func (s *Store) isSilent(l *link) bool {
-	ctx, cancel := context.WithTimeout(s.life, heartbeat+s.opts.Timeout)
+func (db *database) isSilent(l *link) bool {
+	ctx, cancel := context.WithTimeout(db.life, heartbeat+db.opts.Timeout)
 	defer cancel()
 	failed := make(chan bool, 1)
 	go func() { failed <- l.witness.Ping(ctx) != nil }()
@@ -42,7 +42,7 @@ func (s *Store) isSilent(l *link) bool {
 	overtaken, overtake := context.WithCancel(context.Background())
 	defer overtake()
 	for {
-		go s.probe(ctx, overtake)
+		go db.probe(ctx, overtake)
 		select {
 		case failedLate := <-failed:
 			return failedLate
@@ -55,8 +55,8 @@ func (s *Store) isSilent(l *link) bool {
 
 // probe calls overtake if a new connection answers, and the witness has then had
 // as long again to do so.
-func (s *Store) probe(ctx context.Context, overtake func()) {
-	pool, err := s.newPool(1)
+func (db *database) probe(ctx context.Context, overtake func()) {
+	pool, err := db.newPool(1)
 	if err != nil {
 		return
 	}
@@ -68,17 +68,17 @@ func (s *Store) probe(ctx context.Context, overtake func()) {
 }
 
 // replace interrupts all that waits on old, and reports whether it did.
-func (s *Store) replace(old *link) bool {
-	if s.life.Err() != nil {
+func (db *database) replace(old *link) bool {
+	if db.life.Err() != nil {
 		return false
 	}
-	fresh, err := s.newLink()
+	fresh, err := db.newLink()
 	if err != nil { // unlikely, since the same settings have worked before
 		return false
 	}
-	s.opts.Logger.Warn("pgstore: the connections to PostgreSQL have gone silent, and are replaced")
-	s.link.Store(fresh)
-	s.callers.Reset() // so that DoTx is not handed a silent connection
+	db.opts.Logger.Warn("pgstore: the connections to PostgreSQL have gone silent, and are replaced")
+	db.link.Store(fresh)
+	db.callers.Reset() // so that DoTx is not handed a silent connection
 	old.cut()
 	go old.close() // waits out pgx's own timeouts, which Close need not do
 	return true

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/idemkv/idemkv/driver"
 	"github.com/idemkv/idemkv/idem"
 )
 
@@ -14,10 +15,13 @@ const DefaultSchema = "idemkv"
 
 // Options configures Open. The zero value is safe.
 type Options struct {
-	// Retention, Lease, IndeterminateRetention, MaxResultBytes and MaxWaiters have
-	// the meanings and the defaults that they have in idemkv.Options.
+	// These are the options of every store, which [driver.Options] describes. Without Now,
+	// the clock is the database's.
 	Retention, Lease, IndeterminateRetention time.Duration
 	MaxResultBytes, MaxWaiters               int
+	Observer                                 func(idem.Event)
+	Logger                                   *slog.Logger
+	Now                                      func() time.Time
 
 	// Schema holds the store's tables. Two schemas are two stores. The name is taken
 	// exactly, as if quoted, and the default is DefaultSchema.
@@ -47,41 +51,29 @@ type Options struct {
 	// SweepEvery is the pause between two calls of Sweep in the background. The
 	// default is 10 seconds.
 	SweepEvery time.Duration
-
-	// Observer is told of each transition, replay and refusal of this process, on the
-	// goroutine of the call. It must be quick, and safe for concurrent use.
-	Observer func(idem.Event)
-	// Logger receives warnings about background work. By default nothing is printed.
-	Logger *slog.Logger
-	// Now replaces the database's clock, for tests. It must be safe for concurrent use.
-	Now func() time.Time
 }
 
 // resolve checks the options and fills in defaults.
-func (o *Options) resolve() (idem.Rules, error) {
-	rules := idem.Rules{
-		Retention: o.Retention, Lease: o.Lease, IndeterminateRetention: o.IndeterminateRetention, MaxResultBytes: o.MaxResultBytes,
+func (o *Options) resolve() (driver.Options, error) {
+	shared := driver.Options{
+		Retention: o.Retention, Lease: o.Lease, IndeterminateRetention: o.IndeterminateRetention,
+		MaxResultBytes: o.MaxResultBytes, MaxWaiters: o.MaxWaiters, Observer: o.Observer, Logger: o.Logger, Now: o.Now,
 	}
-	o.MaxWaiters = cmp.Or(o.MaxWaiters, idem.DefaultMaxWaiters)
+	_, err := shared.Resolve()
+	o.Retention, o.Logger = shared.Retention, shared.Logger
 	o.MustExist = o.MustExist || o.Tool
 	o.Connections = cmp.Or(o.Connections, 5)
 	o.Timeout = cmp.Or(o.Timeout, 10*time.Second)
 	o.SweepEvery = cmp.Or(o.SweepEvery, 10*time.Second)
-	if o.Logger == nil {
-		o.Logger = slog.New(slog.DiscardHandler)
+	switch {
+	case o.Timeout < 0:
+		err = fmt.Errorf("%w: Timeout is negative", idem.ErrInvalid)
+	case o.SweepEvery < 0:
+		err = fmt.Errorf("%w: SweepEvery is negative", idem.ErrInvalid)
+	case o.Connections < 2 || o.Connections > maxConnections:
+		err = fmt.Errorf("%w: Connections is %d, and must be 0 (the default) or 2 to %d", idem.ErrInvalid, o.Connections, maxConnections)
 	}
-	for field, value := range map[string]int64{
-		"MaxWaiters": int64(o.MaxWaiters), "Timeout": int64(o.Timeout), "SweepEvery": int64(o.SweepEvery),
-	} {
-		if value < 0 {
-			return rules, fmt.Errorf("%w: %s is negative", idem.ErrInvalid, field)
-		}
-	}
-	if o.Connections < 2 || o.Connections > maxConnections {
-		return rules, fmt.Errorf("%w: Connections is %d, and must be 0 (the default) or 2 to %d", idem.ErrInvalid, o.Connections, maxConnections)
-	}
-	err := rules.Resolve()
-	return rules, err
+	return shared, err
 }
 
 const maxConnections = 256

@@ -22,18 +22,18 @@ const (
 // newPool returns a pool that connects as the caller's does, hooks included. It
 // passes over standbys, since one that lags would say "not found" of a paid key.
 // pgx has two kinds of pool, whose settings have the same names and other types.
-func (s *Store) newPool(size int) (*pgxpool.Pool, error) {
-	config := s.callers.Config()
+func (db *database) newPool(size int) (*pgxpool.Pool, error) {
+	config := db.callers.Config()
 	// An idle connection that a firewall has dropped must not use up a call's time.
-	config.PingTimeout = cmp.Or(config.PingTimeout, s.opts.Timeout/4)
+	config.PingTimeout = cmp.Or(config.PingTimeout, db.opts.Timeout/4)
 	config.MaxConns = int32(size)
 	if config.New2Options != nil {
-		return s.likeNew2(config)
+		return db.likeNew2(config)
 	}
-	return s.likeNew(config)
+	return db.likeNew(config)
 }
 
-func (s *Store) likeNew(config *pgxpool.Config) (*pgxpool.Pool, error) {
+func (db *database) likeNew(config *pgxpool.Config) (*pgxpool.Pool, error) {
 	config.MinConns, config.MinIdleConns, config.ShouldPing = 0, 0, nil
 	beforeConnect := config.BeforeConnect
 	config.BeforeConnect = func(ctx context.Context, conn *pgx.ConnConfig) error {
@@ -50,7 +50,7 @@ func (s *Store) likeNew(config *pgxpool.Config) (*pgxpool.Pool, error) {
 			}
 			return validate(ctx, c)
 		}
-		if s.describes {
+		if db.describes {
 			conn.DefaultQueryExecMode, conn.DescriptionCacheCapacity = pgx.QueryExecModeCacheDescribe, describedStatements
 		}
 		if hasSeveralHosts(conn) && config.ConnConfig.ConnectTimeout == 0 {
@@ -65,7 +65,7 @@ func hasSeveralHosts(conn *pgx.ConnConfig) bool {
 	return slices.ContainsFunc(conn.Fallbacks, func(f *pgconn.FallbackConfig) bool { return f.Host != conn.Host || f.Port != conn.Port })
 }
 
-func (s *Store) likeNew2(config *pgxpool.Config) (*pgxpool.Pool, error) {
+func (db *database) likeNew2(config *pgxpool.Config) (*pgxpool.Pool, error) {
 	opts := config.New2Options
 	opts.MaxConns, opts.PingTimeout = config.MaxConns, &config.PingTimeout
 	opts.MinConns, opts.MinIdleConns, opts.ShouldPing = new(int32), new(int32), nil
@@ -78,7 +78,7 @@ func (s *Store) likeNew2(config *pgxpool.Config) (*pgxpool.Pool, error) {
 		}
 		return validate(ctx, c, info)
 	}
-	if s.describes {
+	if db.describes {
 		conn.DefaultQueryExecMode, conn.DescriptionCacheCapacity = new(pgx.QueryExecModeCacheDescribe), new(describedStatements)
 	}
 	return pgxpool.New2(context.Background(), config.ConnString(), *opts)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/idemkv/idemkv/driver"
 	"github.com/idemkv/idemkv/idem"
 )
 
@@ -42,7 +43,7 @@ func Migrations(schema string) ([]string, error) {
 }
 
 // namesIn returns what expands the placeholders in this package's SQL. A statement
-// that uses {now} takes Store.clock as its first argument.
+// that uses {now} takes database.clock as its first argument.
 func namesIn(schema string) (*strings.Replacer, error) {
 	if len(schema) > maxNameBytes || !utf8.ValidString(schema) || strings.ContainsRune(schema, 0) {
 		return nil, fmt.Errorf("%w: Schema must be UTF-8 of at most %d bytes, without NUL", idem.ErrInvalid, maxNameBytes)
@@ -57,17 +58,17 @@ func namesIn(schema string) (*strings.Replacer, error) {
 
 // prepareDatabase checks that the database can keep the promise, and brings the
 // tables up to date. If they are, it needs no right to create anything.
-func (s *Store) prepareDatabase(ctx context.Context) error {
-	schema := cmp.Or(s.opts.Schema, DefaultSchema)
+func (db *database) prepareDatabase(ctx context.Context) error {
+	schema := cmp.Or(db.opts.Schema, DefaultSchema)
 	// Read committed, so that a replica that waited for the lock sees the winner's tables.
-	tx, err := s.link.Load().work.BeginTx(ctx, pgx.TxOptions{
+	tx, err := db.link.Load().work.BeginTx(ctx, pgx.TxOptions{
 		BeginQuery: "BEGIN ISOLATION LEVEL READ COMMITTED; " + withoutTimeouts.sql,
 	})
 	if err != nil {
 		return unavailable(ctx, err)
 	}
-	defer rollback(ctx, tx, s.opts.Timeout)
-	if _, err := tx.Exec(ctx, "SELECT pg_advisory_xact_lock($1)", s.lockOf(identity{})); err != nil {
+	defer (&transaction{db: db, tx: tx}).Rollback(ctx)
+	if _, err := tx.Exec(ctx, "SELECT pg_advisory_xact_lock($1)", db.lockOf(driver.ID{})); err != nil {
 		return unavailable(ctx, err)
 	}
 
@@ -80,12 +81,12 @@ func (s *Store) prepareDatabase(ctx context.Context) error {
 		schema).Scan(&fsync, &standby, &hasSchema, &hasTables, &unlogged)
 	version := 0
 	if err == nil && hasTables {
-		err = tx.QueryRow(ctx, s.names.Replace("SELECT version FROM {schema}.idemkv_format")).Scan(&version)
+		err = tx.QueryRow(ctx, db.names.Replace("SELECT version FROM {schema}.idemkv_format")).Scan(&version)
 	}
 	switch {
 	case err != nil:
 		return unavailable(ctx, err)
-	case !fsync && !s.opts.DurableWithoutFsync:
+	case !fsync && !db.opts.DurableWithoutFsync:
 		return fmt.Errorf("%w: the server runs with fsync = off; if its storage is durable by other means, set Options.DurableWithoutFsync", ErrNotDurable)
 	case unlogged:
 		return fmt.Errorf("%w: the table idemkv_records is unlogged", ErrNotDurable)
@@ -95,7 +96,7 @@ func (s *Store) prepareDatabase(ctx context.Context) error {
 		return fmt.Errorf("%w: schema %q has version %d, and this release knows up to %d", idem.ErrNewerFormat, schema, version, len(migrations))
 	case version == len(migrations):
 		return nil
-	case s.opts.MustExist:
+	case db.opts.MustExist:
 		return fmt.Errorf("%w: schema %q does not have the tables of version %d", idem.ErrNotStore, schema, len(migrations))
 	}
 
@@ -103,11 +104,11 @@ func (s *Store) prepareDatabase(ctx context.Context) error {
 	if !hasSchema { // even IF NOT EXISTS needs the right to create one
 		sql = createSchema + sql
 	}
-	if _, err := tx.Exec(ctx, s.names.Replace(sql)); err != nil {
+	if _, err := tx.Exec(ctx, db.names.Replace(sql)); err != nil {
 		return unavailable(ctx, err)
 	}
-	if !hasTables && s.opts.Now != nil {
-		if err := s.redateCreation(ctx, tx); err != nil {
+	if !hasTables && db.opts.Now != nil {
+		if err := db.redateCreation(ctx, tx); err != nil {
 			return unavailable(ctx, err)
 		}
 	}
@@ -116,10 +117,10 @@ func (s *Store) prepareDatabase(ctx context.Context) error {
 
 // redateCreation dates a new store by Options.Now. It avoids UPDATE, which a
 // publication forbids because idemkv_format has no replica identity.
-func (s *Store) redateCreation(ctx context.Context, tx pgx.Tx) error {
-	if _, err := tx.Exec(ctx, s.names.Replace("TRUNCATE {schema}.idemkv_format")); err != nil {
+func (db *database) redateCreation(ctx context.Context, tx pgx.Tx) error {
+	if _, err := tx.Exec(ctx, db.names.Replace("TRUNCATE {schema}.idemkv_format")); err != nil {
 		return err
 	}
-	_, err := tx.Exec(ctx, s.names.Replace("INSERT INTO {schema}.idemkv_format VALUES ($2, {now})"), s.clock(), len(migrations))
+	_, err := tx.Exec(ctx, db.names.Replace("INSERT INTO {schema}.idemkv_format VALUES ($2, {now})"), db.clock(), len(migrations))
 	return err
 }

@@ -44,28 +44,28 @@ var (
 )
 
 // adaptToSession finds the overrides that the store's connections need.
-func (s *Store) adaptToSession(ctx context.Context) error {
+func (db *database) adaptToSession(ctx context.Context) error {
 	var isolated, timed bool
 	var encoding string
-	err := s.query(ctx, step{
+	err := db.query(ctx, step{
 		sql: `SELECT current_setting('default_transaction_isolation') <> 'read committed',
 			current_setting('statement_timeout') <> '0' OR current_setting('lock_timeout') <> '0',
 			current_setting('client_encoding'), ` + lz4SQL,
-		scan: into(&isolated, &timed, &encoding, &s.prefersLZ4),
+		scan: into(&isolated, &timed, &encoding, &db.prefersLZ4),
 	})
 	if err != nil {
 		return err
 	}
-	isASCII := utf8.RuneCountInString(s.opts.Schema) == len(s.opts.Schema)
+	isASCII := utf8.RuneCountInString(db.opts.Schema) == len(db.opts.Schema)
 	if !isASCII && !slices.Contains([]string{"UTF8", "SQL_ASCII"}, encoding) {
 		// The server would read another name, and so open another store than other replicas do.
 		return fmt.Errorf("%w: a Schema that is not ASCII needs client_encoding=UTF8, and the connection has %s", idem.ErrInvalid, encoding)
 	}
 	if isolated {
-		s.overrides = append(s.overrides, readCommitted)
+		db.overrides = append(db.overrides, readCommitted)
 	}
 	if timed {
-		s.overrides = append(s.overrides, withoutTimeouts)
+		db.overrides = append(db.overrides, withoutTimeouts)
 	}
 	return nil
 }

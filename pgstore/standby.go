@@ -4,10 +4,11 @@ import (
 	"context"
 	"time"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgtype"
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/idemkv/idemkv/driver"
 )
 
 // PostgreSQL hides a commit until the synchronous standby has it, unless the wait
@@ -37,32 +38,15 @@ func (m *watermark) covers(xid uint32) bool {
 const confirmSQL = `SELECT pg_snapshot_xmin(pg_current_snapshot())::xid
 	FROM {schema}.idemkv_format WHERE ` + commitDurably + ` FOR KEY SHARE`
 
-// confirmStep makes a group's commit wait for the standby, and fills in the watermarks of its jobs.
-func (s *Store) confirmStep(reads []*job) step {
-	return step{sql: s.names.Replace(confirmSQL), scan: func(rows pgx.Rows) error {
-		oldest, err := pgx.CollectOneRow(rows, pgx.RowTo[pgtype.Uint32])
-		for _, j := range reads {
-			if j.confirms() {
-				j.watermark.xid = oldest.Uint32
-			}
-		}
-		return err
-	}}
-}
-
-// loadReplicated is load, but returns a settled record only if the synchronous standby has it.
-func (s *Store) loadReplicated(ctx context.Context, id identity) (*row, error) {
-	mark := s.replicated.Load() // a later one could be that of another primary
-	cur, err := s.load(ctx, id)
-	if err != nil || !cur.writer.Valid || !cur.State.Settled() || !cur.Live(cur.seenAt) || mark.covers(cur.writer.Uint32) {
-		return cur, err
+// Confirm loads rows in a transaction whose commit waits for the standby.
+func (db *database) Confirm(ctx context.Context, rows []*driver.Row) error {
+	taken := time.Now()
+	var oldest pgtype.Uint32
+	err := db.transact(ctx, step{sql: db.names.Replace(confirmSQL), scan: into(&oldest)}, db.loadStep(db.loadWhole, rows))
+	if err == nil {
+		db.replicated.Store(&watermark{oldest.Uint32, taken})
 	}
-	j := s.newJob(ctx, id, nil)
-	j.watermark = &watermark{taken: time.Now()}
-	if cur, err = s.read(j); err == nil {
-		s.replicated.Store(j.watermark)
-	}
-	return cur, err
+	return err
 }
 
 const notReplicatedNote = "idemkv: not replicated"

@@ -1,13 +1,34 @@
 package pgstore
 
 import (
-	"context"
+	"encoding/hex"
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
+)
+
+// An action is what a swap does to its row.
+type action uint8
+
+const (
+	insert action = iota // a first attempt, in flight
+	replace
+	amend // replace, for the columns that can change within one attempt
+	remove
+	actions
+)
+
+// A form is the way in which a statement is sent.
+type form uint8
+
+const (
+	single  form = iota // for one write, in a group's transaction
+	several             // for arrays of writes, in a group's transaction
+	holding             // for one write, in a transaction that goes on
+	forms
 )
 
 // commitDurably raises synchronous_commit for one transaction. That holds behind
@@ -26,27 +47,19 @@ const (
 	impatient  = `set_config('lock_timeout', '100ms', true) IS NOT NULL`
 )
 
-// A form is the way in which a statement is sent.
-type form uint8
-
-const (
-	single  form = iota // for one write, in a group's transaction
-	several             // for arrays of writes, in a group's transaction
-	holding             // for one write, in a transaction that goes on
-)
-
 // guards make a write safe. A subquery runs once, and not for each row.
-var guards = [...]string{
+var guards = [forms]string{
 	single:  sharedLock + " AND " + impatient + " AND " + commitDurably,
 	several: sharedLock + " AND (SELECT " + impatient + " AND " + commitDurably + ")",
 	holding: soleLock + " AND " + commitDurably,
 }
 
 const (
-	unchanged = `r.key = w.key AND r.scope = w.scope AND r.revision = w.replaced
+	// fits is driver.Swap.Fits, and the times in amendSQL are those of driver.Swap.Stamp.
+	fits = `r.key = w.key AND r.scope = w.scope AND r.revision = w.replaced
 		AND (r.expires_at IS NULL OR NOT w.while_live OR r.expires_at > {now})`
-	ifUnchanged = ` FROM {writes} WHERE ` + unchanged + ` AND {guard} RETURNING r.revision, r.updated_at`
-	amendSQL    = `UPDATE {records} r SET revision = w.revision, updated_at = coalesce(w.updated_at, {now}),
+	ifFits   = ` FROM {writes} WHERE ` + fits + ` AND {guard} RETURNING r.revision, {now}`
+	amendSQL = `UPDATE {records} r SET revision = w.revision, updated_at = coalesce(w.updated_at, {now}),
 		lease_until = coalesce(w.updated_at, {now}) + w.lease_for, expires_at = coalesce(w.updated_at, {now}) + w.expires_after,
 		state = w.state, no_result = w.no_result, reference = w.reference,
 		checkpoint = w.checkpoint, result_type = w.result_type, result = w.result`
@@ -64,100 +77,110 @@ var writeSQL = [actions]string{
 		ON CONFLICT DO NOTHING RETURNING revision, updated_at`,
 	replace: amendSQL + `, created_at = coalesce(w.created_at, {now}), lease_ns = w.lease_ns, retention_ns = w.retention_ns,
 			attempt = w.attempt, operation = w.operation, fingerprint = w.fingerprint, fence = w.fence,
-			request_id = w.request_id, later_request_ids = w.later_request_ids::bytea[]` + ifUnchanged,
-	amend:  amendSQL + ifUnchanged,
-	remove: `DELETE FROM {records} r USING {writes} WHERE ` + unchanged + ` AND {guard} RETURNING w.revision, {now}`,
+			request_id = w.request_id, later_request_ids = w.later_request_ids::bytea[]` + ifFits,
+	amend:  amendSQL + ifFits,
+	remove: `DELETE FROM {records} r USING {writes} WHERE ` + fits + ` AND {guard} RETURNING w.revision, {now}`,
 }
 
-// A shape tells apart the writes that need different SQL. Most writes lack most
-// fields, and the planner folds away what depends on a constant, so a statement
-// without them is much cheaper to send and to start.
-type shape struct {
-	action action
-	form   form
-	unset  uint32 // a bit for each of fields that no write has
+// statements has each action in each form. Their first argument is the clock, and the
+// others are their columns.
+type statements [actions][forms]struct {
+	sql     string
+	columns []column
 }
 
-// A statement applies the writes of one shape.
-type statement struct {
-	sql        string
-	parameters []*field
-}
-
-func newStatement(names *strings.Replacer, sh shape) *statement {
-	sql := strings.NewReplacer("{guard}", guards[sh.form], "{now}", "coalesce(w.clock, statement_timestamp())").Replace(writeSQL[sh.action])
-	words := strings.FieldsFunc(sql, func(r rune) bool { return strings.ContainsRune(" \t\n(),:", r) })
-
-	st := new(statement)
-	var columns, arrays, arrayNames []string
-	for i := range fields {
-		f := &fields[i]
-		if !slices.Contains(words, "w."+f.name) {
-			continue
-		}
-		value := f.unset
-		if sh.unset&(1<<i) == 0 {
-			st.parameters = append(st.parameters, f)
-			value = fmt.Sprint("$", len(st.parameters))
-			if sh.form == several {
-				arrays, arrayNames = append(arrays, value+"::"+f.sqlType+"[]"), append(arrayNames, f.name)
-				value = "a." + f.name
+func newStatements(names *strings.Replacer) *statements {
+	var all statements
+	for action, sql := range writeSQL {
+		for form, guard := range guards {
+			st, sql := &all[action][form], strings.Replace(sql, "{guard}", guard, 1)
+			words := strings.FieldsFunc(sql, func(r rune) bool { return strings.ContainsRune(" \t\n(),:", r) })
+			var parameters, aliases []string
+			for _, c := range columns {
+				if slices.Contains(words, "w."+c.name) {
+					st.columns, aliases = append(st.columns, c), append(aliases, c.name)
+					parameters = append(parameters, fmt.Sprintf("$%d::%s", 1+len(st.columns), c.sqlType))
+				}
 			}
-		}
-		columns = append(columns, value+"::"+f.sqlType+" AS "+f.name)
-	}
-	writes := "SELECT " + strings.Join(columns, ", ")
-	if sh.form == several {
-		writes += " FROM unnest(" + strings.Join(arrays, ", ") + ") a(" + strings.Join(arrayNames, ", ") + ")"
-	}
-	st.sql = names.Replace(strings.Replace(sql, "{writes}", "("+writes+") w", 1))
-	return st
-}
-
-// writeStep returns the statement for writes of one action.
-func (s *Store) writeStep(form form, writes ...*write) step {
-	clock := s.clock()
-	for _, w := range writes {
-		w.clock = clock
-	}
-	sh := shape{action: writes[0].action, form: form}
-	for i := range fields {
-		if isSet := fields[i].isSet; isSet != nil && !slices.ContainsFunc(writes, isSet) {
-			sh.unset |= 1 << i
-		}
-	}
-	cached, ok := s.statements.Load(sh)
-	if !ok {
-		cached, _ = s.statements.LoadOrStore(sh, newStatement(s.names, sh))
-	}
-	st := cached.(*statement)
-
-	args := make([]any, len(st.parameters))
-	for i, f := range st.parameters {
-		if form == several {
-			args[i] = f.each(writes)
-		} else {
-			args[i] = f.one(writes[0])
-		}
-	}
-	return step{st.sql, args, func(rows pgx.Rows) error { return stampApplied(rows, writes) }}
-}
-
-// writeIn applies w in a transaction that from then on holds the key.
-func (s *Store) writeIn(ctx context.Context, tx pgx.Tx, w *write) error {
-	return s.writeStep(holding, w).runIn(ctx, tx)
-}
-
-func stampApplied(rows pgx.Rows, writes []*write) error {
-	var revision int64
-	var now pgtype.Timestamptz
-	_, err := pgx.ForEachRow(rows, []any{&revision, &now}, func() error {
-		for _, w := range writes {
-			if w.next.revision == revision {
-				w.stamp(timeOf(now))
+			writes := "(SELECT " + strings.Join(parameters, ", ") + ")"
+			if form == int(several) {
+				writes = "unnest(" + strings.Join(parameters, "[], ") + "[])"
 			}
+			st.sql = names.Replace(strings.Replace(sql, "{writes}", writes+" w("+strings.Join(aliases, ", ")+")", 1))
 		}
+	}
+	return &all
+}
+
+// A column is a value that a statement takes from each write, as w.name.
+type column struct {
+	name, sqlType string
+	values        func(writes []write, asArray bool) any
+}
+
+func columnOf[T any](name, sqlType string, get func(write) T) column {
+	return column{name, sqlType, func(writes []write, asArray bool) any {
+		if !asArray {
+			return get(writes[0])
+		}
+		values := make([]T, len(writes))
+		for i, w := range writes {
+			values[i] = get(w)
+		}
+		return values
+	}}
+}
+
+var columns = []column{
+	columnOf("revision", "bigint", func(w write) int64 { return w.New.Revision }),
+	columnOf("lock", "bigint", func(w write) int64 { return w.lock }),
+	columnOf("replaced", "bigint", func(w write) int64 { return w.Old.Revision }),
+	columnOf("while_live", "boolean", write.WhileLive),
+	columnOf("created_at", "timestamptz", func(w write) pgtype.Timestamptz { return pgtype.Timestamptz{Time: w.New.CreatedAt, Valid: !w.Fresh} }),
+	columnOf("updated_at", "timestamptz", func(w write) pgtype.Timestamptz { return pgtype.Timestamptz{Time: w.New.UpdatedAt, Valid: !w.Restamp} }),
+	columnOf("lease_for", "interval", func(w write) pgtype.Interval { return w.intervalTo(w.New.LeaseUntil) }),
+	columnOf("expires_after", "interval", func(w write) pgtype.Interval { return w.intervalTo(w.New.ExpiresAt) }),
+	columnOf("lease_ns", "bigint", func(w write) int64 { return int64(w.New.Lease) }),
+	columnOf("retention_ns", "bigint", func(w write) int64 { return int64(w.New.Retention) }),
+	columnOf("attempt", "integer", func(w write) int32 { return int32(w.New.Attempt) }),
+	columnOf("state", "smallint", func(w write) int16 { return int16(w.New.State) }),
+	columnOf("no_result", "boolean", func(w write) bool { return w.New.NoResult }),
+	columnOf("scope", "bytea", func(w write) []byte { return []byte(w.New.Scope) }),
+	columnOf("key", "bytea", func(w write) []byte { return []byte(w.New.Key) }),
+	columnOf("operation", "bytea", func(w write) []byte { return orNull(w.New.Operation) }),
+	columnOf("fingerprint", "bytea", func(w write) []byte { return w.New.Fingerprint[:] }),
+	columnOf("fence", "bytea", func(w write) []byte { return w.New.Fence[:] }),
+	columnOf("request_id", "bytea", func(w write) []byte { return orNull(w.New.OriginalRequestID()) }),
+	columnOf("later_request_ids", "text", laterRequestIDs),
+	columnOf("reference", "bytea", func(w write) []byte { return orNull(w.New.Reference) }),
+	columnOf("checkpoint", "bytea", func(w write) []byte { return orNull(w.New.Checkpoint) }),
+	columnOf("result_type", "bytea", func(w write) []byte { return orNull(w.New.Result.Type) }),
+	columnOf("result", "bytea", func(w write) []byte { return orNull(w.New.Result.Body) }),
+}
+
+// intervalTo is NULL for the zero time.
+func (w write) intervalTo(deadline time.Time) pgtype.Interval {
+	if deadline.IsZero() {
+		return pgtype.Interval{}
+	}
+	return pgtype.Interval{Microseconds: w.Until(deadline).Microseconds(), Valid: true}
+}
+
+func orNull[T string | []byte](value T) []byte {
+	if len(value) == 0 {
 		return nil
-	})
-	return err
+	}
+	return []byte(value)
+}
+
+// laterRequestIDs returns an array's text, because unnest would flatten an array of arrays.
+func laterRequestIDs(w write) pgtype.Text {
+	if len(w.New.RequestIDs) < 2 {
+		return pgtype.Text{}
+	}
+	var elements []string
+	for _, id := range w.New.RequestIDs[1:] {
+		elements = append(elements, `\\x`+hex.EncodeToString([]byte(id)))
+	}
+	return pgtype.Text{String: "{" + strings.Join(elements, ",") + "}", Valid: true}
 }

@@ -2,9 +2,13 @@ package pgstore
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/idemkv/idemkv/driver"
 )
 
 // A step is one statement, and what reads its answer.
@@ -30,36 +34,50 @@ func into(values ...any) func(pgx.Rows) error {
 	}
 }
 
-// runIn runs the step in an open transaction, and leaves its settings alone.
-func (st step) runIn(ctx context.Context, tx pgx.Tx) error {
-	args := append([]any{binaryMode(tx.Conn().Config())}, st.args...)
-	rows, _ := tx.Query(ctx, st.sql, args...) // rows has the error
-	return st.scan(rows)
-}
-
 // A sender is a pool of the store's own, or one of its connections.
 type sender interface {
 	SendBatch(context.Context, *pgx.Batch) pgx.BatchResults
 }
 
 // send runs steps as one transaction, in one round trip.
-func (s *Store) send(ctx context.Context, to sender, steps ...step) error {
+func (db *database) send(ctx context.Context, to sender, steps ...step) error {
 	var batch pgx.Batch
-	for _, st := range slices.Concat(s.overrides, steps) {
+	for _, st := range slices.Concat(db.overrides, steps) {
 		batch.Queue(st.sql, st.args...).Query(st.scan)
 	}
 	return to.SendBatch(ctx, &batch).Close()
 }
 
-// query runs a step that does not go through the lanes.
-func (s *Store) query(ctx context.Context, st step) error {
-	return s.bounded(ctx, func(ctx context.Context) error { return s.send(ctx, s.link.Load().work, st) })
+// transact sends the steps of a load or a swap, and says what its error proves.
+func (db *database) transact(ctx context.Context, steps ...step) error {
+	sent := false
+	err := db.bounded(ctx, func(ctx context.Context) error {
+		return db.link.Load().work.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
+			sent = true
+			return replicated(conn, func() error { return db.send(ctx, conn, steps...) })
+		})
+	})
+	if err == nil {
+		return nil
+	}
+	rejected := isRejection(err)
+	// The other connections lead to the same server. After errSilent they are new already.
+	if sent && !errors.Is(err, errSilent) && (!rejected || hasCode(err, readOnlyTransaction, unknownStatement)) {
+		db.link.Load().work.Reset()
+	}
+	passes := hasCode(err, insufficientResources, operatorIntervention, readOnlyTransaction)
+	return &driver.Failure{Err: err, NotWritten: !sent || rejected, Permanent: rejected && !passes}
+}
+
+// query runs a step of the store's own housekeeping.
+func (db *database) query(ctx context.Context, st step) error {
+	return db.bounded(ctx, func(ctx context.Context) error { return db.send(ctx, db.link.Load().work, st) })
 }
 
 // bounded ends statements after Options.Timeout or at a failover, and gives their
 // error its public kind.
-func (s *Store) bounded(ctx context.Context, statements func(context.Context) error) error {
-	limited, cancel := context.WithTimeout(ctx, s.opts.Timeout)
+func (db *database) bounded(ctx context.Context, statements func(context.Context) error) error {
+	limited, cancel := context.WithTimeout(ctx, db.opts.Timeout)
 	defer cancel()
-	return unavailable(ctx, s.link.Load().run(limited, statements))
+	return unavailable(ctx, db.link.Load().run(limited, statements))
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/jackc/pgx/v5/pgtype"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -13,48 +14,15 @@ import (
 
 	"github.com/idemkv/idemkv/driver"
 	"github.com/idemkv/idemkv/idem"
+	"github.com/idemkv/idemkv/internal/ctxwait"
 )
 
-// A Store keeps records in PostgreSQL. It is safe for concurrent use, and any
-// number of processes can open the same one.
+// A Store keeps records in PostgreSQL. It is safe for concurrent use, and any number of
+// processes can open the same one. Most of its methods are those of [driver.Store].
 type Store struct {
-	opts  Options
-	rules idem.Rules
-	meter *driver.Meter
-	// callers serves DoTx, and is the pattern for the link, which serves the rest.
-	callers *pgxpool.Pool
-	link    atomic.Pointer[link]
-
-	names      *strings.Replacer
-	statements sync.Map // shape to *statement
-	loadWhole  string
-	loadOne    string
-	lockSeed   uint64
-
-	// Open learns these from the database; see session.go.
-	describes  bool   // the link uses the query mode cache_describe in place of the pool's
-	overrides  []step // start each transaction on the link
-	prefersLZ4 bool
-
-	lanes   lanes
-	owned   ownedRows
-	watches watches
-	undoing sync.Map // identity to a channel that is closed when a cancelled claim is undone
-
-	replicated   atomic.Pointer[watermark]
-	lastWasRetry atomic.Bool
-
-	life      context.Context // ends when Close begins
-	endLife   context.CancelFunc
-	closing   sync.RWMutex // orders additions to the queue and to working before their end
-	working   sync.WaitGroup
-	closeOnce sync.Once
+	*driver.Store
+	db *database
 }
-
-var (
-	_ idem.Batcher  = (*Store)(nil)
-	_ idem.Operable = (*Store)(nil)
-)
 
 // Open opens the store in pool's database, and creates or migrates its tables.
 // Any number of replicas can do so at once. Close the store before the pool.
@@ -62,7 +30,7 @@ func Open(ctx context.Context, pool *pgxpool.Pool, opts Options) (*Store, error)
 	if pool == nil {
 		return nil, fmt.Errorf("%w: the pool is nil", idem.ErrInvalid)
 	}
-	rules, err := opts.resolve()
+	shared, err := opts.resolve()
 	if err != nil {
 		return nil, err
 	}
@@ -70,103 +38,95 @@ func Open(ctx context.Context, pool *pgxpool.Pool, opts Options) (*Store, error)
 	if err != nil {
 		return nil, err
 	}
-	s := &Store{
-		opts: opts, rules: rules, meter: driver.NewMeter(opts.Observer), callers: pool, names: names,
-		loadWhole: names.Replace(loadSQL(withPayload)), loadOne: names.Replace(loadOneSQL),
-		lockSeed: xxh3.HashString(names.Replace("{schema}")),
-		lanes:    lanes{queue: make(chan *job, queueLength), answered: make(chan struct{}, 1)},
+	db := &database{
+		opts: opts, callers: pool, names: names, lockSeed: xxh3.HashString(names.Replace("{schema}")),
+		loadWhole: names.Replace(loadSQL(withPayload)), loadOne: names.Replace(loadOneSQL), statements: newStatements(names),
 	}
-
-	if err := s.connect(ctx); err != nil {
+	if err := db.open(ctx); err != nil {
 		return nil, err
 	}
-	if err = s.adaptToSession(ctx); err == nil {
-		err = s.prepareDatabase(ctx)
-	}
-	if err == nil {
-		err = s.noteRetention(ctx)
-	}
-	if err != nil {
-		s.link.Load().close()
-		return nil, err
-	}
-
-	s.life, s.endLife = context.WithCancel(context.Background())
-	// One connection is the witness, and one is left for the background if there are enough.
-	for range max(opts.Connections-2, 1) {
-		s.spawn(s.runLane)
-	}
-	s.spawn(s.monitor)
-	if !opts.Tool {
-		s.spawn(s.maintain)
-	}
-	return s, nil
+	store, err := driver.New(db, shared)
+	return &Store{store, db}, err
 }
 
-// Close stops the store and closes its own connections. Writes that are already
-// queued finish; other calls get idem.ErrClosed. Attempts in flight keep their
-// tokens. Close can be repeated and can race with any call.
-func (s *Store) Close() error {
-	s.closeOnce.Do(func() {
-		s.endLife()
-		s.closing.Lock()
-		close(s.lanes.queue)
-		s.closing.Unlock()
-		s.working.Wait()
-		s.link.Load().close()
-	})
+// A database is the driver.Remote under a Store.
+type database struct {
+	opts Options
+	// callers serves DoTx, and is the pattern for the link, which serves the rest.
+	callers *pgxpool.Pool
+	link    atomic.Pointer[link]
+
+	names              *strings.Replacer
+	statements         *statements
+	loadWhole, loadOne string
+	lockSeed           uint64
+
+	// open learns these from the server; see session.go.
+	describes  bool   // the link uses the query mode cache_describe in place of the pool's
+	overrides  []step // start each transaction on the link
+	prefersLZ4 bool
+
+	replicated atomic.Pointer[watermark]
+	expired    atomic.Uint64
+
+	life       context.Context // ends when Close begins
+	endLife    context.CancelFunc
+	background sync.WaitGroup
+}
+
+var _ driver.Remote = (*database)(nil)
+
+func (db *database) open(ctx context.Context) (err error) {
+	if err := db.connect(ctx); err != nil {
+		return err
+	}
+	if err = db.adaptToSession(ctx); err == nil {
+		err = db.prepareDatabase(ctx)
+	}
+	if err == nil {
+		err = db.noteRetention(ctx)
+	}
+	if err != nil {
+		db.link.Load().close()
+		return err
+	}
+	db.life, db.endLife = context.WithCancel(context.Background())
+	db.background.Go(db.monitor)
+	if !db.opts.Tool {
+		db.background.Go(db.maintain)
+	}
 	return nil
 }
 
-// Get implements idem.Store. It only reads, so unlike a replay it can show a
-// result that the synchronous standby lacks.
-func (s *Store) Get(ctx context.Context, scope, key string) (idem.Record, error) {
-	id := identity{scope, key}
-	if err := idem.CheckIdentity(scope, key); err != nil {
-		return idem.Record{}, err
-	}
-	if err := s.awaitUndo(ctx, id); err != nil {
-		return idem.Record{}, err
-	}
-	cur, err := s.load(ctx, id)
-	if err != nil {
-		return idem.Record{}, err
-	}
-	if !cur.Live(cur.seenAt) {
-		return idem.Record{}, idem.ErrNotFound
-	}
-	return cur.View(cur.seenAt), nil
+// maxGroup keeps a transaction within the 64 locks that PostgreSQL sets aside for each.
+const maxGroup = 64
+
+// Limits leaves one connection for the witness and, if there are enough, one for reads
+// while all writes wait for a standby.
+func (db *database) Limits() driver.Limits {
+	return driver.Limits{Writers: max(db.opts.Connections-2, 1), Group: maxGroup, Timeout: db.opts.Timeout}
 }
 
-// usable returns nil if a call with ctx should go ahead.
-func (s *Store) usable(ctx context.Context) error {
-	if s.life.Err() != nil {
-		return idem.ErrClosed
-	}
-	return ctx.Err()
+func (db *database) Close() error {
+	db.endLife()
+	db.background.Wait()
+	db.link.Load().close()
+	return nil
 }
 
-// spawn runs work on a goroutine that Close waits for, unless Close has begun.
-func (s *Store) spawn(work func()) bool {
-	s.closing.RLock()
-	defer s.closing.RUnlock()
-	if s.life.Err() != nil {
-		return false
-	}
-	s.working.Go(work)
-	return true
-}
+// sleep reports whether the store is still open after d.
+func (db *database) sleep(d time.Duration) bool { return ctxwait.Sleep(db.life, d) }
 
 // clock returns the argument behind {now}, which is NULL for the database's clock.
-func (s *Store) clock() pgtype.Timestamptz {
-	if s.opts.Now == nil {
+func (db *database) clock() pgtype.Timestamptz {
+	if db.opts.Now == nil {
 		return pgtype.Timestamptz{}
 	}
-	return timestamp(s.opts.Now())
+	return pgtype.Timestamptz{Time: db.opts.Now(), Valid: true}
 }
 
 // lockOf returns a key's advisory lock. Locks only keep writes from waiting, and
 // revisions keep them right, so a collision can at worst make a key look busy.
-func (s *Store) lockOf(id identity) int64 {
-	return int64(xxh3.HashStringSeed(id.key, xxh3.HashStringSeed(id.scope, s.lockSeed)))
+func (db *database) lockOf(id driver.ID) int64 {
+	return int64(xxh3.HashStringSeed(id.Key, xxh3.HashStringSeed(id.Scope, db.lockSeed)))
 }

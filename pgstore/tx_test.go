@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/require"
 
 	"github.com/idemkv/idemkv"
@@ -273,4 +274,40 @@ func TestDoTxLeavesNothingBehindUnlessItSettles(t *testing.T) {
 	require.Equal(t, "declined", string(res.Body))
 	require.Zero(t, s.entries())
 	require.Zero(t, s.pool.Stat().AcquiredConns())
+}
+
+// afterCommit is a pgx.QueryTracer that calls itself when a transaction has committed.
+type afterCommit func()
+
+func (afterCommit) TraceQueryStart(ctx context.Context, _ *pgx.Conn, _ pgx.TraceQueryStartData) context.Context {
+	return ctx
+}
+
+func (f afterCommit) TraceQueryEnd(_ context.Context, _ *pgx.Conn, data pgx.TraceQueryEndData) {
+	if data.CommandTag.String() == "COMMIT" {
+		f()
+	}
+}
+
+func TestDoTxNoticesThatAFailoverTookItsCommitBack(t *testing.T) {
+	admin := newService(t, pgstore.Options{})
+	config := admin.pool.Config()
+	config.ConnConfig.Tracer = afterCommit(func() { admin.exec("DELETE FROM " + admin.schema + ".idemkv_records") })
+	pool, err := pgxpool.NewWithConfig(t.Context(), config)
+	require.NoError(t, err)
+	t.Cleanup(pool.Close)
+	require.ErrorIs(t, newServiceOn(t, pool, pgstore.Options{Schema: admin.schema}).payInTx("k"), idemkv.ErrUnavailable)
+}
+
+func TestShutdownWaitsForDoTx(t *testing.T) {
+	s := newService(t, pgstore.Options{})
+	var stopped <-chan error
+	_, _, err := s.DoTx(t.Context(), request("k"), pgx.TxOptions{}, func(context.Context, *pgstore.Tx) (idemkv.Result, error) {
+		stopped = inBackground(func() error { return s.Shutdown(t.Context()) })
+		eventually(t, "it is shutting down", func() bool { return s.Health() != nil })
+		require.ErrorIs(t, s.payInTx("other"), idemkv.ErrClosed)
+		return paid, nil
+	})
+	require.NoError(t, err)
+	require.NoError(t, <-stopped)
 }

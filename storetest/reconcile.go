@@ -102,6 +102,9 @@ var reconcileTests = []test{
 			"checkpoint": func(context.Context, idem.Record) (idem.Update, error) {
 				return idem.Update{Checkpoint: []byte("sent again")}, errEffect
 			},
+			"durable checkpoint": func(ctx context.Context, rec idem.Record) (idem.Update, error) {
+				return idem.Update{}, idem.RunningAttempt(ctx, rec.Scope, rec.Key).Checkpoint(ctx, []byte("sent"))
+			},
 			"panic":     func(context.Context, idem.Record) (idem.Update, error) { panic("boom") },
 			"too large": finding(idem.Complete),
 		} {

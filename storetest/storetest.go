@@ -2,7 +2,7 @@
 //
 // It checks the rules of claims and updates, deadlines, reopening, waiting,
 // cancellation, Do and the observer. A store that implements idem.Batcher,
-// idem.Finder, idem.Operable or Compacter is also held to that; for any other
+// idem.Finder, idem.Operable, Compacter or Drainer is also held to that; for any other
 // those tests are skipped. Crashes and failing storage are left to the store's own
 // tests, since only they can cause them.
 package storetest
@@ -27,6 +27,12 @@ type Store interface {
 // A Compacter is a Store that can be told to reclaim its expired records now.
 type Compacter interface {
 	Compact(ctx context.Context) error
+}
+
+// A Drainer is a Store that can be stopped gently, as all that are built on package driver can.
+type Drainer interface {
+	Health() error
+	Shutdown(ctx context.Context) error
 }
 
 // Config holds the settings that a store under test must accept.
@@ -58,6 +64,7 @@ func Run(t *testing.T, newStorage func(t *testing.T) Opener) {
 		{"Finder", findTests},
 		{"Operable", operableTests},
 		{"Compacter", compactTests},
+		{"Drainer", drainTests},
 		{"Model", modelTests},
 	} {
 		t.Run(group.name, func(t *testing.T) {

@@ -2,6 +2,7 @@ package storetest
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/idemkv/idemkv/idem"
@@ -10,6 +11,13 @@ import (
 // startWaiters returns once n duplicates of key wait, as far as the store can tell.
 func (f *fixture) startWaiters(ctx context.Context, n int, key string) <-chan idem.ClaimAnswer {
 	f.t.Helper()
+	answers := f.startDuplicates(ctx, n, key)
+	f.awaitWaiters(n)
+	f.Empty(answers, "a duplicate did not wait")
+	return answers
+}
+
+func (f *fixture) startDuplicates(ctx context.Context, n int, key string) <-chan idem.ClaimAnswer {
 	answers, store := make(chan idem.ClaimAnswer, n), f.store
 	for range n {
 		go func() {
@@ -17,15 +25,15 @@ func (f *fixture) startWaiters(ctx context.Context, n int, key string) <-chan id
 			answers <- idem.ClaimAnswer{Claim: claim, Err: err}
 		}()
 	}
-	f.awaitWaiters(n)
-	f.Empty(answers, "a duplicate did not wait")
 	return answers
 }
 
+// awaitWaiters can only give a head start to the waiters of a store without Stats. No
+// test depends on it: a duplicate that comes late gets the same answer.
 func (f *fixture) awaitWaiters(n int) {
 	f.t.Helper()
 	if _, ok := f.store.(idem.Operable); !ok {
-		time.Sleep(100 * time.Millisecond)
+		time.Sleep(10 * time.Millisecond)
 		return
 	}
 	f.eventually("the waiters are counted", func() bool { return f.stats().Waiters == int64(n) })
@@ -106,10 +114,34 @@ var waitTests = []test{
 		f.reopenWith(Config{MaxWaiters: 3})
 		for _, key := range numbered("k", 2) { // the second round needs the places back
 			owner := f.acquire(key, withLease(forever))
-			answers := f.startWaiters(f.ctx, 3, key)
-			f.refused(idem.ErrInFlight, key, waiting(forever))
+			answers := f.startDuplicates(f.ctx, 4, key)
+			f.allGet(idem.ErrInFlight, 1, answers) // whichever comes last, which shows that three wait
 			f.report(owner, idem.Complete)
 			f.allGet(idem.ErrCompleted, 3, answers)
 		}
+	}},
+}
+
+var drainTests = []test{
+	{"Shutdown refuses new keys, replays, and lets owners settle", func(f *fixture) {
+		store := as[Drainer](f)
+		f.put("done", idem.Complete)
+		f.acquire("lapsed")
+		f.advance(lease)
+		owner, stopped := f.acquire("running"), make(chan error, 1)
+		f.NoError(store.Health())
+		go func() { stopped <- store.Shutdown(f.ctx) }()
+		f.eventually("it is shutting down", func() bool { return errors.Is(store.Health(), idem.ErrClosed) })
+		f.refused(idem.ErrClosed, "new")
+		f.refused(idem.ErrCompleted, "done")
+		f.report(owner, idem.Complete)
+		f.NoError(<-stopped)
+		f.refused(idem.ErrClosed, "done")
+	}},
+
+	{"Shutdown closes the store when its context ends", func(f *fixture) {
+		f.acquire("running")
+		f.ErrorIs(as[Drainer](f).Shutdown(f.cancelled()), context.Canceled)
+		f.refused(idem.ErrClosed, "running")
 	}},
 }

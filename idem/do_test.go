@@ -1,33 +1,43 @@
-package idemkv
+package idem_test
 
 import (
 	"context"
 	"errors"
 	"fmt"
 	"math"
-	"strconv"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
-	"github.com/cockroachdb/pebble/v2/vfs"
+	. "github.com/idemkv/idemkv/idem" //nolint:revive // nearly every name in these tests is the package's
+	"github.com/idemkv/idemkv/memstore"
+
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
 
 var errProvider = errors.New("provider said no")
 
-func TestDoSettlesByWhatIsReturned(t *testing.T) {
+var ctx = context.Background()
+
+func request(key string) Request {
+	return Request{Scope: "merchant", Key: key, Operation: "charge", Fingerprint: FingerprintOf([]byte(key))}
+}
+
+func newStore(t *testing.T) *memstore.Store {
+	store, err := memstore.New(memstore.Options{})
+	require.NoError(t, err)
+	return store
+}
+
+// storetest has the plain verdicts. These are the ways in which one can be wrapped or overruled.
+func TestWhichVerdictCounts(t *testing.T) {
 	for name, c := range map[string]struct {
 		fn    func(context.Context, *Attempt) error
 		state State
 	}{
-		"plain error":     {func(context.Context, *Attempt) error { return errProvider }, StateIndeterminate},
-		"fail":            {func(_ context.Context, a *Attempt) error { return a.Fail(errProvider) }, StateFailed},
-		"release":         {func(_ context.Context, a *Attempt) error { return a.Release(errProvider) }, StateFree},
 		"wrapped release": {func(_ context.Context, a *Attempt) error { return fmt.Errorf("x: %w", a.Release(errProvider)) }, StateFree},
 		"release that is not returned": {func(_ context.Context, a *Attempt) error {
 			_ = a.Release(nil)
@@ -42,55 +52,34 @@ func TestDoSettlesByWhatIsReturned(t *testing.T) {
 		"void after a checkpoint": {func(ctx context.Context, a *Attempt) error {
 			return a.Void(errors.Join(errProvider, a.Checkpoint(ctx, []byte("sent"))))
 		}, StateFree},
-		"release of a nested attempt": {func(ctx context.Context, a *Attempt) error {
-			_, _, err := Do(ctx, newFixture(t, Options{FS: vfs.NewMem()}), request("inner"), func(_ context.Context, inner *Attempt) (Result, error) {
-				return Result{}, inner.Release(errProvider)
-			})
-			return err
-		}, StateIndeterminate},
 	} {
 		t.Run(name, func(t *testing.T) {
-			f := newFixture(t, Options{FS: vfs.NewMem()})
-			_, replayed, err := Do(ctx, f, request("k"), func(ctx context.Context, a *Attempt) (Result, error) { return resultOf("k"), c.fn(ctx, a) })
+			store := newStore(t)
+			_, replayed, err := Do(ctx, store, request("k"), func(ctx context.Context, a *Attempt) (Result, error) { return Result{}, c.fn(ctx, a) })
 			assert.ErrorIs(t, err, errProvider)
 			assert.NotErrorIs(t, err, ErrNotStored)
 			assert.False(t, replayed)
-			assert.Equal(t, c.state, f.state("k"))
+			rec, _ := store.Get(ctx, "merchant", "k")
+			assert.Equal(t, c.state, rec.State)
 		})
 	}
 }
 
-func TestDoWithAResultThatCannotBeStored(t *testing.T) {
-	f := newFixture(t, Options{FS: vfs.NewMem(), MaxResultBytes: 4})
-	runs := 0
-	fn := func(context.Context, *Attempt) (Result, error) { runs++; return resultOf("k"), nil }
-	res, _, err := Do(ctx, f, request("k"), fn)
-	assert.Equal(t, resultOf("k"), res)
-	assert.ErrorIs(t, err, ErrNotStored)
-	assert.ErrorIs(t, err, ErrTooLarge)
+// A plainStore builds its answers from exported fields, as a store in another module can.
+type plainStore struct{ Store }
 
-	_, replayed, err := Do(ctx, f, request("k"), fn)
-	assert.ErrorIs(t, err, ErrCompleted)
-	assert.ErrorIs(t, err, ErrNoResult)
-	assert.True(t, replayed)
-	assert.Equal(t, 1, runs)
+func (s plainStore) Claim(ctx context.Context, req Request) (Claim, error) {
+	claim, err := s.Store.Claim(ctx, req)
+	return Claim{Token: claim.Token, Record: claim.Record}, err
 }
 
-func TestRunDoesNotStartOnAClaimThatWasLost(t *testing.T) {
-	f := newFixture(t, Options{FS: vfs.NewMem(), Lease: 3 * time.Millisecond})
-	answers := f.ClaimBatch(ctx, []Request{request("kept"), request("lost")})
-	time.Sleep(3 * time.Millisecond)
-	f.time.Advance(3 * time.Millisecond)
-	_, err := Reconcile(ctx, f, func(rec Record) bool { return rec.Key == "lost" },
-		func(context.Context, Record) (Update, error) { return Update{Kind: Void}, nil }, QuietPeriod(0))
+func TestDoCostsAnyStoreTwoWrites(t *testing.T) {
+	store := newStore(t)
+	_, _, err := Do(ctx, plainStore{store}, request("k"), func(context.Context, *Attempt) (Result, error) { return Result{}, nil })
 	require.NoError(t, err)
-
-	for i, want := range []error{nil, ErrStale} {
-		ran := false
-		_, err := Run(ctx, f, answers[i].Claim, func(context.Context, *Attempt) (Result, error) { ran = true; return Result{}, nil })
-		assert.ErrorIs(t, err, want)
-		assert.Equal(t, want == nil, ran)
-	}
+	stats, err := store.Stats(ctx)
+	require.NoError(t, err)
+	assert.EqualValues(t, 2, stats.Writes)
 }
 
 // A leaseStore grants any claim, and answers renewals as a test wants.
@@ -164,7 +153,7 @@ func TestDoCancelsItsFunctionWhileACheckpointHangs(t *testing.T) {
 }
 
 func TestFailAfterCompletingByTokenIsNoFailure(t *testing.T) {
-	f := newFixture(t, Options{FS: vfs.NewMem()})
+	f := newStore(t)
 	_, _, err := Do(ctx, f, request("k"), func(ctx context.Context, a *Attempt) (Result, error) {
 		return Result{}, a.Fail(f.Complete(ctx, a.Token(), Result{}))
 	})
@@ -174,7 +163,7 @@ func TestFailAfterCompletingByTokenIsNoFailure(t *testing.T) {
 
 func TestDoValueReplaysAReason(t *testing.T) {
 	const errNoFunds = Reason("insufficient funds")
-	f := newFixture(t, Options{FS: vfs.NewMem()})
+	f := newStore(t)
 	for key, cause := range map[string]error{"reason": fmt.Errorf("card 4242: %w", errNoFunds), "other": errProvider} {
 		for _, retry := range []bool{false, true} {
 			balance, replayed, err := DoValue(ctx, f, request(key), func(_ context.Context, a *Attempt) (int, error) { return 7, a.Fail(cause) })
@@ -192,7 +181,7 @@ func TestDoValueReplaysAReason(t *testing.T) {
 
 	rec, err := f.Get(ctx, "merchant", "reason")
 	require.NoError(t, err)
-	assert.Equal(t, Result{"application/vnd.idemkv.failure+json", []byte(`{"reason":"insufficient funds","value":7}`)}, rec.Result, "this is stored data")
+	assert.Equal(t, Result{Type: "application/vnd.idemkv.failure+json", Body: []byte(`{"reason":"insufficient funds","value":7}`)}, rec.Result, "this is stored data")
 }
 
 func TestDoValue(t *testing.T) {
@@ -201,7 +190,7 @@ func TestDoValue(t *testing.T) {
 		Amount int64
 		Rate   float64
 	}
-	f := newFixture(t, Options{FS: vfs.NewMem()})
+	f := newStore(t)
 	runs := 0
 	do := func(key string, value loan, fail bool) (loan, bool, error) {
 		return DoValue(ctx, f, request(key), func(_ context.Context, a *Attempt) (loan, error) {
@@ -236,83 +225,40 @@ func TestDoValue(t *testing.T) {
 }
 
 func TestResolveRefusesARecordThatHasMovedOn(t *testing.T) {
-	f := newFixture(t, Options{FS: vfs.NewMem()})
-	void := func(context.Context, Record) (Update, error) { return Update{Kind: Void}, nil }
-	require.NoError(t, f.Abandon(ctx, f.acquire(request("k"))))
-	investigated, err := f.Get(ctx, "merchant", "k")
-	require.NoError(t, err)
-	state, err := Resolve(ctx, f, investigated, void, QuietPeriod(0))
-	require.NoError(t, err)
-	require.Equal(t, StateFree, state)
-
-	_, err = Resolve(ctx, f, investigated, void)
-	assert.ErrorIs(t, err, ErrStale, "it is gone")
-	f.time.Advance(time.Millisecond)
-	require.NoError(t, f.Abandon(ctx, f.acquire(request("k"))))
-	_, err = Resolve(ctx, f, investigated, void)
-	assert.ErrorIs(t, err, ErrStale, "it is another first attempt")
-	assert.Equal(t, StateIndeterminate, f.state("k"))
-
-	tok := f.acquire(request("slow"))
-	f.time.Advance(DefaultLease)
-	investigated, err = f.Get(ctx, "merchant", "slow")
-	require.NoError(t, err)
-	f.time.Advance(time.Millisecond)
-	require.NoError(t, f.Abandon(ctx, tok))
-	_, err = Resolve(ctx, f, investigated, void)
-	assert.ErrorIs(t, err, ErrStale, "its owner came back, and may have charged")
-}
-
-func TestReconcile(t *testing.T) {
-	f := newFixture(t, Options{FS: vfs.NewMem()})
-	answers := map[string]Update{
-		"complete": {Kind: Complete, Result: resultOf("complete")}, "fail": {Kind: Fail}, "void": {Kind: Void},
-		"leave": {}, "release": {Kind: Release}, "error": {Kind: Void}, "unwanted": {Kind: Void},
-	}
-	for key := range answers {
-		_, err := f.Update(ctx, f.acquire(request(key)), Update{Kind: Renew, Checkpoint: []byte(key)})
-		require.NoError(t, err)
-	}
-	f.time.Advance(DefaultLease + DefaultQuietPeriod)
-	f.acquire(request("running"))
-
-	report, err := Reconcile(ctx, f, func(rec Record) bool { return rec.Key != "unwanted" }, func(_ context.Context, rec Record) (Update, error) {
-		assert.Equal(t, StateInFlight, f.state(rec.Key), "the take-over comes first")
-		return answers[string(rec.Checkpoint)], map[string]error{"error": errProvider}[rec.Key]
-	})
-	assert.ErrorIs(t, err, errProvider)
-	assert.ErrorIs(t, err, ErrInvalid)
-	assert.Equal(t, Reconciliation{Completed: 1, Failed: 1, Voided: 1, Left: 3, Skipped: 1}, report)
-	assert.ElementsMatch(t, []string{"leave", "release", "error", "unwanted"}, f.keys(f.Indeterminate(ctx)))
-	f.requireReplay("complete")
-}
-
-// slowUpdates is a store whose updates take a while.
-type slowUpdates struct{ Store }
-
-func (s slowUpdates) Update(ctx context.Context, tok Token, u Update) (Record, error) {
-	time.Sleep(60 * time.Millisecond)
-	return s.Store.Update(ctx, tok, u)
-}
-
-func TestDoWorksUnderSynctest(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		e, err := Open("store", Options{FS: vfs.NewMem()})
-		require.NoError(t, err)
-		var callers sync.WaitGroup
-		for i := range 200 {
-			callers.Go(func() {
-				_, _, err := Do(ctx, slowUpdates{e}, request(strconv.Itoa(i)), func(ctx context.Context, a *Attempt) (Result, error) {
-					err := a.Checkpoint(ctx, []byte("sent"))
-					time.Sleep(2 * DefaultLease)
-					rec, _ := e.Get(ctx, "merchant", strconv.Itoa(i))
-					assert.Equal(t, StateInFlight, rec.State)
-					return Result{}, err
-				})
-				assert.NoError(t, err)
-			})
+		store := newStore(t)
+		void := func(context.Context, Record) (Update, error) { return Update{Kind: Void}, nil }
+		// lapse leaves a key indeterminate and quiet.
+		lapse := func(key string) (Token, Record) {
+			claim, err := store.Claim(ctx, request(key))
+			require.NoError(t, err)
+			time.Sleep(DefaultLease + DefaultQuietPeriod)
+			rec, err := store.Get(ctx, "merchant", key)
+			require.NoError(t, err)
+			return claim.Token, rec
 		}
-		callers.Wait()
-		require.NoError(t, e.Close())
+		_, investigated := lapse("k")
+		_, err := Resolve(ctx, store, investigated, func(context.Context, Record) (Update, error) { return Update{Kind: Release}, nil })
+		require.ErrorIs(t, err, ErrInvalid)
+		state, err := Resolve(ctx, store, investigated, void)
+		require.NoError(t, err)
+		require.Equal(t, StateFree, state)
+
+		_, err = Resolve(ctx, store, investigated, void)
+		assert.ErrorIs(t, err, ErrStale, "it is gone")
+		lapse("k")
+		_, err = Resolve(ctx, store, investigated, void)
+		assert.ErrorIs(t, err, ErrStale, "it is another first attempt")
+
+		tok, investigated := lapse("slow")
+		require.NoError(t, store.Abandon(ctx, tok))
+		_, err = Resolve(ctx, store, investigated, void)
+		assert.ErrorIs(t, err, ErrStale, "its owner came back, and may have charged")
+
+		tok, investigated = lapse("running")
+		_, err = store.Update(ctx, tok, Update{Kind: Renew})
+		require.NoError(t, err)
+		_, err = Resolve(ctx, store, investigated, void)
+		assert.ErrorIs(t, err, ErrStale, "its owner is still at work after the wait")
 	})
 }

@@ -1,0 +1,109 @@
+package pgstore
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/idemkv/idemkv/driver"
+	"github.com/idemkv/idemkv/idem"
+)
+
+// Load reads a group of rows in one statement.
+func (db *database) Load(ctx context.Context, rows []*driver.Row) error {
+	return db.transact(ctx, db.loadStep(db.loadWhole, rows))
+}
+
+// loadSQL reads one row for each key, in order, whether it has a record or not.
+// OFFSET 0 makes each a lookup by key. The subqueries hide the arrays' length from
+// the planner, which would otherwise plan every short one anew.
+func loadSQL(payload string) string {
+	return selectRow + payload + ` FROM unnest((SELECT $2::bytea[]), (SELECT $3::bytea[])) WITH ORDINALITY w(scope, key, n)
+		LEFT JOIN LATERAL (SELECT *, xmin AS xid FROM {records} WHERE key = w.key AND scope = w.scope OFFSET 0) r ON true
+		ORDER BY n`
+}
+
+// loadOneSQL is loadSQL for one key, and much cheaper to start.
+const loadOneSQL = selectRow + withPayload + ` FROM (SELECT) w
+	LEFT JOIN (SELECT *, xmin AS xid FROM {records}) r ON scope = $2::bytea AND key = $3::bytea`
+
+const (
+	selectRow = `SELECT {now}, CASE WHEN current_setting('synchronous_standby_names') <> '' THEN xid END,
+		revision, created_at, updated_at, lease_until, expires_at, lease_ns, retention_ns, attempt, state, no_result,
+		operation, fingerprint, fence, request_id, later_request_ids, reference, result_type, `
+	withPayload    = "checkpoint, result"
+	withoutPayload = "NULL::bytea, NULL::bytea"
+)
+
+// loadStep is a statement from loadSQL, which fills in rows.
+func (db *database) loadStep(sql string, rows []*driver.Row) step {
+	scopes, keys := make([][]byte, len(rows)), make([][]byte, len(rows))
+	for i, r := range rows {
+		scopes[i], keys[i] = []byte(r.Scope), []byte(r.Key)
+	}
+	args := []any{db.clock(), scopes, keys}
+	if len(rows) == 1 && sql == db.loadWhole {
+		sql, args[1], args[2] = db.loadOne, scopes[0], keys[0]
+	}
+	mark := db.replicated.Load() // before the read: a later one could be that of another primary
+	return step{sql, args, func(answer pgx.Rows) error { return scanRows(answer, rows, mark) }}
+}
+
+var errImpossibleRow = fmt.Errorf("%w: %w: a row of idemkv_records has an impossible state, fingerprint or fence", idem.ErrUnavailable, idem.ErrDamaged)
+
+func scanRows(answer pgx.Rows, rows []*driver.Row, mark *watermark) error {
+	var (
+		now, created, updated, leaseUntil, expires                                          pgtype.Timestamptz
+		revision, lease, retention, attempt, state                                          pgtype.Int8
+		noResult                                                                            pgtype.Bool
+		operation, fingerprint, fence, requestID, reference, resultType, checkpoint, result []byte
+		writer                                                                              pgtype.Uint32 // NULL without a synchronous standby
+		laterIDs                                                                            [][]byte
+	)
+	_, err := pgx.ForEachRow(answer, []any{
+		&now, &writer, &revision, &created, &updated, &leaseUntil, &expires, &lease, &retention, &attempt, &state, &noResult,
+		&operation, &fingerprint, &fence, &requestID, &laterIDs, &reference, &resultType, &checkpoint, &result,
+	}, func() error {
+		r := rows[0]
+		rows = rows[1:]
+		r.Record = idem.Record{
+			Scope: r.Scope, Key: r.Key, Operation: string(operation), State: idem.State(state.Int64),
+			NoResult: noResult.Bool, Result: idem.Result{Type: string(resultType), Body: result},
+			RequestIDs: requestIDsOf(requestID, laterIDs), Reference: string(reference),
+			Attempt: int(attempt.Int64), Checkpoint: checkpoint,
+			CreatedAt: timeOf(created), UpdatedAt: timeOf(updated), LeaseUntil: timeOf(leaseUntil), ExpiresAt: timeOf(expires),
+		}
+		r.Lease, r.Retention = time.Duration(lease.Int64), time.Duration(retention.Int64)
+		r.Revision, r.Now, r.Unconfirmed = revision.Int64, timeOf(now), writer.Valid && !mark.covers(writer.Uint32)
+		copy(r.Fingerprint[:], fingerprint)
+		copy(r.Fence[:], fence)
+		if revision.Valid && (state.Int64 < int64(idem.StateInFlight) || state.Int64 > int64(idem.StateIndeterminate) ||
+			len(fingerprint) != len(r.Fingerprint) || len(fence) != len(r.Fence)) {
+			r.Err = errImpossibleRow
+		}
+		return nil
+	})
+	return err
+}
+
+func requestIDsOf(first []byte, later [][]byte) []string {
+	if first == nil {
+		return nil
+	}
+	ids := append(make([]string, 0, 1+len(later)), string(first))
+	for _, id := range later {
+		ids = append(ids, string(id))
+	}
+	return ids
+}
+
+// timeOf gives one instant one representation, in whichever form the driver got it.
+func timeOf(t pgtype.Timestamptz) time.Time {
+	if !t.Valid {
+		return time.Time{}
+	}
+	return time.UnixMicro(t.Time.UnixMicro())
+}
