@@ -138,3 +138,9 @@ func TestBodiesAsEditorsSaveThem(t *testing.T) {
 		assert.ErrorContains(t, err, "UTF-8")
 	}
 }
+
+func TestReadmeTellsHowToChooseThePort(t *testing.T) {
+	readme, err := os.ReadFile("README.md")
+	require.NoError(t, err)
+	require.Contains(t, string(readme), "-port")
+}
