@@ -26,8 +26,9 @@
 // Unless its outcome is void, resolve needs "noResult": true, or a result with the
 // members type, body, status, headers and asGiven. A header's value is a string or a
 // list of strings. A record whose operation is an HTTP request needs a status, and
-// others take none; "asGiven": true overrides that. Void is too-soon during the
-// record's quiet period.
+// others take none. A status that asks for a retry, such as 429, is refused.
+// "asGiven": true overrides both rules. During the record's quiet period, void is
+// refused as too-soon. docs/format.md has the type and body of a failure for DoValue.
 //
 // Names match exactly. Until is not included, and must be later than since. A retry
 // that was replayed or refused has no record, so its request ID finds nothing.

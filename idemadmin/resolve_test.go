@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"net/http/httptest"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -172,6 +173,46 @@ func TestBadResolutionTakesNothingOver(t *testing.T) {
 		require.Equal(t, rec.AttemptID(), f.get("k").AttemptID(), want)
 	}
 	require.NoError(t, f.engine.Complete(t.Context(), token, idemkv.Result{}), "the owner is not fenced out")
+}
+
+func TestTemporaryStatusIsStoredOnlyAsGiven(t *testing.T) {
+	f := newFixture(t)
+	s := f.serve()
+	resolving := func(key, outcome string, result *admin.Result) admin.Resolution {
+		claim, err := f.engine.Claim(t.Context(), idemkv.Request{Scope: scope, Key: key, Operation: "POST /charges", Fingerprint: idemkv.KeyOnly})
+		require.NoError(t, err)
+		rec, err := f.engine.Update(t.Context(), claim.Token, idemkv.Update{Kind: idemkv.Abandon})
+		require.NoError(t, err)
+		r := voiding(rec)
+		r.Outcome, r.Result = outcome, result
+		return r
+	}
+	later := map[string]admin.HeaderValues{"retry-after": {"5"}}
+	for outcome, results := range map[string][]admin.Result{
+		"complete": {{Status: 307}, {Status: 308}},
+		"fail": {
+			{Status: 401}, {Status: 403}, {Status: 408}, {Status: 412}, {Status: 425}, {Status: 428}, {Status: 429}, {Status: 499},
+			{Status: 400, Headers: later}, {Status: 409, Headers: later},
+		},
+	} {
+		for _, result := range results {
+			key := strconv.Itoa(result.Status)
+			r := resolving(key, outcome, &result)
+			before := f.get(key)
+			_, err := s.Resolve(t.Context(), r)
+			require.ErrorIs(t, err, idemkv.ErrInvalid, key)
+			require.Regexp(t, key+".* temporary.*--as-given", err.Error())
+			require.Equal(t, before, f.get(key))
+
+			result.AsGiven = true
+			_, err = s.Resolve(t.Context(), r)
+			require.NoError(t, err, key)
+		}
+	}
+	for _, status := range []int{400, 402, 404, 409, 422} {
+		_, err := s.Resolve(t.Context(), resolving("final "+strconv.Itoa(status), "fail", &admin.Result{Status: status}))
+		require.NoError(t, err, status)
+	}
 }
 
 func TestMiddlewareReplaysAResolvedResponse(t *testing.T) {

@@ -1,12 +1,16 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
 	"net/http"
 	"os"
 	"strings"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/idemkv/idemkv"
 	"github.com/idemkv/idemkv/internal/admin"
@@ -18,19 +22,22 @@ type resolveCommand struct {
 	Outcome string `required:"" placeholder:"complete|fail|void" help:"It happened; it was refused for good; or nothing happened, and a retry may run."`
 	Reason  string `required:"" placeholder:"TEXT" help:"What you found, for the audit log."`
 
-	ResultFile string   `group:"What retries get" placeholder:"FILE" help:"The result, or - for standard input."`
-	Type       string   `group:"What retries get" aliases:"content-type" placeholder:"TYPE" help:"The result's type. The default is application/json."`
-	HTTPStatus int      `group:"What retries get" placeholder:"CODE" help:"Store an HTTP response with this status, as a key that idemhttp guards needs."`
-	Header     []string `group:"What retries get" sep:"none" placeholder:"NAME=VALUE" help:"A header of that response, also as 'NAME: VALUE'. Can be repeated."`
-	NoResult   bool     `group:"What retries get" help:"Store nothing: retries only learn the outcome."`
-	AsGiven    bool     `group:"What retries get" help:"Store a result that was refused because it does not seem to fit the record's operation."`
+	ResultFile    string   `group:"What retries get" placeholder:"FILE" help:"The result, or - for standard input."`
+	Type          string   `group:"What retries get" aliases:"content-type" placeholder:"TYPE" help:"The result's type. The default is application/json."`
+	HTTPStatus    int      `group:"What retries get" placeholder:"CODE" help:"Store an HTTP response with this status, as a key that idemhttp guards needs."`
+	Header        []string `group:"What retries get" sep:"none" placeholder:"NAME=VALUE" help:"A header of that response, also as 'NAME: VALUE'. Can be repeated."`
+	FailureReason string   `group:"What retries get" placeholder:"TEXT" help:"The text of the idemkv.Reason that DoValue returns for a failure."`
+	NoResult      bool     `group:"What retries get" help:"Store nothing: retries only learn the outcome."`
+	AsGiven       bool     `group:"What retries get" help:"Store a result that was refused because its status is temporary, or it does not seem to fit the record's operation."`
 	target
 }
 
 func (resolveCommand) Help() string {
 	return `If the record has moved on since you read it, nothing changes and the exit code is 4. Complete and fail cannot be undone. A request that timed out can still take effect, so void is refused, also with 4, until the record has been indeterminate for a quiet period (by default 30 s). Ask the provider after that, not before.
 
-A JSON result must be valid, and loses any byte order mark; other types are stored byte for byte. The limit is 4 MiB. A record whose operation is an HTTP request needs an HTTP status, and others take none. It is 200 to 399 for complete, and 400 to 499 for fail.
+A JSON result must be valid, and loses any byte order mark; other types are stored byte for byte. The limit is 4 MiB. A record whose operation is an HTTP request needs an HTTP status, and others take none. It is 200 to 399 for complete, and 400 to 499 for fail, but not one that asks for a retry, such as 429.
+
+To fail a key that DoValue guards, give --failure-reason the exact text of the service's idemkv.Reason, and add --result-file if the failure has a value. Retries never see --reason.
 
     idemkv resolve merchant-42 KEY --attempt 1-hd3k9x2m0a --outcome complete \
         --reason "ticket 4411: the bank shows the charge" --http-status 201 --result-file charge.json
@@ -58,6 +65,9 @@ func (c *resolveCommand) Run(ctx context.Context, a *app) error {
 }
 
 func (c *resolveCommand) result() (*admin.Result, error) {
+	if c.FailureReason != "" {
+		return c.failure()
+	}
 	if c.ResultFile == "" && c.HTTPStatus == 0 {
 		if c.Type != "" || len(c.Header) > 0 {
 			return nil, usage("--type and --header need --result-file or --http-status")
@@ -65,9 +75,36 @@ func (c *resolveCommand) result() (*admin.Result, error) {
 		return nil, nil
 	}
 	headers, err := parseHeaders(c.Header)
-	result := &admin.Result{Type: admin.Name(c.Type), Status: c.HTTPStatus, Headers: headers, AsGiven: c.AsGiven}
-	if err != nil || c.ResultFile == "" {
-		return result, err
+	if err != nil {
+		return nil, err
+	}
+	body, err := c.body()
+	return &admin.Result{Type: admin.Name(c.Type), Body: admin.Opaque(body), Status: c.HTTPStatus, Headers: headers, AsGiven: c.AsGiven}, err
+}
+
+// failure returns the result that DoValue stores for a failure with a Reason.
+func (c *resolveCommand) failure() (*admin.Result, error) {
+	if c.Type != "" || len(c.Header) > 0 || c.HTTPStatus != 0 {
+		return nil, usage("--failure-reason is for DoValue, and takes no --type, --header or --http-status")
+	}
+	value, err := c.body()
+	if err != nil {
+		return nil, err
+	}
+	body, err := json.Marshal(struct {
+		Reason string         `json:"reason"`
+		Value  jsontext.Value `json:"value"`
+	}{c.FailureReason, jsontext.Value(cmp.Or(value, "null"))})
+	if err != nil { // its text can quote the value
+		return nil, usage("--failure-reason must be UTF-8, and --result-file one JSON value")
+	}
+	return &admin.Result{Type: admin.FailureType, Body: admin.Opaque(body), AsGiven: c.AsGiven}, nil
+}
+
+// body returns the content of --result-file, or "" if there is none.
+func (c *resolveCommand) body() (string, error) {
+	if c.ResultFile == "" {
+		return "", nil
 	}
 	data, err := readInput("--result-file", c.ResultFile, idemkv.DefaultMaxResultBytes)
 	body := string(data)
@@ -77,8 +114,7 @@ func (c *resolveCommand) result() (*admin.Result, error) {
 	if err == nil && body == "" && c.ResultFile != os.DevNull { // as when the command that was to write it failed
 		err = usage("--result-file is empty; if the result has no body, name %s", os.DevNull)
 	}
-	result.Body = admin.Opaque(body)
-	return result, err
+	return body, err
 }
 
 // parseHeaders takes NAME=VALUE, and NAME: VALUE as curl does. A name can hold neither separator.

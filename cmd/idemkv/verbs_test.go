@@ -1,10 +1,12 @@
 package main
 
 import (
+	"context"
 	"crypto/rand"
 	"fmt"
 	"net/http"
 	"runtime"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -201,6 +203,44 @@ func TestResolve(t *testing.T) {
 		d.ok(resolving("lost", "void")...)
 		_, err = d.retry("lost")
 		require.NoError(t, err)
+	})
+}
+
+func TestRepeatedResolveSaysThatTheRecordIsSettled(t *testing.T) {
+	everywhere(t, map[string]idemkv.UpdateKind{"completed": idemkv.Abandon, "failed": idemkv.Abandon}, func(t *testing.T, d deployment) {
+		for _, state := range []string{"completed", "failed"} {
+			resolve := d.resolving(state, state, "--no-result")
+			d.ok(resolve...)
+			require.Equal(t, "idemkv: the record is already "+state+", which is final; nothing was changed\n", d.exits(exitRefused, resolve...).stderr)
+		}
+	})
+}
+
+func TestDoValueReplaysAResolvedFailureReason(t *testing.T) {
+	const errNoFunds = idemkv.Reason(`no "funds"`)
+	everywhere(t, map[string]idemkv.UpdateKind{"bare": idemkv.Abandon, "value": idemkv.Abandon}, func(t *testing.T, d deployment) {
+		require.Contains(t, d.ok("resolve", "--help"), "--failure-reason")
+		failing := d.resolving("value", "fail", "--failure-reason", string(errNoFunds))
+		for want, args := range map[string][]string{
+			"outcome must be fail": d.resolving("value", "complete", "--failure-reason", "x"),
+			"one JSON value":       slices.Concat(failing, []string{"--result-file", d.file("bad.json", `1,"more":2`)}),
+			"takes no --type":      slices.Concat(failing, []string{"--type", "text/plain"}),
+			"or --http-status":     slices.Concat(failing, []string{"--http-status", "402"}),
+			"either a result":      slices.Concat(failing, []string{"--no-result"}),
+		} {
+			require.Contains(t, d.exits(exitUsage, args...).stderr, want)
+		}
+		d.ok(append(failing, "--result-file", d.file("value.json", "9007199254740993\n"))...)
+		d.ok(d.resolving("bare", "fail", "--failure-reason", string(errNoFunds))...)
+
+		d.service(func(store idemkv.Store) {
+			for key, want := range map[string]int64{"bare": 0, "value": 9007199254740993} {
+				got, _, err := idemkv.DoValue(t.Context(), store, request(key), func(context.Context, *idemkv.Attempt) (int64, error) { return -1, nil })
+				require.ErrorIs(t, err, idemkv.ErrFailed)
+				require.ErrorIs(t, err, errNoFunds)
+				require.Equal(t, want, got)
+			}
+		})
 	})
 }
 

@@ -3,6 +3,7 @@ package admin
 import (
 	"bytes"
 	"mime"
+	"net/http"
 	"regexp"
 	"strconv"
 	"strings"
@@ -30,6 +31,22 @@ func checkType(res idem.Result) error {
 	return nil
 }
 
+// asGivenHint ends each refusal that Result.AsGiven overrides.
+const asGivenHint = "; if you are sure, add asGiven (the command's --as-given)"
+
+// checkFinal refuses a response that the middleware would not store, because it
+// tells a client to try again. Every retry would be told that, until the record expires.
+func checkFinal(kind idem.UpdateKind, status int, header http.Header) error {
+	const why = "is temporary to clients, but retries would get it for good; give a final one, or void the record if nothing happened"
+	switch {
+	case idemhttp.DefaultOutcome(status) != kind:
+		return invalid("HTTP status %d "+why+asGivenHint, status)
+	case (status == http.StatusBadRequest || status == http.StatusConflict) && header.Get("Retry-After") != "":
+		return invalid("HTTP status %d with Retry-After "+why+asGivenHint, status)
+	}
+	return nil
+}
+
 // httpOperation matches the method and path by which idemhttp names an operation.
 var httpOperation = regexp.MustCompile(`^[A-Z-]+ (/|\*?$)`)
 
@@ -37,16 +54,15 @@ var httpOperation = regexp.MustCompile(`^[A-Z-]+ (/|\*?$)`)
 // A record does not say who that is. Its operation nearly always shows it, but a
 // caller of Do can choose any name, so Result.AsGiven overrides this check.
 func checkFit(resultType, operation string) error {
-	const override = "; if you are sure, add asGiven (the command's --as-given)"
 	isResponse, wantsResponse := resultType == idemhttp.ResultType, httpOperation.MatchString(operation)
 	bare, _, _ := mime.ParseMediaType(resultType)
 	switch {
 	case wantsResponse && !isResponse:
-		return invalid("the record's operation is an HTTP request, so the result needs the status that retries get (the command's --http-status)" + override)
+		return invalid("the record's operation is an HTTP request, so the result needs the status that retries get (the command's --http-status)" + asGivenHint)
 	case isResponse && !wantsResponse:
-		return invalid("the record's operation is not an HTTP request, so its retries could not read a result with an HTTP status" + override)
+		return invalid("the record's operation is not an HTTP request, so its retries could not read a result with an HTTP status" + asGivenHint)
 	case resultType != idem.JSONType && (bare == idem.JSONType || bare == "json" || bare == "text/json"):
-		return invalid("DoValue reads JSON only if its type is exactly " + idem.JSONType + ", which is the default" + override)
+		return invalid("DoValue reads JSON only if its type is exactly " + idem.JSONType + ", which is the default" + asGivenHint)
 	}
 	return nil
 }

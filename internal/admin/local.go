@@ -102,6 +102,11 @@ func (l Local) Resolve(ctx context.Context, r Resolution) (Resolved, error) {
 
 // stale does not name the latest attempt, which would invite a retry without an investigation.
 func stale(state idem.State) error {
+	if state.Settled() { // ErrStale's own text would suggest that the attempt was mistyped
+		problem := ProblemOf(idem.ErrStale)
+		problem.Detail = fmt.Sprintf("idemkv: the record is already %s, which is final; nothing was changed", state)
+		return problem
+	}
 	return fmt.Errorf("%w: the record is %s, and only its latest attempt can be resolved, while that is indeterminate; "+
 		"check that you copied the whole attempt, or else investigate again", idem.ErrStale, state)
 }

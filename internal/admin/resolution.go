@@ -34,9 +34,12 @@ type Result struct {
 	// Status makes the result an HTTP response that idemhttp replays.
 	Status  int                     `json:"status,omitzero"`
 	Headers map[string]HeaderValues `json:"headers,omitzero"`
-	// AsGiven stores a result that does not seem to fit its record. See checkFit.
+	// AsGiven stores a result that does not seem to fit its record. See checkFit and checkFinal.
 	AsGiven bool `json:"asGiven,omitzero"`
 }
+
+// FailureType is the type under which DoValue stores a failure with its Reason. See docs/format.md.
+const FailureType = "application/vnd.idemkv.failure+json"
 
 var attemptForm = regexp.MustCompile(`^[0-9]+-[0-9a-z]+$`)
 
@@ -70,6 +73,9 @@ func (r *Result) encode(kind idem.UpdateKind) (idem.Result, error) {
 	res := idem.Result{Type: cmp.Or(string(r.Type), idem.JSONType), Body: []byte(r.Body)}
 	if err := checkType(res); err != nil {
 		return res, err
+	}
+	if res.Type == FailureType && kind != idem.Fail {
+		return res, invalid("the result has a failure's reason, so the outcome must be fail")
 	}
 	emptyResponse := r.Status != 0 && r.Body == ""
 	// No retry could decode it, and the record would be settled for good.

@@ -43,6 +43,9 @@ func (r *Result) response(kind idem.UpdateKind, content idem.Result) (idem.Resul
 		}
 		header[canonical] = values
 	}
+	if err := checkFinal(kind, r.Status, header); err != nil && !r.AsGiven {
+		return content, err
+	}
 	res, err := idemhttp.Response{Status: r.Status, Header: header, Body: content.Body}.Result()
 	if err != nil {
 		return res, err
