@@ -1,13 +1,44 @@
 package main
 
 import (
+	"encoding/base64"
+	"encoding/hex"
 	"errors"
 	"io"
 	"os"
+	"regexp"
+	"strings"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/idemkv/idemkv/internal/admin"
+	"github.com/idemkv/idemkv/internal/crypt"
 )
+
+var (
+	// keywordForm is PostgreSQL's other connection string, as in "host=db user=support".
+	keywordForm = regexp.MustCompile(`(^|\s)(host|hostaddr|port|dbname|user|password|service|sslmode)\s*=`)
+	// passwordForm is user:password@host, alone or after a scheme, or a password keyword.
+	passwordForm = regexp.MustCompile(`(?is)(^[^/\\:=]{2,}:/?[^/]|://[^/]*:).*@|(password|pwd)\s*=`)
+	// hostForm is host:/path or host:8080. One letter before the colon is a Windows drive.
+	hostForm = regexp.MustCompile(`^[\w.@-]{2,}:(/|\d{4,5}(/|$))`)
+)
+
+// checkPath refuses what was hardly meant as a path, before it is created or
+// repeated in an error. A path that exists is taken as it is.
+func checkPath(what, path string) error {
+	_, err := os.Lstat(path)
+	missing := err != nil
+	switch {
+	case strings.Contains(path, "://"),
+		missing && (keywordForm.MatchString(path) || passwordForm.MatchString(path) || hostForm.MatchString(path)):
+		return usage("%s must be a path on this machine, and looks like a URL or a connection string", what)
+	case missing && (admin.Printable(path) != path || strings.IndexAny(path, "~'“‘") == 0):
+		return usage("%s is a dash, or has quotes, outer spaces, invisible characters or a ~ that the shell did not expand", what)
+	}
+	return nil
+}
 
 // openInput takes "-" for standard input. Its errors say what the file is for, and
 // leave out the path: people paste a secret where the name of its file belongs.
@@ -45,4 +76,65 @@ func readInput(what, path string, limit int64) ([]byte, error) {
 func decodeText(data []byte) (string, error) {
 	text, _, err := transform.String(unicode.BOMOverride(transform.Nop), string(data))
 	return text, err
+}
+
+const maxSecretBytes = 64 << 10
+
+// A secret is the content of a file or of an environment variable. Its errors
+// name the source, and never the content.
+type secret struct {
+	source string
+	data   []byte
+}
+
+// readSecret prefers the file. It returns nil if there is neither.
+func readSecret(flag, path, variable string) (*secret, error) {
+	if path != "" {
+		data, err := readInput(flag, path, maxSecretBytes)
+		return &secret{path, data}, err
+	}
+	if value, ok := os.LookupEnv(variable); ok {
+		return &secret{variable, []byte(value)}, nil
+	}
+	return nil, nil
+}
+
+func (s *secret) token() (string, error) {
+	text, err := decodeText(s.data)
+	text = strings.TrimSpace(text)
+	if err != nil || text == "" || strings.ContainsFunc(text, func(r rune) bool { return r <= ' ' || r > '~' }) {
+		return "", usage("%s must hold a token and nothing else: one word of ASCII", s.source)
+	}
+	return text, nil
+}
+
+// encryptionKey tells the forms of a key apart by their lengths, which differ.
+func (s *secret) encryptionKey() ([]byte, error) {
+	if len(s.data) == crypt.KeySize {
+		return s.data, nil
+	}
+	text, err := decodeText(s.data)
+	if line := strings.TrimRight(text, "\r\n"); err == nil && len(line) == crypt.KeySize {
+		return []byte(line), nil
+	}
+	text = strings.TrimRight(strings.Join(strings.Fields(text), ""), "=") // xxd and base64 wrap their lines
+	for _, decode := range []func(string) ([]byte, error){hex.DecodeString, base64.RawStdEncoding.DecodeString, base64.RawURLEncoding.DecodeString} {
+		if key, err := decode(text); err == nil && len(key) == crypt.KeySize {
+			return key, nil
+		}
+	}
+	return nil, usage("%s must hold an encryption key and nothing else: 32 raw bytes, 64 hex digits or 44 characters of base64", s.source)
+}
+
+// readEncryptionKey returns nil if there is neither the file nor the variable.
+func readEncryptionKey(flag, path, variable string) ([]byte, error) {
+	s, err := readSecret(flag, path, variable)
+	if s == nil || err != nil {
+		return nil, err
+	}
+	return s.encryptionKey()
+}
+
+func (a *app) encryptionKey() ([]byte, error) {
+	return readEncryptionKey("--encryption-key-file", a.EncryptionKeyFile, "IDEMKV_ENCRYPTION_KEY")
 }

@@ -5,14 +5,20 @@ package main
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"os"
 	"os/signal"
 	"reflect"
 	"strconv"
+	"strings"
 	"syscall"
 
 	"github.com/alecthomas/kong"
 	"golang.org/x/term"
+
+	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/internal/admin"
 )
 
 const description = `Look into an idemkv store, and repair it.
@@ -36,6 +42,13 @@ Examples:
     idemkv resolve --help
 
 ` + exitCodeHelp
+
+// An app holds the flags that every verb takes.
+type app struct {
+	JSON              bool   `help:"Print JSON, in the form of the admin API."`
+	Progress          bool   `negatable:"" default:"${terminal}" help:"Show progress on standard error, as on a terminal."`
+	EncryptionKeyFile string `placeholder:"FILE" env:"IDEMKV_ENCRYPTION_KEY_FILE" help:"The key of an encrypted directory or backup: 32 bytes, raw or in hex or base64."`
+}
 
 type commandLine struct {
 	app
@@ -81,3 +94,66 @@ func run(args []string) int {
 }
 
 func isTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }
+
+const (
+	exitOK = iota
+	exitFailure
+	exitUsage
+	exitNotFound
+	exitRefused
+	exitDamaged
+	exitDenied
+	exitUnavailable
+	exitInterrupted = 130
+)
+
+const exitCodeHelp = `Exit codes:
+
+    0    done
+    1    any other failure
+    2    bad input, not a store, or a verb that this store lacks
+    3    no record matches; the message says what that proves
+    4    the record has moved on, is still open, or cannot be voided yet
+    5    the store or the backup is damaged
+    6    not authorised, or the wrong encryption key
+    7    the store is in use or unavailable; a change may have been stored all the same
+    130  interrupted`
+
+var (
+	errUsage       = errors.New("idemkv")
+	errInterrupted = errors.New("interrupted")
+)
+
+// exitCodes has a cause before the error that wraps it.
+var exitCodes = []struct {
+	code   int
+	errors []error
+}{
+	{exitInterrupted, []error{errInterrupted}},
+	{exitDamaged, []error{idemkv.ErrDamaged}},
+	{exitNotFound, []error{idemkv.ErrNotFound}},
+	{exitRefused, []error{idemkv.ErrStale, idemkv.ErrInFlight, idemkv.ErrIndeterminate}},
+	{exitDenied, []error{admin.ErrDenied, idemkv.ErrEncryptionKey}},
+	{exitUsage, []error{errUsage, idemkv.ErrInvalid, idemkv.ErrTooLarge, idemkv.ErrNotStore, errors.ErrUnsupported}},
+	{exitUnavailable, []error{idemkv.ErrUnavailable, idemkv.ErrInUse, idemkv.ErrClosed}},
+}
+
+func usage(format string, args ...any) error {
+	return fmt.Errorf("%w: %w", errUsage, fmt.Errorf(format, args...))
+}
+
+// report prints err, and returns its exit code.
+func report(err error) int {
+	if err == nil {
+		return exitOK
+	}
+	note("idemkv: " + strings.ReplaceAll(err.Error(), "idemkv: ", ""))
+	for _, kind := range exitCodes {
+		for _, target := range kind.errors {
+			if errors.Is(err, target) {
+				return kind.code
+			}
+		}
+	}
+	return exitFailure
+}

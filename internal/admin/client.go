@@ -1,9 +1,12 @@
 package admin
 
 import (
+	"bufio"
 	"bytes"
 	"context"
+	"crypto/sha256"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"io"
 	"mime"
@@ -132,4 +135,28 @@ func post[Request any](ctx context.Context, c *Client, verb string, req Request,
 		kind = ErrDenied
 	}
 	return fmt.Errorf("%w: %s answers with status %d, and not as an idemkv admin handler", kind, r.URL, resp.StatusCode)
+}
+
+// copyBackup copies a backup, and checks that it ends with the SHA-256 of all
+// that came before.
+func copyBackup(w io.Writer, backup io.Reader) error {
+	in, sum := bufio.NewReaderSize(backup, 1<<20), sha256.New()
+	for {
+		data, readErr := in.Peek(in.Size())
+		if readErr != nil && !errors.Is(readErr, io.EOF) {
+			return unreadable(readErr)
+		}
+		n := max(len(data)-sha256.Size, 0) // the rest may turn out to be the checksum
+		sum.Write(data[:n])
+		if readErr != nil {
+			if !bytes.Equal(data[n:], sum.Sum(nil)) {
+				return unreadable(errors.New("the backup does not end with its checksum"))
+			}
+			n = len(data)
+		}
+		if _, err := w.Write(data[:n]); err != nil || readErr != nil {
+			return err
+		}
+		_, _ = in.Discard(n) // they are in the buffer
+	}
 }

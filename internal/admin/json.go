@@ -1,11 +1,13 @@
 package admin
 
 import (
+	"bufio"
 	"bytes"
 	"errors"
 	"fmt"
 	"io"
 	"reflect"
+	"strings"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -85,4 +87,78 @@ func explainJSON(err error) string {
 		problem = "has the wrong type"
 	}
 	return fmt.Sprintf("member %.60q %s", semantic.JSONPointer, problem)
+}
+
+// ParseTime reads RFC 3339, and the looser forms that logs and databases print,
+// as long as they have the year first and a zone.
+func ParseTime(text string) (time.Time, bool) {
+	text = strings.Replace(strings.ToUpper(strings.TrimSpace(text)), "UTC", "Z", 1)
+	text = strings.ReplaceAll(strings.Replace(text, " ", "T", 1), " ", "")
+	for _, layout := range []string{"2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly} {
+		for _, zone := range []string{"Z07:00", "Z0700", "Z07"} {
+			if t, err := time.Parse(layout+zone, text); err == nil {
+				return t, true
+			}
+		}
+	}
+	return time.Time{}, false
+}
+
+// A listing is {"records": [...], "summary": {...}}, written and read a record at
+// a time. It is one JSON value, so that a part of it cannot pass for the whole.
+
+// WriteListing runs a search and writes its listing. After an error it has
+// written nothing, or something that is not JSON.
+func WriteListing(w io.Writer, search Search) (Summary, error) {
+	out := bufio.NewWriterSize(w, 64<<10) // keeps its first error for later calls
+	enc := jsontext.NewEncoder(out, jsonOptions)
+	_, _ = out.WriteString(`{"records":[` + "\n")
+	separator := ""
+	summary, err := search(func(rec Record) error {
+		_, _ = out.WriteString(separator)
+		separator = ","
+		return json.MarshalEncode(enc, &rec)
+	})
+	if err != nil {
+		return summary, err
+	}
+	_, _ = out.WriteString(`],"summary":`)
+	if err := json.MarshalEncode(enc, &summary); err != nil {
+		return summary, err
+	}
+	_, _ = out.WriteString("}\n")
+	return summary, out.Flush()
+}
+
+func readListing(r io.Reader, each func(Record) error) (summary Summary, err error) {
+	dec := jsontext.NewDecoder(bufio.NewReaderSize(r, 64<<10), jsonOptions)
+	if err := expect(dec, "{", "records", "["); err != nil {
+		return summary, err
+	}
+	for dec.PeekKind() != ']' {
+		var rec Record
+		if err := json.UnmarshalDecode(dec, &rec); err != nil {
+			return summary, unreadable(err)
+		}
+		if err := each(rec); err != nil {
+			return summary, err
+		}
+	}
+	if err := expect(dec, "]", "summary"); err != nil {
+		return summary, err
+	}
+	return summary, unreadable(json.UnmarshalDecode(dec, &summary))
+}
+
+func expect(dec *jsontext.Decoder, tokens ...string) error {
+	for _, want := range tokens {
+		got, err := dec.ReadToken()
+		if err == nil && got.String() != want {
+			err = errors.New("it is not a listing")
+		}
+		if err != nil {
+			return unreadable(err)
+		}
+	}
+	return nil
 }

@@ -1,16 +1,21 @@
 package admin
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"mime"
+	"net/http"
 	"regexp"
+	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/idemkv/idemkv/idem"
+	"github.com/idemkv/idemkv/idemhttp"
 )
 
 // A Resolution is an operator's finding about an indeterminate record.
@@ -97,4 +102,134 @@ func (r *Result) encode(kind idem.UpdateKind) (idem.Result, error) {
 func IsJSON(mediaType string) bool {
 	bare, _, _ := mime.ParseMediaType(cmp.Or(mediaType, idem.JSONType))
 	return bare == idem.JSONType || strings.HasSuffix(bare, "+json")
+}
+
+// response wraps content in the envelope that idemhttp replays.
+func (r *Result) response(kind idem.UpdateKind, content idem.Result) (idem.Result, error) {
+	// A client that is told of an error after a charge may well charge again under a new key.
+	switch {
+	case kind == idem.Complete && (r.Status < 200 || r.Status > 399):
+		return content, invalid("complete tells retries of a success, so its HTTP status must be 200 to 399, not %d", r.Status)
+	case kind == idem.Fail && (r.Status < 400 || r.Status > 499):
+		return content, invalid("fail tells retries of a final refusal, so its HTTP status must be 400 to 499, not %d", r.Status)
+	case r.Body != "" && (r.Status == http.StatusNoContent || r.Status == http.StatusNotModified):
+		return content, invalid("HTTP status %d cannot have a body", r.Status)
+	}
+	header := make(http.Header)
+	if r.Body != "" || r.Type != "" {
+		if bare, _, err := mime.ParseMediaType(content.Type); err != nil || !strings.Contains(bare, "/") {
+			return content, invalid("the result's type must be a media type, such as application/json")
+		}
+		header.Set("Content-Type", content.Type)
+	}
+	for name, values := range r.Headers {
+		canonical := http.CanonicalHeaderKey(name)
+		switch {
+		case name == "" || strings.ContainsFunc(name, notInHeaderName) || slices.ContainsFunc(values, hasInvisible):
+			return content, invalid("a header has an invisible character, or one that HTTP does not allow")
+		case canonical == "Content-Type" || canonical == "Content-Length" || canonical == "Content-Encoding":
+			return content, invalid("%s follows from the result's type and body, and is not given as a header", canonical)
+		case header[canonical] != nil:
+			return content, invalid("header %s is given twice; give it once, with a list of values", canonical)
+		}
+		header[canonical] = values
+	}
+	if err := checkFinal(kind, r.Status, header); err != nil && !r.AsGiven {
+		return content, err
+	}
+	res, err := idemhttp.Response{Status: r.Status, Header: header, Body: content.Body}.Result()
+	if err != nil {
+		return res, err
+	}
+	// The middleware decides which headers it keeps, so ask it what retries would get.
+	replayed, err := idemhttp.ParseResult(res)
+	for name := range header {
+		if err == nil && replayed.Header[name] == nil {
+			err = invalid("header %s is never replayed; leave it out", name)
+		}
+	}
+	return res, err
+}
+
+// HeaderValues are the values of one header. Their JSON is a string, or a list of several.
+type HeaderValues []string
+
+// MarshalJSONTo implements json.MarshalerTo.
+func (h HeaderValues) MarshalJSONTo(enc *jsontext.Encoder) error {
+	if len(h) == 1 {
+		return json.MarshalEncode(enc, h[0])
+	}
+	return json.MarshalEncode(enc, []string(h))
+}
+
+// UnmarshalJSONFrom implements json.UnmarshalerFrom.
+func (h *HeaderValues) UnmarshalJSONFrom(dec *jsontext.Decoder) error {
+	if dec.PeekKind() == '[' {
+		return json.UnmarshalDecode(dec, (*[]string)(h))
+	}
+	*h = make(HeaderValues, 1)
+	return json.UnmarshalDecode(dec, &(*h)[0])
+}
+
+func notInHeaderName(r rune) bool {
+	return r <= ' ' || r > '~' || strings.ContainsRune(`"(),/:;<=>?@[\]{}`, r)
+}
+
+// A resolution is final, so these checks refuse a result that retries would misread.
+
+// checkType refuses a type that was pasted with something extra, or that belies its body.
+func checkType(res idem.Result) error {
+	bare, params, _ := mime.ParseMediaType(res.Type)
+	isUTF16 := bytes.HasPrefix(res.Body, []byte("\xff\xfe")) || bytes.HasPrefix(res.Body, []byte("\xfe\xff"))
+	switch {
+	case hasInvisible(res.Type) || res.Type != strings.TrimSpace(res.Type) || strings.IndexAny(res.Type, `"'“‘`) == 0:
+		return invalid("the result's type has quotes, outer spaces or invisible characters")
+	case bare == idemhttp.ResultType:
+		if _, err := idemhttp.ParseResult(res); err != nil {
+			return invalid("%s is the form in which a whole response is stored; give the body's own type, and an HTTP status", bare)
+		}
+	case strings.HasPrefix(bare, "text/") && isUTF16 && params["charset"] == "":
+		return invalid("the result is UTF-16, as PowerShell writes it; save it as UTF-8, or add charset=utf-16 to its type")
+	}
+	return nil
+}
+
+// asGivenHint ends each refusal that Result.AsGiven overrides.
+const asGivenHint = "; if you are sure, add asGiven (the command's --as-given)"
+
+// checkFinal refuses a response that the middleware would not store, because it
+// tells a client to try again. Every retry would be told that, until the record expires.
+func checkFinal(kind idem.UpdateKind, status int, header http.Header) error {
+	const why = "is temporary to clients, but retries would get it for good; give a final one, or void the record if nothing happened"
+	switch {
+	case idemhttp.DefaultOutcome(status) != kind:
+		return invalid("HTTP status %d "+why+asGivenHint, status)
+	case (status == http.StatusBadRequest || status == http.StatusConflict) && header.Get("Retry-After") != "":
+		return invalid("HTTP status %d with Retry-After "+why+asGivenHint, status)
+	}
+	return nil
+}
+
+// httpOperation matches the method and path by which idemhttp names an operation.
+var httpOperation = regexp.MustCompile(`^[A-Z-]+ (/|\*?$)`)
+
+// checkFit refuses a result that whoever guards the key would not replay as meant.
+// A record does not say who that is. Its operation nearly always shows it, but a
+// caller of Do can choose any name, so Result.AsGiven overrides this check.
+func checkFit(resultType, operation string) error {
+	isResponse, wantsResponse := resultType == idemhttp.ResultType, httpOperation.MatchString(operation)
+	bare, _, _ := mime.ParseMediaType(resultType)
+	switch {
+	case wantsResponse && !isResponse:
+		return invalid("the record's operation is an HTTP request, so the result needs the status that retries get (the command's --http-status)" + asGivenHint)
+	case isResponse && !wantsResponse:
+		return invalid("the record's operation is not an HTTP request, so its retries could not read a result with an HTTP status" + asGivenHint)
+	case resultType != idem.JSONType && (bare == idem.JSONType || bare == "json" || bare == "text/json"):
+		return invalid("DoValue reads JSON only if its type is exactly " + idem.JSONType + ", which is the default" + asGivenHint)
+	}
+	return nil
+}
+
+func hasInvisible(s string) bool {
+	return strings.ContainsFunc(s, func(r rune) bool { return !strconv.IsPrint(r) })
 }

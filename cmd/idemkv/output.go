@@ -1,18 +1,93 @@
 package main
 
 import (
+	"bufio"
 	"cmp"
 	"fmt"
 	"io"
 	"net/http"
+	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"text/tabwriter"
 	"time"
 
+	"github.com/schollz/progressbar/v3"
+
 	"github.com/idemkv/idemkv"
 	"github.com/idemkv/idemkv/internal/admin"
 )
+
+// show writes an answer to standard output, as JSON or through text.
+func show[Answer any](a *app, answer Answer, text func(io.Writer, Answer)) error {
+	if a.JSON {
+		return admin.Encode(os.Stdout, answer)
+	}
+	out := bufio.NewWriterSize(os.Stdout, 64<<10) // keeps its first error for Flush
+	text(out, answer)
+	return out.Flush()
+}
+
+// note writes to standard error. The text can come from a server, so it gets no
+// control over the terminal.
+func note(text string) {
+	var safe strings.Builder
+	for _, r := range text {
+		if r == '\n' || strconv.IsPrint(r) {
+			safe.WriteRune(r)
+		} else {
+			safe.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		}
+	}
+	fmt.Fprintln(os.Stderr, safe.String())
+}
+
+const unknownTotal = -1
+
+// progress returns a bar, which the caller closes before it prints anything.
+func (a *app) progress(doing string, total int64, options ...progressbar.Option) *progressbar.ProgressBar {
+	return progressbar.NewOptions64(total, append(options,
+		progressbar.OptionSetDescription(doing), progressbar.OptionSetVisibility(a.Progress),
+		progressbar.OptionSetWriter(os.Stderr), progressbar.OptionThrottle(100*time.Millisecond),
+		progressbar.OptionSetRenderBlankState(true), progressbar.OptionClearOnFinish(),
+	)...)
+}
+
+func (a *app) byteProgress(doing string, total int64) *progressbar.ProgressBar {
+	return a.progress(doing, total, progressbar.OptionShowBytes(true), progressbar.OptionShowCount())
+}
+
+// list prints a search: JSON as the records come, or a table that is sorted.
+func (a *app) list(search admin.Search) (summary admin.Summary, err error) {
+	if a.JSON && isTerminal(os.Stdout) {
+		a.Progress = false // it would overwrite the records
+	}
+	counted := func(each func(admin.Record) error) (admin.Summary, error) {
+		bar := a.progress("searching", unknownTotal, progressbar.OptionShowCount())
+		defer bar.Close()
+		return search(func(rec admin.Record) error {
+			_ = bar.Add(1)
+			return each(rec)
+		})
+	}
+	if a.JSON {
+		summary, err = admin.WriteListing(os.Stdout, counted)
+	} else {
+		var rows []row
+		summary, err = counted(func(rec admin.Record) error {
+			rows = append(rows, rowOf(&rec))
+			return nil
+		})
+		if err == nil && len(rows) > 0 {
+			err = show(a, rows, writeRows)
+		}
+	}
+	if err == nil && summary.More {
+		note(fmt.Sprintf("More than these %d records match, both older and newer ones perhaps. Narrow the search, or pass --limit 0.", summary.Count))
+	}
+	return summary, err
+}
 
 func newTable(w io.Writer) *tabwriter.Writer { return tabwriter.NewWriter(w, 0, 0, 2, ' ', 0) }
 

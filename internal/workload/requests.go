@@ -1,12 +1,71 @@
+// Package workload is the work and the stopwatch that all benchmarks share, so
+// that every store is given the same requests and measured in the same way.
 package workload
 
 import (
 	"context"
+	"encoding/binary"
+	"encoding/hex"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 
 	"github.com/idemkv/idemkv"
 )
+
+// ResultSize is the usual size of a result.
+const ResultSize = 512
+
+// Mix scrambles an integer, without collisions.
+func Mix(x uint64) uint64 {
+	x = (x ^ x>>31) * 0xd6e8feb86659fd93
+	x = (x ^ x>>29) * 0xa0761d6478bd642f
+	return x ^ x>>32
+}
+
+// Request returns the i-th request: a random key of 32 characters, a request ID
+// of as many, and a fingerprint of its own.
+func Request(i int) idemkv.Request {
+	var random [64]byte
+	for word := range 8 {
+		binary.LittleEndian.PutUint64(random[8*word:], Mix(uint64(i+1)<<3|uint64(word)))
+	}
+	var text [64]byte
+	hex.Encode(text[:], random[:32])
+	ids := string(text[:])
+	return idemkv.Request{
+		Scope: "merchant-42", Key: ids[:32], Operation: "POST /v1/loans",
+		Fingerprint: idemkv.Fingerprint(random[32:]), RequestID: ids[32:],
+	}
+}
+
+// Bytes is a supply of results.
+type Bytes []byte
+
+// Result returns the i-th result of that size. It must not be changed.
+func (b Bytes) Result(i, size int) []byte {
+	return b[Mix(uint64(i))%uint64(len(b)-size):][:size:size]
+}
+
+const supplyBytes = 8 << 20
+
+// JSON returns text like an API's responses: fixed names and random values.
+func JSON() Bytes {
+	random := rand.New(rand.NewPCG(1, 2))
+	var text []byte
+	for len(text) < supplyBytes {
+		text = fmt.Appendf(text, `{"id":"ln_%016x","customer":"cus_%016x","amount":%d,"currency":"EUR","status":"approved","created":%d,"trace":"%016x%016x"},`,
+			random.Uint64(), random.Uint64(), random.IntN(1e7), 1_700_000_000+random.IntN(1e8), random.Uint64(), random.Uint64())
+	}
+	return text
+}
+
+// Noise returns bytes that do not compress.
+func Noise() Bytes {
+	noise := make([]byte, supplyBytes)
+	_, _ = rand.NewChaCha8([32]byte{1}).Read(noise) // never fails
+	return noise
+}
 
 // An Outcome is how a Contender answered a request.
 type Outcome uint8

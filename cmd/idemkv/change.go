@@ -133,3 +133,50 @@ func parseHeaders(lines []string) (map[string]admin.HeaderValues, error) {
 	}
 	return headers, nil
 }
+
+type eraseCommand struct {
+	recordArguments
+	Reason string `required:"" placeholder:"TEXT" help:"Why, for the audit log."`
+	target
+}
+
+func (eraseCommand) Help() string {
+	return `The record must be completed or failed. Its checkpoint goes too. Retries are told the outcome, and do not run.
+
+    idemkv erase merchant-42 KEY --reason "erasure request 2291"
+    idemkv compact`
+}
+
+func (c *eraseCommand) Run(ctx context.Context, a *app) error {
+	return c.use(ctx, a, toChange, func(s admin.Service) error {
+		rec, err := s.Erase(ctx, admin.Erasure{Identity: c.identity(), Reason: c.Reason})
+		if err != nil {
+			return c.explain(a, err)
+		}
+		return show(a, rec, func(w io.Writer, rec admin.Record) {
+			writeRecord(w, rec)
+			fmt.Fprintln(w, "\nThe old bytes stay on disk until `idemkv compact` (in PostgreSQL, VACUUM FULL), and in earlier backups.")
+		})
+	})
+}
+
+type compactCommand struct{ target }
+
+func (compactCommand) Help() string {
+	return `A store compacts itself, so this is only needed to be sure that an erased result is gone. It can copy every live record. The service goes on working.
+
+    idemkv compact --store https://payments.internal/admin/idemkv`
+}
+
+func (c *compactCommand) Run(ctx context.Context, a *app) error {
+	return c.use(ctx, a, toChange, func(s admin.Service) error {
+		bar := a.progress("compacting", unknownTotal)
+		err := s.Compact(ctx)
+		if bar.Close(); err != nil {
+			return err
+		}
+		return show(a, struct{}{}, func(w io.Writer, _ struct{}) {
+			fmt.Fprintln(w, "Expired records and erased results have left the store's files, or will when a running backup ends.")
+		})
+	})
+}
