@@ -6,12 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/idemkv/idemkv/idem"
 )
 
-// Access is what a request needs. None implies another.
+// Access is a permission that a request needs. No kind includes another.
 type Access string
 
 // The kinds of access.
@@ -24,10 +25,10 @@ const (
 	Backup Access = "backup"
 )
 
-// An Authorizer decides on a request before its body is read. It allows it by
-// returning the name of the person or job behind it, which is put before each
-// reason that the observer gets. An error or an empty name refuses it. The error
-// goes to Options.Logger, and not to the caller.
+// An Authorizer decides on a request before its body is read. To allow it, return
+// the name of the person or job that sent it; the observer gets that name before
+// each reason. An error or an empty name refuses the request. The error goes to
+// Options.Logger, and not to the caller.
 type Authorizer func(r *http.Request, need Access) (actor string, err error)
 
 // A Credential is a bearer token and what it allows.
@@ -44,60 +45,53 @@ const minTokenBytes = 16
 // BearerTokens returns an Authorizer that accepts "Authorization: Bearer TOKEN",
 // which is what the idemkv command sends.
 func BearerTokens(credentials ...Credential) (Authorizer, error) {
-	grants := make([]grant, len(credentials))
-	seen := make(map[[sha256.Size]byte]bool)
+	// Tokens are compared by digest, which takes the same time for any length.
+	byDigest := make(map[[sha256.Size]byte]Credential)
 	for i, c := range credentials {
-		g, err := grantOf(c)
-		if err == nil && seen[g.digest] {
+		err := c.check()
+		digest := digestOf(c.Token)
+		if _, taken := byDigest[digest]; err == nil && taken {
 			err = errors.New("has the Token of an earlier one")
 		}
 		if err != nil {
 			return nil, fmt.Errorf("%w: credential %d (%q) %w", idem.ErrInvalid, i+1, c.Actor, err)
 		}
-		grants[i], seen[g.digest] = g, true
+		byDigest[digest] = Credential{Actor: c.Actor, Access: slices.Clone(c.Access)}
 	}
 	return func(r *http.Request, need Access) (string, error) {
 		scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
 		if !strings.EqualFold(scheme, "Bearer") {
 			return "", errors.New("no bearer token")
 		}
-		digest := sha256.Sum256([]byte(strings.TrimSpace(token)))
-		for _, g := range grants {
-			if subtle.ConstantTimeCompare(digest[:], g.digest[:]) != 1 {
+		given := digestOf(token)
+		for digest, c := range byDigest {
+			if subtle.ConstantTimeCompare(given[:], digest[:]) != 1 {
 				continue
 			}
-			if !g.access[need] {
-				return "", fmt.Errorf("%s has no %s access", g.actor, need)
+			if !slices.Contains(c.Access, need) {
+				return "", fmt.Errorf("%s has no %s access", c.Actor, need)
 			}
-			return g.actor, nil
+			return c.Actor, nil
 		}
 		return "", errors.New("unknown bearer token")
 	}, nil
 }
 
-// A grant holds its token's digest, so that comparing takes the same time for any length.
-type grant struct {
-	actor  string
-	digest [sha256.Size]byte
-	access map[Access]bool
-}
+func digestOf(token string) [sha256.Size]byte { return sha256.Sum256([]byte(strings.TrimSpace(token))) }
 
-func grantOf(c Credential) (grant, error) {
-	token := strings.TrimSpace(c.Token)
-	g := grant{c.Actor, sha256.Sum256([]byte(token)), make(map[Access]bool)}
-	switch {
+func (c Credential) check() error {
+	switch length := len(strings.TrimSpace(c.Token)); {
 	case c.Actor == "":
-		return g, errors.New("has no Actor")
-	case len(token) < minTokenBytes:
-		return g, fmt.Errorf("has a Token of %d characters, and needs %d or more", len(token), minTokenBytes)
+		return errors.New("has no Actor")
+	case length < minTokenBytes:
+		return fmt.Errorf("has a Token of %d characters, and needs %d or more", length, minTokenBytes)
 	case len(c.Access) == 0:
-		return g, errors.New("has no Access")
+		return errors.New("has no Access")
 	}
 	for _, access := range c.Access {
 		if access != Read && access != Change && access != Backup {
-			return g, fmt.Errorf("has the Access %q, which is not read, change or backup", access)
+			return fmt.Errorf("has the Access %q, which is not read, change or backup", access)
 		}
-		g.access[access] = true
 	}
-	return g, nil
+	return nil
 }

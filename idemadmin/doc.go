@@ -40,15 +40,16 @@
 //
 // # Answers
 //
-// A listing is unsorted, and unlimited by default. Its member more says that the
-// limit left records out, and horizon how far back the store sees, with the gaps
-// of any restores. An open record also has leaseUntil, and restored if it was open
-// in a backup. httpStatus is that of a stored response; a search reports it only if
-// it names a key, a reference or a request ID.
+// A listing is unsorted, and unlimited by default. In its summary, "more" says that
+// the limit left records out, and "horizon" tells how far back the store sees and
+// which periods any restores have lost. A record that is in flight or indeterminate
+// can also have "leaseUntil", and has "restored" if it was unsettled in a backup.
+// "httpStatus" is the status of a stored response; a search reports it only if it
+// names a key, a reference or a request ID.
 //
-// The summary of unresolved also counts, where they are not zero, the scope's attempts
-// inFlight, whose leases last until leasesUntil, and the indeterminate records of
-// otherScopes.
+// The summary of unresolved has three more members, unless they are zero: "inFlight"
+// counts the scope's attempts in flight, "leasesUntil" is when their last lease ends,
+// and "otherScopes" counts the indeterminate records outside the scope.
 //
 //	{
 //	  "records": [{

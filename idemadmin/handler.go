@@ -36,7 +36,7 @@ type Options struct {
 // New returns the admin handler of a store. It takes the last segment of the path
 // for the verb, so it can be mounted under any prefix.
 //
-// If store has the Backup and Compact methods of [idemkv.Engine], those verbs work too.
+// If store has the Backup and Compact methods of the embedded engine, those verbs work too.
 func New(store idem.Operable, opts Options) (http.Handler, error) {
 	switch {
 	case store == nil:
@@ -65,7 +65,11 @@ type handler struct {
 }
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	x := newExchange(w, r, h.service)
+	w.Header().Set(admin.VersionHeader, admin.Version)
+	w.Header().Set("Content-Type", admin.JSONType)
+	w.Header().Set("Cache-Control", "no-store")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	x := &exchange{request: r, response: w, service: h.service}
 	err := h.serve(x)
 
 	level, attrs := slog.LevelInfo, []slog.Attr{slog.String("verb", x.verb), slog.String("actor", x.service.Actor)}
@@ -102,7 +106,7 @@ func (h *handler) serve(x *exchange) error {
 		err = errors.New("the authoriser named no actor")
 	}
 	if err != nil {
-		// The caller gets the Problem alone, and the log both.
+		// The caller sees only the Problem. The authoriser's error is for the log.
 		return fmt.Errorf("%w: %w", admin.ProblemOf(fmt.Errorf("%w: %s needs %s access", admin.ErrDenied, name, v.access)), err)
 	}
 	x.service.Actor = actor
@@ -113,9 +117,9 @@ func (h *handler) serve(x *exchange) error {
 }
 
 const (
-	// maxArguments holds every field but a result at its limit, however it is escaped.
+	// maxArguments is enough for all fields except the result, at their longest and fully escaped.
 	maxArguments = 64 << 10
-	// longestEscape is the size of one byte in JSON at worst: \u0000.
+	// longestEscape is the most that one byte can take in JSON: \u0000.
 	longestEscape = 6
 	// stallLimit is how long one write may take. A backup that nobody reads would
 	// otherwise keep compaction from freeing disk space for ever.
@@ -129,14 +133,6 @@ type exchange struct {
 	service  admin.Local
 	verb     string
 	started  bool
-}
-
-func newExchange(w http.ResponseWriter, r *http.Request, service admin.Local) *exchange {
-	w.Header().Set(admin.VersionHeader, admin.Version)
-	w.Header().Set("Content-Type", admin.JSONType)
-	w.Header().Set("Cache-Control", "no-store")
-	w.Header().Set("X-Content-Type-Options", "nosniff")
-	return &exchange{request: r, response: w, service: service}
 }
 
 func (x *exchange) readBody() ([]byte, error) {
@@ -180,5 +176,5 @@ func (x *exchange) fail(err error) {
 	problem := admin.ProblemOf(err)
 	x.response.Header().Set("Content-Type", admin.ProblemType)
 	x.response.WriteHeader(problem.Status)
-	_ = admin.Encode(x, problem) // the client is gone
+	_ = admin.Encode(x, problem) // fails only if the client is gone
 }

@@ -12,18 +12,18 @@ type verb struct {
 }
 
 var verbs = map[string]verb{
-	admin.VerbGet:        {Read, answering(admin.Local.Get)},
-	admin.VerbFind:       {Read, listing(admin.Local.Find)},
-	admin.VerbUnresolved: {Read, listing(admin.Local.Unresolved)},
-	admin.VerbStats:      {Read, taking(stats)},
-	admin.VerbResolve:    {Change, answering(admin.Local.Resolve)},
-	admin.VerbErase:      {Change, answering(admin.Local.Erase)},
-	admin.VerbCompact:    {Change, taking(compact)},
-	admin.VerbBackup:     {Backup, taking(backup)},
+	admin.VerbGet:        {Read, withAnswer(admin.Local.Get)},
+	admin.VerbFind:       {Read, withListing(admin.Local.Find)},
+	admin.VerbUnresolved: {Read, withListing(admin.Local.Unresolved)},
+	admin.VerbStats:      {Read, withRequest(stats)},
+	admin.VerbResolve:    {Change, withAnswer(admin.Local.Resolve)},
+	admin.VerbErase:      {Change, withAnswer(admin.Local.Erase)},
+	admin.VerbCompact:    {Change, withRequest(compact)},
+	admin.VerbBackup:     {Backup, withRequest(backup)},
 }
 
-// taking decodes the request for serve.
-func taking[Request any](serve func(context.Context, *exchange, Request) error) func(*exchange) error {
+// withRequest decodes the request's body for serve.
+func withRequest[Request any](serve func(context.Context, *exchange, Request) error) func(*exchange) error {
 	return func(x *exchange) error {
 		body, err := x.readBody()
 		if err != nil {
@@ -37,8 +37,9 @@ func taking[Request any](serve func(context.Context, *exchange, Request) error) 
 	}
 }
 
-func answering[Request, Answer any](method func(admin.Local, context.Context, Request) (Answer, error)) func(*exchange) error {
-	return taking(func(ctx context.Context, x *exchange, req Request) error {
+// withAnswer serves a method that returns one JSON value.
+func withAnswer[Request, Answer any](method func(admin.Local, context.Context, Request) (Answer, error)) func(*exchange) error {
+	return withRequest(func(ctx context.Context, x *exchange, req Request) error {
 		answer, err := method(x.service, ctx, req)
 		if err != nil {
 			return err
@@ -47,8 +48,9 @@ func answering[Request, Answer any](method func(admin.Local, context.Context, Re
 	})
 }
 
-func listing[Request any](method func(admin.Local, context.Context, Request, func(admin.Record) error) (admin.Summary, error)) func(*exchange) error {
-	return taking(func(ctx context.Context, x *exchange, req Request) error {
+// withListing serves a search, and streams its records.
+func withListing[Request any](method func(admin.Local, context.Context, Request, func(admin.Record) error) (admin.Summary, error)) func(*exchange) error {
+	return withRequest(func(ctx context.Context, x *exchange, req Request) error {
 		_, err := admin.WriteListing(x, func(each func(admin.Record) error) (admin.Summary, error) {
 			return method(x.service, ctx, req, each)
 		})

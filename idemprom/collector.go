@@ -1,12 +1,13 @@
 // Package idemprom exports a store's [idem.Stats] to Prometheus.
 //
 // No metric is labelled with a scope or a key. To find the integration behind a
-// number, use [idemkv.Options.Observer]. docs/operations.md lists the metrics
+// number, use the store's Observer option. docs/operations.md lists the metrics
 // and the alerts that are worth having.
 package idemprom
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -19,27 +20,25 @@ type Source interface {
 	Stats(ctx context.Context) (idem.Stats, error)
 }
 
-// statsTimeout keeps a database that hangs from outlasting Prometheus's default scrape timeout.
+// statsTimeout is below Prometheus's default scrape timeout, so that a hung database does not fail the scrape.
 const statsTimeout = 5 * time.Second
 
 // NewCollector returns a collector that calls source.Stats once for each scrape.
 //
 // If that fails, the scrape still succeeds: idemkv_up is 0, and the gauges are
 // left out, since a zero would end the alerts on them. If source has a Health
-// method, as [idemkv.Engine] does, idemkv_healthy reports it.
+// method, as every store in this module does, idemkv_healthy reports it.
 //
 // To register several stores, give each a label with [prometheus.WrapRegistererWith].
 func NewCollector(source Source) prometheus.Collector { return collector{source} }
 
 type collector struct{ source Source }
 
+// Describe does not ask the source, which may be down when the collector is registered.
 func (collector) Describe(descs chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{up, healthy, timeInFlight, syncLatency} {
-		descs <- desc
-	}
 	var none idem.Stats
-	for _, s := range append(counters(&none), gauges(&none)...) {
-		descs <- s.desc
+	for _, metric := range slices.Concat([]prometheus.Metric{up(nil), healthy(nil)}, counters(&none), gauges(&none)) {
+		descs <- metric.Desc()
 	}
 }
 
@@ -47,120 +46,95 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 	ctx, cancel := context.WithTimeout(context.Background(), statsTimeout)
 	defer cancel()
 	stats, err := c.source.Stats(ctx)
-	metrics <- success(up, err)
+	metrics <- up(err)
 	if store, ok := c.source.(interface{ Health() error }); ok {
-		metrics <- success(healthy, store.Health())
+		metrics <- healthy(store.Health())
 	}
 	if err != nil && stats == (idem.Stats{}) { // zeros would look like a restart
 		return
 	}
-	for _, s := range counters(&stats) {
-		metrics <- s.metric(prometheus.CounterValue)
-	}
-	metrics <- histogram(timeInFlight, stats.TimeInFlight)
-	metrics <- histogram(syncLatency, stats.SyncLatency)
+	known := counters(&stats)
 	if err == nil {
-		for _, s := range gauges(&stats) {
-			metrics <- s.metric(prometheus.GaugeValue)
-		}
+		known = append(known, gauges(&stats)...)
+	}
+	for _, metric := range known {
+		metrics <- metric
 	}
 }
 
-func success(desc *prometheus.Desc, err error) prometheus.Metric {
-	s := sample{desc: desc}
-	if err == nil {
-		s.value = 1
-	}
-	return s.metric(prometheus.GaugeValue)
+func up(err error) prometheus.Metric {
+	return gauge("up", "Whether the store's statistics could be read.", oneIfNil(err))
 }
 
-func histogram(desc *prometheus.Desc, h idem.Histogram) prometheus.Metric {
-	buckets := make(map[float64]uint64)
-	var atMost uint64
-	for i, count := range h.Counts[:len(h.Counts)-1] { // the last is +Inf, which is implied
-		atMost += count
-		buckets[h.Bound(i).Seconds()] = atMost
+func healthy(err error) prometheus.Metric {
+	return gauge("healthy", "Whether the store takes new keys.", oneIfNil(err))
+}
+
+func oneIfNil(err error) int64 {
+	if err == nil {
+		return 1
 	}
-	return prometheus.MustNewConstHistogram(desc, h.Count(), h.Sum.Seconds(), buckets)
+	return 0
+}
+
+// counters returns what the process has counted, which stays valid when the store fails.
+func counters(s *idem.Stats) []prometheus.Metric {
+	claims := describe("claims_total", "Claims, by their answer.", "answer")
+	updates := describe("updates_total", "Updates that changed a record, by kind.", "kind")
+	return []prometheus.Metric{
+		counter(claims, s.Claims, "acquired"),
+		counter(claims, s.Replays, "replayed"),
+		counter(claims, s.Conflicts, "conflict"),
+		counter(claims, s.InFlightRefusals, "in_flight"),
+		counter(claims, s.IndeterminateRefusals, "indeterminate"),
+		counter(updates, s.Renewals, idem.Renew.String()),
+		counter(updates, s.Completions, idem.Complete.String()),
+		counter(updates, s.Failures, idem.Fail.String()),
+		counter(updates, s.Releases, idem.Release.String()),
+		counter(updates, s.Abandons, idem.Abandon.String()),
+		counter(updates, s.Voids, idem.Void.String()),
+		counter(describe("takeovers_total", "Claims that acquired an indeterminate record."), s.TakeOvers),
+		counter(describe("stale_completions_total", "Completions and failures refused because the attempt had lost its record."), s.StaleCompletions),
+		counter(describe("unavailable_total", "Claims and updates refused because the store could not read or write."), s.Unavailable),
+		counter(describe("expired_total", "Records removed after their retention."), s.Expired),
+		counter(describe("writes_total", "Entries made durable."), s.Writes),
+		histogram("time_in_flight_seconds", "Time from a record's first claim to its completion or failure.", s.TimeInFlight),
+		histogram("sync_duration_seconds", "Time taken by each commit.", s.SyncLatency),
+	}
+}
+
+func gauges(s *idem.Stats) []prometheus.Metric {
+	return []prometheus.Metric{
+		gauge("records", "Records, including expired ones that are not yet removed.", s.Records),
+		gauge("in_flight_records", "Records that an attempt owns.", s.InFlight),
+		gauge("indeterminate_records", "Records whose outcome is unknown.", s.Indeterminate),
+		gauge("oldest_indeterminate_age_seconds", "Time since the first claim of the oldest indeterminate record.", s.OldestIndeterminate.Seconds()),
+		gauge("waiters", "Duplicates that are waiting for an attempt in flight.", s.Waiters),
+		gauge("disk_bytes", "Size of the store on disk.", s.DiskBytes),
+		gauge("live_bytes", "Size of the current entries in the log.", s.LiveBytes),
+		gauge("index_bytes", "Size of the index.", s.IndexBytes),
+		gauge("rewritten_bytes", "Bytes written by Pebble's own compactions since the store was opened.", s.RewrittenBytes),
+	}
 }
 
 func describe(name, help string, label ...string) *prometheus.Desc {
 	return prometheus.NewDesc("idemkv_"+name, help, label, nil)
 }
 
-var (
-	up      = describe("up", "Whether the store's statistics could be read.")
-	healthy = describe("healthy", "Whether the store takes new keys.")
-
-	claims      = describe("claims_total", "Claims, by their answer.", "answer")
-	updates     = describe("updates_total", "Updates that changed a record, by kind.", "kind")
-	takeOvers   = describe("takeovers_total", "Claims that acquired an indeterminate record.")
-	stale       = describe("stale_completions_total", "Completions and failures refused because the attempt had lost its record.")
-	unavailable = describe("unavailable_total", "Claims and updates refused because the store could not read or write.")
-	expired     = describe("expired_total", "Records removed after their retention.")
-	writes      = describe("writes_total", "Entries made durable.")
-	rewritten   = describe("rewritten_bytes", "Bytes written by Pebble's own compactions since the store was opened.")
-
-	timeInFlight = describe("time_in_flight_seconds", "Time from a record's first claim to its completion or failure.")
-	syncLatency  = describe("sync_duration_seconds", "Time taken by each commit.")
-
-	records       = describe("records", "Records, including expired ones that are not yet removed.")
-	inFlight      = describe("in_flight_records", "Records that an attempt owns.")
-	indeterminate = describe("indeterminate_records", "Records whose outcome is unknown.")
-	oldest        = describe("oldest_indeterminate_age_seconds", "Time since the first claim of the oldest indeterminate record.")
-	waiters       = describe("waiters", "Duplicates that are waiting for an attempt in flight.")
-	diskBytes     = describe("disk_bytes", "Size of the store on disk.")
-	liveBytes     = describe("live_bytes", "Size of the current entries in the log.")
-	indexBytes    = describe("index_bytes", "Size of the index.")
-)
-
-// A sample is one series at one moment.
-type sample struct {
-	desc   *prometheus.Desc
-	value  float64
-	labels []string
+func counter(desc *prometheus.Desc, value uint64, label ...string) prometheus.Metric {
+	return prometheus.MustNewConstMetric(desc, prometheus.CounterValue, float64(value), label...)
 }
 
-func sampleOf[N int64 | uint64 | float64](desc *prometheus.Desc, value N, labels ...string) sample {
-	return sample{desc, float64(value), labels}
+func gauge[N int64 | uint64 | float64](name, help string, value N) prometheus.Metric {
+	return prometheus.MustNewConstMetric(describe(name, help), prometheus.GaugeValue, float64(value))
 }
 
-func (s sample) metric(kind prometheus.ValueType) prometheus.Metric {
-	return prometheus.MustNewConstMetric(s.desc, kind, s.value, s.labels...)
-}
-
-// counters returns what the process has counted, which outlives a failure of the store.
-func counters(s *idem.Stats) []sample {
-	return []sample{
-		sampleOf(claims, s.Claims, "acquired"),
-		sampleOf(claims, s.Replays, "replayed"),
-		sampleOf(claims, s.Conflicts, "conflict"),
-		sampleOf(claims, s.InFlightRefusals, "in_flight"),
-		sampleOf(claims, s.IndeterminateRefusals, "indeterminate"),
-		sampleOf(updates, s.Renewals, idem.Renew.String()),
-		sampleOf(updates, s.Completions, idem.Complete.String()),
-		sampleOf(updates, s.Failures, idem.Fail.String()),
-		sampleOf(updates, s.Releases, idem.Release.String()),
-		sampleOf(updates, s.Abandons, idem.Abandon.String()),
-		sampleOf(updates, s.Voids, idem.Void.String()),
-		sampleOf(takeOvers, s.TakeOvers),
-		sampleOf(stale, s.StaleCompletions),
-		sampleOf(unavailable, s.Unavailable),
-		sampleOf(expired, s.Expired),
-		sampleOf(writes, s.Writes),
+func histogram(name, help string, h idem.Histogram) prometheus.Metric {
+	buckets := make(map[float64]uint64)
+	var atMost uint64
+	for i, count := range h.Counts[:len(h.Counts)-1] { // the last is +Inf, which is implied
+		atMost += count
+		buckets[h.Bound(i).Seconds()] = atMost
 	}
-}
-
-func gauges(s *idem.Stats) []sample {
-	return []sample{
-		sampleOf(records, s.Records),
-		sampleOf(inFlight, s.InFlight),
-		sampleOf(indeterminate, s.Indeterminate),
-		sampleOf(oldest, s.OldestIndeterminate.Seconds()),
-		sampleOf(waiters, s.Waiters),
-		sampleOf(diskBytes, s.DiskBytes),
-		sampleOf(liveBytes, s.LiveBytes),
-		sampleOf(indexBytes, s.IndexBytes),
-		sampleOf(rewritten, s.RewrittenBytes),
-	}
+	return prometheus.MustNewConstHistogram(describe(name, help), h.Count(), h.Sum.Seconds(), buckets)
 }

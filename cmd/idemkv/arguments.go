@@ -14,8 +14,8 @@ import (
 	"github.com/idemkv/idemkv/internal/admin"
 )
 
-// parse reads the command line. It refuses the slips that kong would take for
-// another question, and its errors repeat no key and no password.
+// parse reads the command line. It refuses typing mistakes that kong would accept
+// with another meaning, and its errors repeat no key and no password.
 func parse(parser *kong.Kong, args []string) (*kong.Context, error) {
 	for _, arg := range args {
 		if arg == "--" {
@@ -81,7 +81,7 @@ func decodeArgument(ctx *kong.DecodeContext, target reflect.Value) error {
 	return nil
 }
 
-// quoting lets a name be typed whatever its bytes. It has to be asked for, since
+// quoting lets a name be typed whatever its bytes. It needs a flag, since
 // a key can really begin with a quote.
 type quoting struct {
 	Quoted bool `help:"Read names in double quotes as the tables print them, such as \"a\\x00b\"."`

@@ -25,8 +25,8 @@ var (
 	hostForm = regexp.MustCompile(`^[\w.@-]{2,}:(/|\d{4,5}(/|$))`)
 )
 
-// checkPath refuses what was hardly meant as a path, before it is created or
-// repeated in an error. A path that exists is taken as it is.
+// checkPath refuses text that was probably not meant as a path, before it is created
+// or repeated in an error. A path that exists is taken as it is.
 func checkPath(what, path string) error {
 	_, err := os.Lstat(path)
 	missing := err != nil
@@ -80,40 +80,44 @@ func decodeText(data []byte) (string, error) {
 
 const maxSecretBytes = 64 << 10
 
-// A secret is the content of a file or of an environment variable. Its errors
-// name the source, and never the content.
-type secret struct {
-	source string
-	data   []byte
-}
-
-// readSecret prefers the file. It returns nil if there is neither.
-func readSecret(flag, path, variable string) (*secret, error) {
+// readSecret reads the file if there is one, and else the environment variable. source
+// names the one that it read, or is empty. Errors may show source, but never data.
+func readSecret(flag, path, variable string) (source string, data []byte, err error) {
 	if path != "" {
-		data, err := readInput(flag, path, maxSecretBytes)
-		return &secret{path, data}, err
+		data, err = readInput(flag, path, maxSecretBytes)
+		return path, data, err
 	}
 	if value, ok := os.LookupEnv(variable); ok {
-		return &secret{variable, []byte(value)}, nil
+		return variable, []byte(value), nil
 	}
-	return nil, nil
+	return "", nil, nil
 }
 
-func (s *secret) token() (string, error) {
-	text, err := decodeText(s.data)
+// readToken returns "" if no token was given.
+func readToken(path string) (string, error) {
+	source, data, err := readSecret("--token-file", path, "IDEMKV_TOKEN")
+	if source == "" || err != nil {
+		return "", err
+	}
+	text, err := decodeText(data)
 	text = strings.TrimSpace(text)
 	if err != nil || text == "" || strings.ContainsFunc(text, func(r rune) bool { return r <= ' ' || r > '~' }) {
-		return "", usage("%s must hold a token and nothing else: one word of ASCII", s.source)
+		return "", usage("%s must hold a token and nothing else: one word of ASCII", source)
 	}
 	return text, nil
 }
 
-// encryptionKey tells the forms of a key apart by their lengths, which differ.
-func (s *secret) encryptionKey() ([]byte, error) {
-	if len(s.data) == crypt.KeySize {
-		return s.data, nil
+// readEncryptionKey returns nil if no key was given. It tells raw bytes, hex and
+// base64 apart by their lengths.
+func readEncryptionKey(flag, path, variable string) ([]byte, error) {
+	source, data, err := readSecret(flag, path, variable)
+	if source == "" || err != nil {
+		return nil, err
 	}
-	text, err := decodeText(s.data)
+	if len(data) == crypt.KeySize {
+		return data, nil
+	}
+	text, err := decodeText(data)
 	if line := strings.TrimRight(text, "\r\n"); err == nil && len(line) == crypt.KeySize {
 		return []byte(line), nil
 	}
@@ -123,16 +127,7 @@ func (s *secret) encryptionKey() ([]byte, error) {
 			return key, nil
 		}
 	}
-	return nil, usage("%s must hold an encryption key and nothing else: 32 raw bytes, 64 hex digits or 44 characters of base64", s.source)
-}
-
-// readEncryptionKey returns nil if there is neither the file nor the variable.
-func readEncryptionKey(flag, path, variable string) ([]byte, error) {
-	s, err := readSecret(flag, path, variable)
-	if s == nil || err != nil {
-		return nil, err
-	}
-	return s.encryptionKey()
+	return nil, usage("%s must hold an encryption key and nothing else: 32 raw bytes, 64 hex digits or 44 characters of base64", source)
 }
 
 func (a *app) encryptionKey() ([]byte, error) {

@@ -103,7 +103,7 @@ func (c *unresolvedCommand) Run(ctx context.Context, a *app) error {
 		if err != nil {
 			return err
 		}
-		if lines := qualifyBacklog(c.Scope, summary); len(lines) > 0 {
+		if lines := backlogNotes(c.Scope, summary); len(lines) > 0 {
 			note(strings.Join(lines, "\n"))
 		} else if summary.Count == 0 && !a.JSON {
 			note("Nothing is unresolved.")
@@ -112,9 +112,10 @@ func (c *unresolvedCommand) Run(ctx context.Context, a *app) error {
 	})
 }
 
-// Support reads an empty answer as "not charged". This file says what one proves.
+// Support staff read an empty answer as "not charged", so the functions below say
+// what it does and does not prove.
 
-// explain adds to the "not found" of a verb that names one record.
+// explain adds those notes to a "not found" for this record. Other errors pass unchanged.
 func (r *recordArguments) explain(a *app, err error) error {
 	problem, ok := errors.AsType[*admin.Problem](err)
 	if !ok || problem.Horizon == nil {
@@ -146,8 +147,8 @@ func notFound(q admin.Query, horizon idemkv.Horizon) error {
 	return fmt.Errorf("%w\n%s", idemkv.ErrNotFound, strings.Join(append(lines, describeHorizon(horizon)), "\n"))
 }
 
-// qualifyBacklog returns what a list of unresolved records leaves out, if anything.
-func qualifyBacklog(scope admin.Name, s admin.Summary) (lines []string) {
+// backlogNotes returns what a list of unresolved records leaves out, if anything.
+func backlogNotes(scope admin.Name, s admin.Summary) (lines []string) {
 	if s.Count == 0 && scope != "" {
 		lines = append(lines, fmt.Sprintf("No record of the scope %s is indeterminate. Indeterminate in other scopes: %d.", cell(scope), s.OtherScopes))
 		lines = append(lines, spellingHints(admin.Query{Backlog: admin.Backlog{Scope: scope}})...)

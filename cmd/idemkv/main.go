@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/signal"
 	"reflect"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -124,7 +125,7 @@ var (
 	errInterrupted = errors.New("interrupted")
 )
 
-// exitCodes has a cause before the error that wraps it.
+// exitCodes is searched in order, so a cause comes before any error that wraps it.
 var exitCodes = []struct {
 	code   int
 	errors []error
@@ -149,10 +150,8 @@ func report(err error) int {
 	}
 	note("idemkv: " + strings.ReplaceAll(err.Error(), "idemkv: ", ""))
 	for _, kind := range exitCodes {
-		for _, target := range kind.errors {
-			if errors.Is(err, target) {
-				return kind.code
-			}
+		if slices.ContainsFunc(kind.errors, func(target error) bool { return errors.Is(err, target) }) {
+			return kind.code
 		}
 	}
 	return exitFailure

@@ -29,8 +29,8 @@ func show[Answer any](a *app, answer Answer, text func(io.Writer, Answer)) error
 	return out.Flush()
 }
 
-// note writes to standard error. The text can come from a server, so it gets no
-// control over the terminal.
+// note writes to standard error. The text can come from a server, so control
+// characters are escaped.
 func note(text string) {
 	var safe strings.Builder
 	for _, r := range text {
@@ -104,7 +104,7 @@ var meanings = map[idemkv.State]string{
 	idemkv.StateIndeterminate: "the effect may or may not have happened",
 }
 
-// describeState takes the status of the stored response, or zero.
+// describeState says what a state means. status is the stored response's, or zero.
 func describeState(state idemkv.State, status int) string {
 	meaning := meanings[state]
 	if state == idemkv.StateCompleted && (status == http.StatusAccepted || status >= http.StatusMultipleChoices) {
@@ -147,7 +147,7 @@ func writeRecord(w io.Writer, rec admin.Record) {
 	}
 }
 
-// A row is a record as a line of a table, which is all that sorting needs to keep.
+// A row is a record's line in a table. Sorting keeps these, which are smaller than records.
 type row struct {
 	created int64
 	cells   string
@@ -168,7 +168,7 @@ func rowOf(rec *admin.Record) row {
 	}, "\t")}
 }
 
-// rowsPerBlock bounds what the table holds in order to align its columns.
+// rowsPerBlock limits how many rows the table buffers to align its columns.
 const rowsPerBlock = 1000
 
 func writeRows(w io.Writer, rows []row) {

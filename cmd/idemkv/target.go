@@ -35,6 +35,7 @@ type target struct {
 	DurableWithoutFsync bool `group:"Store" env:"IDEMKV_DURABLE_WITHOUT_FSYNC" help:"Vouch for a PostgreSQL service that is durable by design with fsync = off."`
 }
 
+// An intent says whether a verb writes to the store.
 type intent bool
 
 const (
@@ -71,7 +72,7 @@ func (t *target) connect(ctx context.Context, a *app, intent intent) (connection
 			return connection{}, usage("other users can read a password in --store; put it in PGPASSWORD or ~/.pgpass, or set IDEMKV_STORE")
 		}
 		return t.connectPostgres(ctx, address)
-	case t.Schema != "" && t.Schema != os.Getenv("IDEMKV_SCHEMA"): // the answer would be another store's
+	case t.Schema != "" && t.Schema != os.Getenv("IDEMKV_SCHEMA"): // ignoring it would query the wrong store
 		return connection{}, usage("--schema needs a postgres:// store")
 	case scheme == "http" || scheme == "https":
 		return t.connectURL(address)
@@ -111,7 +112,7 @@ func connectLocal(store idemkv.Operable, closeStore func() error) (connection, e
 	return connection{local, closeStore}, err
 }
 
-// audit stands in for the service's observer, which does not see what is done behind its back.
+// audit prints a change made directly to a store, which the service's observer does not see.
 func audit(event idemkv.Event) {
 	if event.Reason != "" {
 		slog.New(slog.NewTextHandler(os.Stderr, nil)).Info("audit", "event", event)
@@ -125,11 +126,7 @@ func (t *target) connectURL(address string) (connection, error) {
 	if err != nil {
 		return connection{}, err
 	}
-	var token string
-	s, err := readSecret("--token-file", t.TokenFile, "IDEMKV_TOKEN")
-	if s != nil && err == nil {
-		token, err = s.token()
-	}
+	token, err := readToken(t.TokenFile)
 	if err != nil {
 		return connection{}, err
 	}

@@ -31,8 +31,8 @@ func NewClient(base *url.URL, token string, tlsConfig *tls.Config) *Client {
 	transport := http.DefaultTransport.(*http.Transport).Clone()
 	transport.TLSClientConfig = tlsConfig
 	// A redirect would carry keys to wherever it points, and usually means a login page.
-	stay := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-	return &Client{base, token, &http.Client{Transport: transport, CheckRedirect: stay}}
+	noRedirect := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+	return &Client{base, token, &http.Client{Transport: transport, CheckRedirect: noRedirect}}
 }
 
 // Close releases the client's connections.
@@ -117,7 +117,7 @@ func post[Request any](ctx context.Context, c *Client, verb string, req Request,
 	}
 	defer resp.Body.Close()
 
-	// Only the handler speaks for the store: another server's 404 is not "no such record".
+	// Believe only the admin handler: another server's 404 is not "no such record".
 	gotType, _, _ := mime.ParseMediaType(resp.Header.Get("Content-Type"))
 	ours := resp.Header.Get(VersionHeader) == Version
 	switch {

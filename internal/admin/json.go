@@ -60,7 +60,7 @@ type badValue string
 
 func (b badValue) Error() string { return string(b) }
 
-// explainJSON words an error anew, because the library's text can quote a key or a result.
+// explainJSON writes its own message, because the library's text can quote a key or a result.
 func explainJSON(err error) string {
 	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
 		if errors.Is(err, jsontext.ErrDuplicateName) {
@@ -105,7 +105,7 @@ func ParseTime(text string) (time.Time, bool) {
 }
 
 // A listing is {"records": [...], "summary": {...}}, written and read a record at
-// a time. It is one JSON value, so that a part of it cannot pass for the whole.
+// a time. It is one JSON value, so that one that was cut short does not parse.
 
 // WriteListing runs a search and writes its listing. After an error it has
 // written nothing, or something that is not JSON.

@@ -21,7 +21,7 @@ type Local struct {
 	Store idem.Operable
 	// Rules are the store's limits, after Rules.Resolve.
 	Rules idem.Rules
-	// Actor precedes each reason on its way to the observer.
+	// Actor is the operator's name. The observer gets it before each reason.
 	Actor string
 	// QuietPeriod is idemadmin.Options.QuietPeriod.
 	QuietPeriod time.Duration
@@ -30,17 +30,13 @@ type Local struct {
 // Get implements Service.
 func (l Local) Get(ctx context.Context, id Identity) (Record, error) {
 	rec, err := l.Store.Get(ctx, string(id.Scope), string(id.Key))
-	return l.show(ctx, &rec, err)
-}
-
-func (l Local) show(ctx context.Context, rec *idem.Record, err error) (Record, error) {
 	if err != nil {
 		return Record{}, l.withHorizon(ctx, err)
 	}
-	return recordOf(rec), nil
+	return recordOf(&rec), nil
 }
 
-// withHorizon keeps "not found" from being read as "never happened".
+// withHorizon adds to "not found" how far back the store sees, so that nobody reads it as "never happened".
 func (l Local) withHorizon(ctx context.Context, err error) error {
 	if !errors.Is(err, idem.ErrNotFound) {
 		return err
@@ -67,7 +63,7 @@ func (l Local) Resolve(ctx context.Context, r Resolution) (Resolved, error) {
 	if err != nil {
 		return Resolved{}, err
 	}
-	if u.Reason, err = l.signed(r.Reason); err != nil {
+	if u.Reason, err = l.auditReason(r.Reason); err != nil {
 		return Resolved{}, err
 	}
 	rec, err := l.Store.Get(ctx, string(r.Scope), string(r.Key))
@@ -77,8 +73,8 @@ func (l Local) Resolve(ctx context.Context, r Resolution) (Resolved, error) {
 	if err := l.Rules.CheckUpdate((&idem.Stored{Record: rec}).Token(), &u); err != nil {
 		return Resolved{}, err
 	}
-	// A later attempt in flight may be a job's investigation. If that decides nothing, it
-	// gives the named attempt back, so the take-over waits for it.
+	// If the next attempt is in flight, it may be a reconciler's. One that decides nothing
+	// puts the named attempt back, so go on: the take-over waits for it to end.
 	isNamed := rec.State == idem.StateIndeterminate && r.attempt() == rec.AttemptID()
 	mayComeBack := rec.State == idem.StateInFlight && strings.HasPrefix(r.attempt(), strconv.Itoa(rec.Attempt-1)+"-")
 	if !isNamed && !mayComeBack {
@@ -101,7 +97,8 @@ func (l Local) Resolve(ctx context.Context, r Resolution) (Resolved, error) {
 	return Resolved{state}, err
 }
 
-// stale does not name the latest attempt, which would invite a retry without an investigation.
+// stale refuses a resolution whose record has moved on. It does not name the latest
+// attempt, because an operator might then resolve that one without investigating it.
 func stale(state idem.State) error {
 	if state.Settled() { // ErrStale's own text would suggest that the attempt was mistyped
 		problem := ProblemOf(idem.ErrStale)
@@ -126,19 +123,21 @@ func (n namedAttempt) Claim(ctx context.Context, req idem.Request) (idem.Claim, 
 
 // Erase implements Service.
 func (l Local) Erase(ctx context.Context, e Erasure) (Record, error) {
-	reason, err := l.signed(e.Reason)
+	reason, err := l.auditReason(e.Reason)
 	if err != nil {
 		return Record{}, err
 	}
 	rec, err := l.Store.Erase(ctx, string(e.Scope), string(e.Key), reason)
 	if errors.Is(err, idem.ErrInFlight) || errors.Is(err, idem.ErrIndeterminate) {
-		err = fmt.Errorf("%w; only a completed or failed record can be erased", err)
+		return Record{}, fmt.Errorf("%w; only a completed or failed record can be erased", err)
+	} else if err != nil {
+		return Record{}, l.withHorizon(ctx, err)
 	}
-	return l.show(ctx, &rec, err)
+	return recordOf(&rec), nil
 }
 
-// signed makes a reason one line, so that it cannot forge another in an audit log.
-func (l Local) signed(reason string) (string, error) {
+// auditReason puts the actor before a reason, and makes it one line so that it cannot forge a log entry.
+func (l Local) auditReason(reason string) (string, error) {
 	reason = strings.Join(strings.Fields(reason), " ")
 	switch {
 	case reason == "":

@@ -59,8 +59,8 @@ func (o *Opaque) UnmarshalJSONFrom(dec *jsontext.Decoder) error {
 	return badValue(`must be a string or {"base64": "..."}`)
 }
 
-// A Name is an Opaque that is not empty if it is given. Otherwise a variable that
-// a script forgot to set would widen a search to every record.
+// A Name is an Opaque that can be left out, but cannot be given as empty. Otherwise
+// a variable that a script forgot to set would widen a search to every record.
 type Name string
 
 // MarshalJSONTo implements json.MarshalerTo.

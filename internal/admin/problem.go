@@ -20,7 +20,8 @@ type Problem struct {
 	Horizon *idem.Horizon `json:"horizon,omitzero"`
 }
 
-// kinds has a cause before the error that wraps it.
+// kinds gives each error its code and status. The first match wins, so a cause
+// comes before any error that wraps it.
 var kinds = []struct {
 	err    error
 	code   string

@@ -83,7 +83,7 @@ func (r *Result) encode(kind idem.UpdateKind) (idem.Result, error) {
 		return res, invalid("the result has a failure's reason, so the outcome must be fail")
 	}
 	emptyResponse := r.Status != 0 && r.Body == ""
-	// No retry could decode it, and the record would be settled for good.
+	// Invalid JSON would settle the record for good with a result that no retry can decode.
 	if IsJSON(res.Type) && !emptyResponse {
 		if syntax, bad := errors.AsType[*jsontext.SyntacticError](json.Unmarshal(res.Body, new(jsontext.Value))); bad {
 			return res, invalid("the result is not one JSON value in UTF-8: see byte %d; if it is not meant to be JSON, give its type", syntax.ByteOffset)
@@ -175,9 +175,9 @@ func notInHeaderName(r rune) bool {
 	return r <= ' ' || r > '~' || strings.ContainsRune(`"(),/:;<=>?@[\]{}`, r)
 }
 
-// A resolution is final, so these checks refuse a result that retries would misread.
+// A resolution is final, so the checks below refuse a result that retries would misread.
 
-// checkType refuses a type that was pasted with something extra, or that belies its body.
+// checkType refuses a type that was pasted with something extra, or that contradicts its body.
 func checkType(res idem.Result) error {
 	bare, params, _ := mime.ParseMediaType(res.Type)
 	isUTF16 := bytes.HasPrefix(res.Body, []byte("\xff\xfe")) || bytes.HasPrefix(res.Body, []byte("\xfe\xff"))
@@ -213,9 +213,9 @@ func checkFinal(kind idem.UpdateKind, status int, header http.Header) error {
 // httpOperation matches the method and path by which idemhttp names an operation.
 var httpOperation = regexp.MustCompile(`^[A-Z-]+ (/|\*?$)`)
 
-// checkFit refuses a result that whoever guards the key would not replay as meant.
-// A record does not say who that is. Its operation nearly always shows it, but a
-// caller of Do can choose any name, so Result.AsGiven overrides this check.
+// checkFit refuses a result that the key's frontend (idemhttp, Do or DoValue) would
+// misread. It guesses the frontend from the operation's name. A caller of Do can
+// choose any name, so Result.AsGiven overrides this check.
 func checkFit(resultType, operation string) error {
 	isResponse, wantsResponse := resultType == idemhttp.ResultType, httpOperation.MatchString(operation)
 	bare, _, _ := mime.ParseMediaType(resultType)

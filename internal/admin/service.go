@@ -37,7 +37,7 @@ const (
 	Version       = "1"
 )
 
-// A Service answers an operator. Only Backup lets a result or a checkpoint out.
+// A Service answers an operator. Only Backup reveals a result or a checkpoint.
 type Service interface {
 	Get(ctx context.Context, id Identity) (Record, error)
 	Find(ctx context.Context, q Query, each func(Record) error) (Summary, error)
@@ -50,7 +50,7 @@ type Service interface {
 	Compact(ctx context.Context) error
 }
 
-// A Search is a call to Find or Unresolved that only lacks its receiver of records.
+// A Search is Find or Unresolved with its query filled in. It calls each for every record.
 type Search func(each func(Record) error) (Summary, error)
 
 // An Identity names a record.
@@ -78,7 +78,7 @@ type Query struct {
 	Until     time.Time `json:"until,omitzero"`
 }
 
-// A State is one that a record can have. To a query, idem.StateFree would mean any.
+// A State is a query's filter on state. It refuses idem.StateFree, which would match every record.
 type State idem.State
 
 const errState = badValue("must be in-flight, completed, failed or indeterminate")
@@ -101,7 +101,7 @@ type Summary struct {
 	More    bool         `json:"more"`
 	Horizon idem.Horizon `json:"horizon"`
 
-	// The rest comes with Unresolved, and keeps an empty list from passing for "all is well".
+	// Only Unresolved sets the rest, so that nobody reads an empty list as "all is well".
 
 	// InFlight counts the scope's attempts that still have a lease. Those whose
 	// process has died become indeterminate when it runs out.
@@ -123,8 +123,8 @@ type Resolved struct {
 	State idem.State `json:"state"`
 }
 
-// A Record is what an operator may see of an idem.Record. It lacks the
-// fingerprint too, against which a short payload could be guessed.
+// A Record is what an operator may see of an idem.Record. It has no result or
+// checkpoint, and no fingerprint, from which a short payload could be guessed.
 type Record struct {
 	Identity
 	State      idem.State `json:"state"`

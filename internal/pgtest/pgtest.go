@@ -31,8 +31,7 @@ type Server struct {
 // have the form "name=value".
 func Start(tb testing.TB, settings ...string) *Server {
 	tb.Helper()
-	s := &Server{newSandbox(tb), settings}
-	tb.Cleanup(s.remove)
+	s := &Server{newSandbox(tb, tb.Cleanup), settings}
 	s.create(tb)
 	return s
 }
@@ -50,8 +49,8 @@ func Shared(tb testing.TB) *Server {
 	shared.Lock()
 	defer shared.Unlock()
 	if shared.server == nil {
-		s := &Server{newSandbox(tb), []string{"max_connections=200"}}
-		shared.removes = append(shared.removes, s.remove)
+		removeInMain := func(remove func()) { shared.removes = append(shared.removes, remove) }
+		s := &Server{newSandbox(tb, removeInMain), []string{"max_connections=200"}}
 		s.create(tb)
 		shared.server = s
 	}
@@ -75,9 +74,7 @@ func (s *Server) create(tb testing.TB) {
 }
 
 // URL returns the connection string of the database postgres.
-func (s *Server) URL() string { return s.url() }
-
-func (b *sandbox) url() string {
+func (b *sandbox) URL() string {
 	return "postgres://postgres@/postgres?port=5432&sslmode=disable&host=" + url.QueryEscape(b.dir)
 }
 
@@ -102,13 +99,13 @@ func Pool(tb testing.TB, url string) *pgxpool.Pool {
 // Exec runs SQL on a connection of its own.
 func (s *Server) Exec(tb testing.TB, sql string) {
 	tb.Helper()
-	require.NoError(tb, execAt(s.URL(), sql))
+	require.NoError(tb, s.exec(sql))
 }
 
-func execAt(url, sql string) error {
+func (b *sandbox) exec(sql string) error {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
-	conn, err := pgx.Connect(ctx, url)
+	conn, err := pgx.Connect(ctx, b.URL())
 	if err != nil {
 		return err
 	}
@@ -127,19 +124,18 @@ func (s *Server) Resume(tb testing.TB) {
 	for _, setting := range s.settings {
 		args = append(args, "-c", setting)
 	}
-	s.serve(tb, s.url(), syscall.SIGQUIT, "postgres", args...)
+	s.serve(tb, syscall.SIGQUIT, "postgres", args...)
 }
 
 // Standby starts a copy of s, and returns once s's commits wait for it.
 func (s *Server) Standby(tb testing.TB) *Server {
 	tb.Helper()
-	standby := &Server{newSandbox(tb), s.settings}
-	tb.Cleanup(standby.remove)
+	standby := &Server{newSandbox(tb, tb.Cleanup), s.settings}
 	standby.run(tb, "pg_basebackup", "--no-sync", "--checkpoint=fast", "--write-recovery-conf", "--dbname="+s.URL(), "--pgdata="+standby.data())
 	standby.Resume(tb)
 	s.Exec(tb, "ALTER SYSTEM SET synchronous_standby_names = '*'")
 	s.Exec(tb, "SELECT pg_reload_conf()")
-	s.await(tb, s.URL(), "DO $$ BEGIN ASSERT EXISTS (SELECT FROM pg_stat_replication WHERE sync_state = 'sync'); END $$")
+	s.await(tb, "DO $$ BEGIN ASSERT EXISTS (SELECT FROM pg_stat_replication WHERE sync_state = 'sync'); END $$")
 	return standby
 }
 
@@ -165,8 +161,7 @@ func (s *Server) Dump(tb testing.TB, schema string) string {
 // and returns its connection string.
 func (s *Server) Bouncer(tb testing.TB, connections int) string {
 	tb.Helper()
-	b := newSandbox(tb)
-	tb.Cleanup(b.remove)
+	b := newSandbox(tb, tb.Cleanup)
 	config := filepath.Join(b.dir, "pgbouncer.ini")
 	require.NoError(tb, os.WriteFile(config, fmt.Appendf(nil, `[databases]
 postgres = host=%s port=5432 user=postgres
@@ -179,6 +174,6 @@ server_round_robin = 1
 default_pool_size = %d
 max_client_conn = 500
 `, s.dir, b.dir, connections), 0o644))
-	b.serve(tb, b.url(), syscall.SIGKILL, "pgbouncer", config)
-	return b.url()
+	b.serve(tb, syscall.SIGKILL, "pgbouncer", config)
+	return b.URL()
 }

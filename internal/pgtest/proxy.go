@@ -18,12 +18,11 @@ type Proxy struct {
 	listener net.Listener
 	route    atomic.Pointer[route]
 	delay    atomic.Int64
-	open     context.Context
-	close    context.CancelFunc
+	open     context.Context // ends with the test
 	working  sync.WaitGroup
 }
 
-// A route is where new connections go. Those of an earlier route are silent.
+// A route is where new connections go. Connections made under an earlier route pass no more data.
 type route struct{ server *Server }
 
 // Proxy starts a proxy for s, which is closed when the test ends.
@@ -31,15 +30,11 @@ func (s *Server) Proxy(tb testing.TB) *Proxy {
 	tb.Helper()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(tb, err)
-	p := &Proxy{listener: listener}
+	// tb.Context ends before the cleanups run, so pools need not wait for their silent connections.
+	p := &Proxy{listener: listener, open: tb.Context()}
 	p.Switch(s)
-	// Closing before the cleanups spares pools the wait for their silent connections.
-	p.open, p.close = context.WithCancel(tb.Context())
 	context.AfterFunc(p.open, func() { _ = listener.Close() })
-	tb.Cleanup(func() {
-		p.close()
-		p.working.Wait()
-	})
+	tb.Cleanup(p.working.Wait)
 	p.working.Go(func() {
 		for {
 			client, err := listener.Accept()
@@ -87,7 +82,7 @@ func (p *Proxy) serve(client net.Conn, r *route) {
 	p.working.Go(func() { relay(server, client) })
 	p.working.Go(func() { relay(client, server) })
 	if <-ended; p.route.Load() != r {
-		<-p.open.Done() // not even the end gets through
+		<-p.open.Done() // a silenced connection does not even pass on its close
 	}
 }
 

@@ -23,7 +23,8 @@ type sandbox struct {
 	exited chan struct{}
 }
 
-func newSandbox(tb testing.TB) *sandbox {
+// newSandbox registers the removal of the sandbox with cleanup.
+func newSandbox(tb testing.TB, cleanup func(func())) *sandbox {
 	tb.Helper()
 	binary(tb, "initdb") // skips before there is anything to remove
 	// tb.TempDir is too long for a socket's path, and closed to the server's account.
@@ -31,12 +32,12 @@ func newSandbox(tb testing.TB) *sandbox {
 	require.NoError(tb, err)
 	owner, err := handOver(dir)
 	require.NoError(tb, err)
-	return &sandbox{dir: dir, owner: owner, stop: func() {}}
-}
-
-func (b *sandbox) remove() {
-	b.stop()
-	_ = os.RemoveAll(b.dir) // a leftover in the temporary directory fails no test
+	b := &sandbox{dir: dir, owner: owner, stop: func() {}}
+	cleanup(func() {
+		b.stop()
+		_ = os.RemoveAll(dir) // a leftover in the temporary directory fails no test
+	})
+	return b
 }
 
 // binary finds a program on the PATH, or where Debian, Red Hat or Homebrew keep it.
@@ -79,8 +80,8 @@ func (b *sandbox) run(tb testing.TB, name string, args ...string) string {
 
 func (b *sandbox) logPath() string { return filepath.Join(b.dir, "log") }
 
-// serve starts a server, which quit ends at once, and waits until it answers at url.
-func (b *sandbox) serve(tb testing.TB, url string, quit syscall.Signal, name string, args ...string) {
+// serve starts a server and waits until it answers. quit is the signal that ends it at once.
+func (b *sandbox) serve(tb testing.TB, quit syscall.Signal, name string, args ...string) {
 	tb.Helper()
 	log, err := os.Create(b.logPath())
 	require.NoError(tb, err)
@@ -97,15 +98,15 @@ func (b *sandbox) serve(tb testing.TB, url string, quit syscall.Signal, name str
 		_ = cmd.Process.Signal(quit) // fails only if it has ended
 		<-exited
 	}
-	b.await(tb, url, "SELECT 1")
+	b.await(tb, "SELECT 1")
 }
 
 // await repeats sql until it succeeds.
-func (b *sandbox) await(tb testing.TB, url, sql string) {
+func (b *sandbox) await(tb testing.TB, sql string) {
 	tb.Helper()
 	timeout := time.After(patience)
 	for {
-		err := execAt(url, sql)
+		err := b.exec(sql)
 		if err == nil {
 			return
 		}

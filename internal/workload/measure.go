@@ -27,7 +27,7 @@ type Sample struct {
 	allocated uint64
 }
 
-// maxLatencies bounds what measuring costs a fast operation.
+// maxLatencies is about how many requests are timed, since timing them all would slow a fast operation.
 const maxLatencies = 200_000
 
 // Run performs requests first to first+n-1. Each caller starts its next request

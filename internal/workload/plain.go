@@ -82,9 +82,9 @@ func (p *Plain) Settle() {
 // Close implements Contender.
 func (p *Plain) Close() error { return p.db.Close() }
 
-// The least that a key-value store must keep for a request: its state,
-// fingerprint, expiry, operation, request ID and result. Unlike idemkv's records,
-// these have no token, so a completion checks nothing.
+// The functions below encode the least that a key-value store must keep for a
+// request: its state, fingerprint, expiry, operation, request ID and result. Unlike
+// idemkv's records, these have no token, so a completion checks nothing.
 
 // Key returns a request's key in a key-value store.
 func Key(req *idemkv.Request) []byte {

@@ -1,4 +1,4 @@
-// Package workload is the work and the stopwatch that all benchmarks share, so
+// Package workload holds the requests and the timing code that all benchmarks share, so
 // that every store is given the same requests and measured in the same way.
 package workload
 
