@@ -10,11 +10,14 @@ import (
 	"fmt"
 	"net/url"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -23,16 +26,24 @@ import (
 
 // A Server is a running PostgreSQL whose superuser, postgres, needs no password.
 type Server struct {
-	*sandbox
+	dir      string // private to the server's one process
 	settings []string
+	stop     func()
+	running  context.Context // ends when the process does
 }
 
 // Start starts an empty server, which is removed when the test ends. Settings
 // have the form "name=value".
 func Start(tb testing.TB, settings ...string) *Server {
 	tb.Helper()
-	s := &Server{newSandbox(tb, tb.Cleanup), settings}
-	s.create(tb)
+	return start(tb, tb.Cleanup, settings...)
+}
+
+func start(tb testing.TB, cleanup func(func()), settings ...string) *Server {
+	tb.Helper()
+	s := newServer(tb, cleanup, settings...)
+	s.run(tb, "initdb", "--no-sync", "--auth=trust", "--username=postgres", "--encoding=UTF8", "--locale=C", s.data())
+	s.Resume(tb)
 	return s
 }
 
@@ -50,9 +61,7 @@ func Shared(tb testing.TB) *Server {
 	defer shared.Unlock()
 	if shared.server == nil {
 		removeInMain := func(remove func()) { shared.removes = append(shared.removes, remove) }
-		s := &Server{newSandbox(tb, removeInMain), []string{"max_connections=200"}}
-		s.create(tb)
-		shared.server = s
+		shared.server = start(tb, removeInMain, "max_connections=200")
 	}
 	return shared.server
 }
@@ -67,15 +76,9 @@ func Main(m *testing.M) {
 
 func (s *Server) data() string { return filepath.Join(s.dir, "data") }
 
-func (s *Server) create(tb testing.TB) {
-	tb.Helper()
-	s.run(tb, "initdb", "--no-sync", "--auth=trust", "--username=postgres", "--encoding=UTF8", "--locale=C", s.data())
-	s.Resume(tb)
-}
-
 // URL returns the connection string of the database postgres.
-func (b *sandbox) URL() string {
-	return "postgres://postgres@/postgres?port=5432&sslmode=disable&host=" + url.QueryEscape(b.dir)
+func (s *Server) URL() string {
+	return "postgres://postgres@/postgres?port=5432&sslmode=disable&host=" + url.QueryEscape(s.dir)
 }
 
 // Socket returns the path of the server's socket.
@@ -102,10 +105,10 @@ func (s *Server) Exec(tb testing.TB, sql string) {
 	require.NoError(tb, s.exec(sql))
 }
 
-func (b *sandbox) exec(sql string) error {
+func (s *Server) exec(sql string) error {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
-	conn, err := pgx.Connect(ctx, b.URL())
+	conn, err := pgx.Connect(ctx, s.URL())
 	if err != nil {
 		return err
 	}
@@ -130,7 +133,7 @@ func (s *Server) Resume(tb testing.TB) {
 // Standby starts a copy of s, and returns once s's commits wait for it.
 func (s *Server) Standby(tb testing.TB) *Server {
 	tb.Helper()
-	standby := &Server{newSandbox(tb, tb.Cleanup), s.settings}
+	standby := newServer(tb, tb.Cleanup, s.settings...)
 	standby.run(tb, "pg_basebackup", "--no-sync", "--checkpoint=fast", "--write-recovery-conf", "--dbname="+s.URL(), "--pgdata="+standby.data())
 	standby.Resume(tb)
 	s.Exec(tb, "ALTER SYSTEM SET synchronous_standby_names = '*'")
@@ -161,7 +164,7 @@ func (s *Server) Dump(tb testing.TB, schema string) string {
 // and returns its connection string.
 func (s *Server) Bouncer(tb testing.TB, connections int) string {
 	tb.Helper()
-	b := newSandbox(tb, tb.Cleanup)
+	b := newServer(tb, tb.Cleanup)
 	config := filepath.Join(b.dir, "pgbouncer.ini")
 	require.NoError(tb, os.WriteFile(config, fmt.Appendf(nil, `[databases]
 postgres = host=%s port=5432 user=postgres
@@ -176,4 +179,102 @@ max_client_conn = 500
 `, s.dir, b.dir, connections), 0o644))
 	b.serve(tb, syscall.SIGKILL, "pgbouncer", config)
 	return b.URL()
+}
+
+// patience bounds each wait for a server on a busy machine.
+const patience = time.Minute
+
+// nobody is the account that runs root's servers, because PostgreSQL and PgBouncer refuse root.
+const nobody = 65534
+
+// newServer makes the directory of a server that is not yet running, and registers its removal with cleanup.
+func newServer(tb testing.TB, cleanup func(func()), settings ...string) *Server {
+	tb.Helper()
+	binary(tb, "initdb") // skips before there is anything to remove
+	// tb.TempDir is too long for a socket's path, and closed to the server's account.
+	dir, err := os.MkdirTemp("", "pgtest")
+	require.NoError(tb, err)
+	if os.Geteuid() == 0 {
+		require.NoError(tb, os.Chown(dir, nobody, nobody))
+	}
+	s := &Server{dir: dir, settings: settings, stop: func() {}}
+	cleanup(func() {
+		s.stop()
+		_ = os.RemoveAll(dir) // a leftover in the temporary directory fails no test
+	})
+	return s
+}
+
+// binary finds a program on the PATH, or where Debian, Red Hat or Homebrew keep it.
+func binary(tb testing.TB, name string) string {
+	tb.Helper()
+	candidates := []string{name}
+	for _, dir := range []string{"/usr/lib/postgresql/*/bin", "/usr/pgsql-*/bin", "/opt/homebrew/opt/postgresql*/bin", "/usr/sbin"} {
+		matches, _ := filepath.Glob(filepath.Join(dir, name)) // the patterns are valid
+		slices.Reverse(matches)
+		candidates = append(candidates, matches...)
+	}
+	for _, candidate := range candidates {
+		if path, err := exec.LookPath(candidate); err == nil {
+			return path
+		}
+	}
+	giveUp := tb.Skipf
+	if os.Getenv("IDEMKV_REQUIRE_SERVERS") != "" {
+		giveUp = tb.Fatalf
+	}
+	giveUp("%s is not installed: run `apt-get install postgresql pgbouncer` or `brew install postgresql pgbouncer`", name)
+	return ""
+}
+
+func (s *Server) command(tb testing.TB, quit syscall.Signal, name string, args ...string) *exec.Cmd {
+	tb.Helper()
+	cmd := exec.Command(binary(tb, name), args...)
+	// No PG* variable of the caller's may point a program at another server.
+	cmd.Dir, cmd.Env = s.dir, []string{"LC_ALL=C", "TZ=UTC", "PATH=" + os.Getenv("PATH")}
+	cmd.SysProcAttr = attributes(quit)
+	return cmd
+}
+
+func (s *Server) run(tb testing.TB, name string, args ...string) string {
+	tb.Helper()
+	out, err := s.command(tb, syscall.SIGKILL, name, args...).CombinedOutput()
+	require.NoError(tb, err, "%s: %s", name, out)
+	return string(out)
+}
+
+func (s *Server) logPath() string { return filepath.Join(s.dir, "log") }
+
+// serve starts a server and waits until it answers. quit is the signal that ends it at once.
+func (s *Server) serve(tb testing.TB, quit syscall.Signal, name string, args ...string) {
+	tb.Helper()
+	log, err := os.Create(s.logPath())
+	require.NoError(tb, err)
+	defer log.Close()
+	cmd := s.command(tb, quit, name, args...)
+	cmd.Stdout, cmd.Stderr = log, log
+	require.NoError(tb, cmd.Start())
+	running, exited := context.WithCancel(context.Background())
+	go func() {
+		_ = cmd.Wait() // await reports an early end, with the log
+		exited()
+	}()
+	s.running, s.stop = running, func() {
+		_ = cmd.Process.Signal(quit) // fails only if it has ended
+		<-running.Done()
+	}
+	s.await(tb, "SELECT 1")
+}
+
+// await repeats sql until it succeeds.
+func (s *Server) await(tb testing.TB, sql string) {
+	tb.Helper()
+	deadline := time.Now().Add(patience)
+	for err := s.exec(sql); err != nil; err = s.exec(sql) {
+		if s.running.Err() != nil || time.Now().After(deadline) {
+			log, _ := os.ReadFile(s.logPath()) // the test fails either way
+			tb.Fatalf("the server is not ready: %v\n%s", err, log)
+		}
+		time.Sleep(10 * time.Millisecond)
+	}
 }
