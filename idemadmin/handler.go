@@ -2,6 +2,7 @@ package idemadmin
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -44,15 +45,11 @@ func New(store idem.Operable, opts Options) (http.Handler, error) {
 	case opts.Authorize == nil:
 		return nil, fmt.Errorf("%w: Options.Authorize is required; see BearerTokens", idem.ErrInvalid)
 	}
-	h := &handler{
-		service:   admin.Local{Store: store, Rules: idem.Rules{MaxResultBytes: opts.MaxResultBytes}, QuietPeriod: opts.QuietPeriod},
-		authorize: opts.Authorize,
-		logger:    cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)),
-	}
-	if err := h.service.Rules.Resolve(); err != nil {
+	service := admin.Local{Store: store, Rules: idem.Rules{MaxResultBytes: opts.MaxResultBytes}, QuietPeriod: opts.QuietPeriod}
+	if err := service.Rules.Resolve(); err != nil {
 		return nil, err
 	}
-	return h, nil
+	return &handler{service: service, authorize: opts.Authorize, logger: cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))}, nil
 }
 
 type handler struct {
@@ -177,4 +174,62 @@ func (x *exchange) fail(err error) {
 	x.response.Header().Set("Content-Type", admin.ProblemType)
 	x.response.WriteHeader(problem.Status)
 	_ = admin.Encode(x, problem) // fails only if the client is gone
+}
+
+// nothing is the request or the answer {}.
+type nothing struct{}
+
+var verbs = map[string]struct {
+	access Access
+	serve  func(*exchange) error
+}{
+	admin.VerbGet:        {Read, withAnswer(admin.Local.Get)},
+	admin.VerbFind:       {Read, withListing(admin.Local.Find)},
+	admin.VerbUnresolved: {Read, withListing(admin.Local.Unresolved)},
+	admin.VerbStats:      {Read, withAnswer(func(l admin.Local, ctx context.Context, _ nothing) (idem.Stats, error) { return l.Stats(ctx) })},
+	admin.VerbResolve:    {Change, withAnswer(admin.Local.Resolve)},
+	admin.VerbErase:      {Change, withAnswer(admin.Local.Erase)},
+	admin.VerbCompact:    {Change, withAnswer(func(l admin.Local, ctx context.Context, _ nothing) (nothing, error) { return nothing{}, l.Compact(ctx) })},
+	admin.VerbBackup:     {Backup, withRequest(backup)},
+}
+
+// withRequest decodes the request's body for serve.
+func withRequest[Request any](serve func(context.Context, *exchange, Request) error) func(*exchange) error {
+	return func(x *exchange) error {
+		body, err := x.readBody()
+		if err != nil {
+			return err
+		}
+		var req Request
+		if err := admin.DecodeRequest(body, &req); err != nil {
+			return err
+		}
+		return serve(x.request.Context(), x, req)
+	}
+}
+
+// withAnswer serves a method that returns one JSON value.
+func withAnswer[Request, Answer any](method func(admin.Local, context.Context, Request) (Answer, error)) func(*exchange) error {
+	return withRequest(func(ctx context.Context, x *exchange, req Request) error {
+		answer, err := method(x.service, ctx, req)
+		if err != nil {
+			return err
+		}
+		return admin.Encode(x, answer)
+	})
+}
+
+// withListing serves a search, and streams its records.
+func withListing[Request any](method func(admin.Local, context.Context, Request, func(admin.Record) error) (admin.Summary, error)) func(*exchange) error {
+	return withRequest(func(ctx context.Context, x *exchange, req Request) error {
+		_, err := admin.WriteListing(x, func(each func(admin.Record) error) (admin.Summary, error) {
+			return method(x.service, ctx, req, each)
+		})
+		return err
+	})
+}
+
+func backup(ctx context.Context, x *exchange, _ nothing) error {
+	x.response.Header().Set("Content-Type", admin.BackupType)
+	return x.service.Backup(ctx, x)
 }

@@ -38,12 +38,12 @@ type backedUp struct {
 }
 
 func (c *backupCommand) Run(ctx context.Context, a *app) error {
-	done := backedUp{File: admin.Name(c.File), Started: time.Now().UTC()}
+	started := time.Now().UTC()
 	write := func(w io.Writer) error {
 		return c.use(ctx, a, toRead, func(s admin.Service) error {
 			bar := a.byteProgress("backing up", unknownTotal)
 			defer bar.Close()
-			return s.Backup(ctx, io.MultiWriter(w, bar, (*byteCount)(&done.Bytes)))
+			return s.Backup(ctx, io.MultiWriter(w, bar))
 		})
 	}
 	if c.File == "-" {
@@ -55,41 +55,36 @@ func (c *backupCommand) Run(ctx context.Context, a *app) error {
 	if err := checkPath("the backup", c.File); err != nil {
 		return err
 	}
-	if err := createWhole(c.File, write); err != nil {
+	size, err := createWhole(c.File, write)
+	if err != nil {
 		return err
 	}
-	return show(a, done, func(w io.Writer, done backedUp) {
-		fmt.Fprintf(w, "Wrote %s (%s), with every write acknowledged before %s.\n", cell(done.File), formatBytes(done.Bytes), formatTime(done.Started))
-	})
-}
-
-type byteCount int64
-
-func (n *byteCount) Write(p []byte) (int, error) {
-	*n += byteCount(len(p))
-	return len(p), nil
+	done := backedUp{File: admin.Name(c.File), Bytes: size, Started: started}
+	return show(a, done, fmt.Sprintf("Wrote %s (%s), with every write acknowledged before %s.\n",
+		cell(done.File), formatBytes(done.Bytes), formatTime(done.Started)))
 }
 
 // createWhole makes a private, durable file that gets its name only if write succeeds.
-func createWhole(path string, write func(io.Writer) error) error {
+func createWhole(path string, write func(io.Writer) error) (size int64, err error) {
 	if err := checkVacant(path); err != nil {
-		return err
+		return 0, err
 	}
 	partial, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+".partial-")
 	if err != nil {
-		return usage("cannot create %s: %w", path, errors.Unwrap(err))
+		return 0, usage("cannot create %s: %w", path, errors.Unwrap(err))
 	}
 	defer os.Remove(partial.Name())
 	if err = write(partial); err == nil {
 		err = partial.Sync()
 	}
-	if err := errors.Join(err, partial.Close()); err != nil {
-		return err
+	size, seekErr := partial.Seek(0, io.SeekCurrent)
+	if err := errors.Join(err, seekErr, partial.Close()); err != nil {
+		return 0, err
 	}
 	if err := checkVacant(path); err != nil { // another backup may have finished meanwhile
-		return err
+		return 0, err
 	}
-	return disk.Rename(disk.OS, partial.Name(), path)
+	return size, disk.Rename(disk.OS, partial.Name(), path)
 }
 
 func checkVacant(path string) error {
@@ -139,16 +134,15 @@ func (c *restoreCommand) Run(ctx context.Context, a *app) error {
 	if bar.Close(); err != nil {
 		return err
 	}
-	return show(a, restored, func(w io.Writer, r idemkv.Restored) {
-		fmt.Fprintf(w, "Restored %s records.\n%s\n", humanize.Comma(r.Records), describeGap(r.Forgotten))
-		if r.Indeterminate > 0 {
-			fmt.Fprintf(w, "Indeterminate, including all that were in flight: %s. `idemkv unresolved` lists them.\n"+
-				"They may have got further than their checkpoints say, so ask the provider before you void one.\n", humanize.Comma(r.Indeterminate))
-		}
-		if opts.EncryptionKey != nil {
-			fmt.Fprintln(w, "The store is encrypted under the key that you gave.")
-		}
-	})
+	text := fmt.Sprintf("Restored %s records.\n%s\n", humanize.Comma(restored.Records), describeGap(restored.Forgotten))
+	if restored.Indeterminate > 0 {
+		text += fmt.Sprintf("Indeterminate, including all that were in flight: %s. `idemkv unresolved` lists them.\n"+
+			"They may have got further than their checkpoints say, so ask the provider before you void one.\n", humanize.Comma(restored.Indeterminate))
+	}
+	if opts.EncryptionKey != nil {
+		text += "The store is encrypted under the key that you gave.\n"
+	}
+	return show(a, restored, text)
 }
 
 func (c *restoreCommand) options(a *app) (opts idemkv.Options, err error) {
@@ -202,7 +196,5 @@ func (c *verifyCommand) Run(ctx context.Context, a *app) error {
 		return err
 	}
 	done.Records = stats.Records
-	return show(a, done, func(w io.Writer, done verified) {
-		fmt.Fprintf(w, "No damage in %s records (%s of entries).\n", humanize.Comma(done.Records), formatBytes(done.Bytes))
-	})
+	return show(a, done, fmt.Sprintf("No damage in %s records (%s of entries).\n", humanize.Comma(done.Records), formatBytes(done.Bytes)))
 }

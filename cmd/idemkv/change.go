@@ -3,8 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"fmt"
-	"io"
 	"net/http"
 	"os"
 	"strings"
@@ -15,6 +13,8 @@ import (
 	"github.com/idemkv/idemkv"
 	"github.com/idemkv/idemkv/internal/admin"
 )
+
+// This file has the verbs that write to a store: resolve, erase and compact.
 
 type resolveCommand struct {
 	recordArguments
@@ -58,9 +58,7 @@ func (c *resolveCommand) Run(ctx context.Context, a *app) error {
 		if err != nil {
 			return c.explain(a, err)
 		}
-		return show(a, resolved, func(w io.Writer, r admin.Resolved) {
-			fmt.Fprintf(w, "The record is now %s.\n", describeState(r.State, c.HTTPStatus))
-		})
+		return show(a, resolved, "The record is now "+describeState(resolved.State, c.HTTPStatus)+".\n")
 	})
 }
 
@@ -153,10 +151,7 @@ func (c *eraseCommand) Run(ctx context.Context, a *app) error {
 		if err != nil {
 			return c.explain(a, err)
 		}
-		return show(a, rec, func(w io.Writer, rec admin.Record) {
-			writeRecord(w, rec)
-			fmt.Fprintln(w, "\nThe old bytes stay on disk until `idemkv compact` (in PostgreSQL, VACUUM FULL), and in earlier backups.")
-		})
+		return show(a, rec, formatRecord(rec)+"\nThe old bytes stay on disk until `idemkv compact` (in PostgreSQL, VACUUM FULL), and in earlier backups.\n")
 	})
 }
 
@@ -175,8 +170,6 @@ func (c *compactCommand) Run(ctx context.Context, a *app) error {
 		if bar.Close(); err != nil {
 			return err
 		}
-		return show(a, struct{}{}, func(w io.Writer, _ struct{}) {
-			fmt.Fprintln(w, "Expired records and erased results have left the store's files, or will when a running backup ends.")
-		})
+		return show(a, struct{}{}, "Expired records and erased results have left the store's files, or will when a running backup ends.\n")
 	})
 }

@@ -13,20 +13,20 @@ import (
 	"text/tabwriter"
 	"time"
 
+	"github.com/dustin/go-humanize"
 	"github.com/schollz/progressbar/v3"
 
 	"github.com/idemkv/idemkv"
 	"github.com/idemkv/idemkv/internal/admin"
 )
 
-// show writes an answer to standard output, as JSON or through text.
-func show[Answer any](a *app, answer Answer, text func(io.Writer, Answer)) error {
+// show writes to standard output: the answer with --json, and otherwise the text.
+func show[Answer any](a *app, answer Answer, text string) error {
 	if a.JSON {
 		return admin.Encode(os.Stdout, answer)
 	}
-	out := bufio.NewWriterSize(os.Stdout, 64<<10) // keeps its first error for Flush
-	text(out, answer)
-	return out.Flush()
+	_, err := os.Stdout.WriteString(text)
+	return err
 }
 
 // note writes to standard error. The text can come from a server, so control
@@ -80,7 +80,7 @@ func (a *app) list(search admin.Search) (summary admin.Summary, err error) {
 			return nil
 		})
 		if err == nil && len(rows) > 0 {
-			err = show(a, rows, writeRows)
+			err = printRows(rows)
 		}
 	}
 	if err == nil && summary.More {
@@ -93,6 +93,8 @@ func newTable(w io.Writer) *tabwriter.Writer { return tabwriter.NewWriter(w, 0, 
 
 // formatTime gives a form that --since and --until read.
 func formatTime(t time.Time) string { return t.UTC().Format(time.RFC3339) }
+
+func formatBytes(n int64) string { return humanize.IBytes(uint64(n)) }
 
 func cell(name admin.Name) string { return cmp.Or(admin.Printable(name), "-") }
 
@@ -113,9 +115,9 @@ func describeState(state idemkv.State, status int) string {
 	return state.String() + ": " + meaning
 }
 
-func writeRecord(w io.Writer, rec admin.Record) {
-	table := newTable(w)
-	defer table.Flush()
+func formatRecord(rec admin.Record) string {
+	var text strings.Builder
+	table := newTable(&text)
 	line := func(label, value string) { fmt.Fprintf(table, "%s\t%s\n", label, value) }
 	line("scope", cell(rec.Scope))
 	line("key", cell(rec.Key))
@@ -145,6 +147,8 @@ func writeRecord(w io.Writer, rec admin.Record) {
 	} else if rec.State.Settled() {
 		line("result", "erased, or never stored")
 	}
+	table.Flush()
+	return text.String()
 }
 
 // A row is a record's line in a table. Sorting keeps these, which are smaller than records.
@@ -171,14 +175,16 @@ func rowOf(rec *admin.Record) row {
 // rowsPerBlock limits how many rows the table buffers to align its columns.
 const rowsPerBlock = 1000
 
-func writeRows(w io.Writer, rows []row) {
+func printRows(rows []row) error {
 	slices.SortFunc(rows, func(a, b row) int { return cmp.Compare(a.created, b.created) })
-	table := newTable(w)
+	out := bufio.NewWriterSize(os.Stdout, 64<<10) // keeps its first error for Flush
+	table := newTable(out)
 	fmt.Fprintln(table, "CREATED\tSTATE\tSCOPE\tKEY\tATTEMPT\tREFERENCE\tREQUEST ID\tOPERATION")
 	for block := range slices.Chunk(rows, rowsPerBlock) {
 		for _, r := range block {
-			_, _ = io.WriteString(table, r.cells) // w keeps the error
+			_, _ = io.WriteString(table, r.cells) // out keeps the error
 		}
 		table.Flush()
 	}
+	return out.Flush()
 }

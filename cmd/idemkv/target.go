@@ -45,22 +45,8 @@ const (
 
 var urlForm = regexp.MustCompile(`^([A-Za-z][A-Za-z0-9+]+)://`)
 
-// A connection is an open store of any kind.
-type connection struct {
-	admin.Service
-	close func() error
-}
-
 // use opens the store, calls work, and closes the store.
 func (t *target) use(ctx context.Context, a *app, intent intent, work func(admin.Service) error) error {
-	c, err := t.connect(ctx, a, intent)
-	if err != nil {
-		return err
-	}
-	return errors.Join(work(c.Service), c.close())
-}
-
-func (t *target) connect(ctx context.Context, a *app, intent intent) (connection, error) {
 	address, scheme := strings.TrimSpace(t.Store), ""
 	if match := urlForm.FindStringSubmatch(address); match != nil {
 		scheme = strings.ToLower(match[1])
@@ -69,22 +55,22 @@ func (t *target) connect(ctx context.Context, a *app, intent intent) (connection
 	switch {
 	case scheme == "postgres" || scheme == "postgresql" || scheme == "" && keywordForm.MatchString(address):
 		if passwordForm.MatchString(address) && t.Store != os.Getenv("IDEMKV_STORE") {
-			return connection{}, usage("other users can read a password in --store; put it in PGPASSWORD or ~/.pgpass, or set IDEMKV_STORE")
+			return usage("other users can read a password in --store; put it in PGPASSWORD or ~/.pgpass, or set IDEMKV_STORE")
 		}
-		return t.connectPostgres(ctx, address)
+		return t.usePostgres(ctx, address, work)
 	case t.Schema != "" && t.Schema != os.Getenv("IDEMKV_SCHEMA"): // ignoring it would query the wrong store
-		return connection{}, usage("--schema needs a postgres:// store")
+		return usage("--schema needs a postgres:// store")
 	case scheme == "http" || scheme == "https":
-		return t.connectURL(address)
+		return t.useURL(address, work)
 	}
 	if err := checkPath("a store's directory", t.Store); err != nil {
-		return connection{}, fmt.Errorf("%w\nOther stores begin with https://, http:// or postgres://", err)
+		return fmt.Errorf("%w\nOther stores begin with https://, http:// or postgres://", err)
 	}
 	engine, err := a.openDirectory(t.Store, intent)
 	if err != nil {
-		return connection{}, err
+		return err
 	}
-	return connectLocal(engine, engine.Close)
+	return errors.Join(useLocal(engine, work), engine.Close())
 }
 
 func (a *app) openDirectory(dir string, intent intent) (*idemkv.Engine, error) {
@@ -103,13 +89,15 @@ func (a *app) openDirectory(dir string, intent intent) (*idemkv.Engine, error) {
 	return engine, err
 }
 
-func connectLocal(store idemkv.Operable, closeStore func() error) (connection, error) {
+func useLocal(store idemkv.Operable, work func(admin.Service) error) error {
 	local := admin.Local{Store: store, Actor: fmt.Sprintf("uid %d", os.Getuid())}
 	if account, err := user.Current(); err == nil { // a container's user may have no name
 		local.Actor = account.Username
 	}
-	err := local.Rules.Resolve()
-	return connection{local, closeStore}, err
+	if err := local.Rules.Resolve(); err != nil {
+		return err
+	}
+	return work(local)
 }
 
 // audit prints a change made directly to a store, which the service's observer does not see.
@@ -121,21 +109,21 @@ func audit(event idemkv.Event) {
 
 const maxCertificateBytes = 4 << 20
 
-func (t *target) connectURL(address string) (connection, error) {
+func (t *target) useURL(address string, work func(admin.Service) error) error {
 	base, err := t.parseURL(address)
 	if err != nil {
-		return connection{}, err
+		return err
 	}
 	token, err := readToken(t.TokenFile)
 	if err != nil {
-		return connection{}, err
+		return err
 	}
 	config, err := t.tlsConfig()
 	if err != nil {
-		return connection{}, err
+		return err
 	}
 	client := admin.NewClient(base, token, config)
-	return connection{client, client.Close}, nil
+	return errors.Join(work(client), client.Close())
 }
 
 // parseURL does not quote the URL in its errors, in case it holds a secret.
@@ -182,25 +170,22 @@ func (t *target) tlsConfig() (*tls.Config, error) {
 	return config, nil
 }
 
-func (t *target) connectPostgres(ctx context.Context, address string) (connection, error) {
+func (t *target) usePostgres(ctx context.Context, address string, work func(admin.Service) error) error {
 	config, err := parsePostgres(address)
 	if err != nil {
-		return connection{}, err
+		return err
 	}
 	config.ConnConfig.ConnectTimeout = cmp.Or(config.ConnConfig.ConnectTimeout, 10*time.Second)
 	pool, err := pgxpool.NewWithConfig(ctx, config)
 	if err != nil {
-		return connection{}, err
+		return err
 	}
+	defer pool.Close()
 	store, err := pgstore.Open(ctx, pool, pgstore.Options{Tool: true, Schema: t.Schema, DurableWithoutFsync: t.DurableWithoutFsync, Observer: audit})
 	if err != nil {
-		pool.Close()
-		return connection{}, err
+		return err
 	}
-	return connectLocal(store, func() error {
-		defer pool.Close()
-		return store.Close()
-	})
+	return errors.Join(useLocal(store, work), store.Close())
 }
 
 // parsePostgres keeps a password out of errors. pgx masks one only where it expects

@@ -91,10 +91,7 @@ func call[Answer, Request any](ctx context.Context, c *Client, verb string, req 
 }
 
 func search[Request any](ctx context.Context, c *Client, verb string, req Request, each func(Record) error) (summary Summary, err error) {
-	err = post(ctx, c, verb, req, JSONType, func(body io.Reader) (err error) {
-		summary, err = readListing(body, each)
-		return err
-	})
+	err = post(ctx, c, verb, req, JSONType, func(body io.Reader) error { return readListing(body, each, &summary) })
 	return summary, err
 }
 

@@ -5,8 +5,14 @@ package admin
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"io"
+	"net/http"
+	"strconv"
+	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/idemkv/idemkv/idem"
 	"github.com/idemkv/idemkv/idemhttp"
@@ -144,6 +150,17 @@ type Record struct {
 	ExpiresAt  time.Time `json:"expiresAt,omitzero"`
 }
 
+// Printable returns s as it is if a reader can see exactly what it holds, and
+// otherwise as a quoted Go string.
+func Printable[S ~string](text S) string {
+	s := string(text)
+	hidden := func(r rune) bool { return r == '"' || r == utf8.RuneError || !strconv.IsPrint(r) }
+	if strings.ContainsFunc(s, hidden) || s != strings.TrimSpace(s) || s == "-" {
+		return strconv.Quote(s)
+	}
+	return s
+}
+
 func recordOf(rec *idem.Record) Record {
 	ids := make([]Name, len(rec.RequestIDs))
 	for i, id := range rec.RequestIDs {
@@ -158,4 +175,72 @@ func recordOf(rec *idem.Record) Record {
 		CreatedAt: rec.CreatedAt.UTC(), UpdatedAt: rec.UpdatedAt.UTC(),
 		LeaseUntil: rec.LeaseUntil.UTC(), ExpiresAt: rec.ExpiresAt.UTC(),
 	}
+}
+
+// ErrDenied means that the authoriser or the cross-site check refused a request.
+var ErrDenied = errors.New("idemkv: not authorised")
+
+// A Problem is an error in the form of RFC 9457. It matches the error that its Code stands for.
+type Problem struct {
+	Status int    `json:"status"`
+	Code   string `json:"code"`
+	Detail string `json:"detail"`
+	// Horizon comes with "not-found".
+	Horizon *idem.Horizon `json:"horizon,omitzero"`
+}
+
+// kinds gives each error its code and status. The first match wins, so a cause
+// comes before any error that wraps it.
+var kinds = []struct {
+	err    error
+	code   string
+	status int
+}{
+	{ErrDenied, "denied", http.StatusForbidden},
+	{idem.ErrNotFound, "not-found", http.StatusNotFound},
+	{idem.ErrStale, "stale", http.StatusConflict},
+	{idem.ErrInFlight, "in-flight", http.StatusConflict},
+	{idem.ErrTooSoon, "too-soon", http.StatusConflict},
+	{idem.ErrIndeterminate, "indeterminate", http.StatusConflict},
+	{idem.ErrTooLarge, "too-large", http.StatusRequestEntityTooLarge},
+	{idem.ErrInvalid, "invalid", http.StatusBadRequest},
+	{errors.ErrUnsupported, "unsupported", http.StatusNotImplemented},
+	{idem.ErrDamaged, "damaged", http.StatusServiceUnavailable},
+	{idem.ErrUnavailable, "unavailable", http.StatusServiceUnavailable},
+	{idem.ErrClosed, "closed", http.StatusServiceUnavailable},
+}
+
+// ProblemOf describes any error.
+func ProblemOf(err error) *Problem {
+	if p, ok := errors.AsType[*Problem](err); ok {
+		return p
+	}
+	for _, kind := range kinds {
+		if errors.Is(err, kind.err) {
+			return &Problem{Status: kind.status, Code: kind.code, Detail: err.Error()}
+		}
+	}
+	return &Problem{Status: http.StatusInternalServerError, Code: "internal", Detail: err.Error()}
+}
+
+func (p *Problem) Error() string { return p.Detail }
+
+func (p *Problem) Unwrap() error {
+	for _, kind := range kinds {
+		if kind.code == p.Code {
+			return kind.err
+		}
+	}
+	return nil
+}
+
+func invalid(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", idem.ErrInvalid, fmt.Sprintf(format, args...))
+}
+
+func unreadable(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%w: its answer is cut short or unreadable (the service's log may say why): %w", idem.ErrUnavailable, err)
 }
