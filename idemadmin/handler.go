@@ -2,8 +2,10 @@ package idemadmin
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"maps"
 	"net/http"
@@ -35,7 +37,7 @@ type Options struct {
 // New returns the admin handler of a store. It takes the last segment of the path
 // for the verb, so it can be mounted under any prefix.
 //
-// If store has the Backup and Compact methods of [idemkv.Engine], those verbs work too.
+// If store has the Backup and Compact methods of the embedded engine, those verbs work too.
 func New(store idem.Operable, opts Options) (http.Handler, error) {
 	switch {
 	case store == nil:
@@ -43,15 +45,11 @@ func New(store idem.Operable, opts Options) (http.Handler, error) {
 	case opts.Authorize == nil:
 		return nil, fmt.Errorf("%w: Options.Authorize is required; see BearerTokens", idem.ErrInvalid)
 	}
-	h := &handler{
-		service:   admin.Local{Store: store, Rules: idem.Rules{MaxResultBytes: opts.MaxResultBytes}, QuietPeriod: opts.QuietPeriod},
-		authorize: opts.Authorize,
-		logger:    cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)),
-	}
-	if err := h.service.Rules.Resolve(); err != nil {
+	service := admin.Local{Store: store, Rules: idem.Rules{MaxResultBytes: opts.MaxResultBytes}, QuietPeriod: opts.QuietPeriod}
+	if err := service.Rules.Resolve(); err != nil {
 		return nil, err
 	}
-	return h, nil
+	return &handler{service: service, authorize: opts.Authorize, logger: cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))}, nil
 }
 
 type handler struct {
@@ -64,7 +62,11 @@ type handler struct {
 }
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	x := newExchange(w, r, h.service)
+	w.Header().Set(admin.VersionHeader, admin.Version)
+	w.Header().Set("Content-Type", admin.JSONType)
+	w.Header().Set("Cache-Control", "no-store")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	x := &exchange{request: r, response: w, service: h.service}
 	err := h.serve(x)
 
 	level, attrs := slog.LevelInfo, []slog.Attr{slog.String("verb", x.verb), slog.String("actor", x.service.Actor)}
@@ -101,7 +103,7 @@ func (h *handler) serve(x *exchange) error {
 		err = errors.New("the authoriser named no actor")
 	}
 	if err != nil {
-		// The caller gets the Problem alone, and the log both.
+		// The caller sees only the Problem. The authoriser's error is for the log.
 		return fmt.Errorf("%w: %w", admin.ProblemOf(fmt.Errorf("%w: %s needs %s access", admin.ErrDenied, name, v.access)), err)
 	}
 	x.service.Actor = actor
@@ -109,4 +111,125 @@ func (h *handler) serve(x *exchange) error {
 		return fmt.Errorf("%w: arguments go in a JSON body, because URLs are logged", idem.ErrInvalid)
 	}
 	return v.serve(x)
+}
+
+const (
+	// maxArguments is enough for all fields except the result, at their longest and fully escaped.
+	maxArguments = 64 << 10
+	// longestEscape is the most that one byte can take in JSON: \u0000.
+	longestEscape = 6
+	// stallLimit is how long one write may take. A backup that nobody reads would
+	// otherwise keep compaction from freeing disk space for ever.
+	stallLimit = time.Minute
+)
+
+// An exchange is one request, and the writer of its answer.
+type exchange struct {
+	request  *http.Request
+	response http.ResponseWriter
+	service  admin.Local
+	verb     string
+	started  bool
+}
+
+func (x *exchange) readBody() ([]byte, error) {
+	limit := int64(maxArguments)
+	if x.verb == admin.VerbResolve {
+		limit += longestEscape * int64(x.service.Rules.MaxResultBytes)
+	}
+	tooLarge := fmt.Errorf("%w: the request is over its limit of %d bytes", idem.ErrTooLarge, limit)
+	if x.request.ContentLength > limit {
+		return nil, tooLarge
+	}
+	body, err := io.ReadAll(http.MaxBytesReader(x.response, x.request.Body, limit))
+	if _, over := errors.AsType[*http.MaxBytesError](err); over {
+		return nil, tooLarge
+	} else if err != nil {
+		return nil, fmt.Errorf("%w: reading the request: %w", idem.ErrInvalid, err)
+	}
+	// The server's WriteTimeout is meant for payments, not for a backup or a compaction.
+	x.setWriteDeadline(time.Time{})
+	return body, nil
+}
+
+func (x *exchange) setWriteDeadline(deadline time.Time) {
+	// Behind a middleware that hides the connection, the server's own timeout stays.
+	_ = http.NewResponseController(x.response).SetWriteDeadline(deadline)
+}
+
+func (x *exchange) Write(p []byte) (int, error) {
+	x.started = true
+	x.setWriteDeadline(time.Now().Add(stallLimit))
+	defer x.setWriteDeadline(time.Time{})
+	return x.response.Write(p)
+}
+
+// fail answers with err. If it is too late for a status, it breaks the connection,
+// so that the client does not take the part that it has for the whole.
+func (x *exchange) fail(err error) {
+	if x.started {
+		panic(http.ErrAbortHandler)
+	}
+	problem := admin.ProblemOf(err)
+	x.response.Header().Set("Content-Type", admin.ProblemType)
+	x.response.WriteHeader(problem.Status)
+	_ = admin.Encode(x, problem) // fails only if the client is gone
+}
+
+// nothing is the request or the answer {}.
+type nothing struct{}
+
+var verbs = map[string]struct {
+	access Access
+	serve  func(*exchange) error
+}{
+	admin.VerbGet:        {Read, withAnswer(admin.Local.Get)},
+	admin.VerbFind:       {Read, withListing(admin.Local.Find)},
+	admin.VerbUnresolved: {Read, withListing(admin.Local.Unresolved)},
+	admin.VerbStats:      {Read, withAnswer(func(l admin.Local, ctx context.Context, _ nothing) (idem.Stats, error) { return l.Stats(ctx) })},
+	admin.VerbResolve:    {Change, withAnswer(admin.Local.Resolve)},
+	admin.VerbErase:      {Change, withAnswer(admin.Local.Erase)},
+	admin.VerbCompact:    {Change, withAnswer(func(l admin.Local, ctx context.Context, _ nothing) (nothing, error) { return nothing{}, l.Compact(ctx) })},
+	admin.VerbBackup:     {Backup, withRequest(backup)},
+}
+
+// withRequest decodes the request's body for serve.
+func withRequest[Request any](serve func(context.Context, *exchange, Request) error) func(*exchange) error {
+	return func(x *exchange) error {
+		body, err := x.readBody()
+		if err != nil {
+			return err
+		}
+		var req Request
+		if err := admin.DecodeRequest(body, &req); err != nil {
+			return err
+		}
+		return serve(x.request.Context(), x, req)
+	}
+}
+
+// withAnswer serves a method that returns one JSON value.
+func withAnswer[Request, Answer any](method func(admin.Local, context.Context, Request) (Answer, error)) func(*exchange) error {
+	return withRequest(func(ctx context.Context, x *exchange, req Request) error {
+		answer, err := method(x.service, ctx, req)
+		if err != nil {
+			return err
+		}
+		return admin.Encode(x, answer)
+	})
+}
+
+// withListing serves a search, and streams its records.
+func withListing[Request any](method func(admin.Local, context.Context, Request, func(admin.Record) error) (admin.Summary, error)) func(*exchange) error {
+	return withRequest(func(ctx context.Context, x *exchange, req Request) error {
+		_, err := admin.WriteListing(x, func(each func(admin.Record) error) (admin.Summary, error) {
+			return method(x.service, ctx, req, each)
+		})
+		return err
+	})
+}
+
+func backup(ctx context.Context, x *exchange, _ nothing) error {
+	x.response.Header().Set("Content-Type", admin.BackupType)
+	return x.service.Backup(ctx, x)
 }

@@ -1,9 +1,12 @@
 package admin
 
 import (
+	"bufio"
 	"bytes"
 	"context"
+	"crypto/sha256"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"io"
 	"mime"
@@ -28,8 +31,8 @@ func NewClient(base *url.URL, token string, tlsConfig *tls.Config) *Client {
 	transport := http.DefaultTransport.(*http.Transport).Clone()
 	transport.TLSClientConfig = tlsConfig
 	// A redirect would carry keys to wherever it points, and usually means a login page.
-	stay := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-	return &Client{base, token, &http.Client{Transport: transport, CheckRedirect: stay}}
+	noRedirect := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+	return &Client{base, token, &http.Client{Transport: transport, CheckRedirect: noRedirect}}
 }
 
 // Close releases the client's connections.
@@ -88,10 +91,7 @@ func call[Answer, Request any](ctx context.Context, c *Client, verb string, req 
 }
 
 func search[Request any](ctx context.Context, c *Client, verb string, req Request, each func(Record) error) (summary Summary, err error) {
-	err = post(ctx, c, verb, req, JSONType, func(body io.Reader) (err error) {
-		summary, err = readListing(body, each)
-		return err
-	})
+	err = post(ctx, c, verb, req, JSONType, func(body io.Reader) error { return readListing(body, each, &summary) })
 	return summary, err
 }
 
@@ -114,7 +114,7 @@ func post[Request any](ctx context.Context, c *Client, verb string, req Request,
 	}
 	defer resp.Body.Close()
 
-	// Only the handler speaks for the store: another server's 404 is not "no such record".
+	// Believe only the admin handler: another server's 404 is not "no such record".
 	gotType, _, _ := mime.ParseMediaType(resp.Header.Get("Content-Type"))
 	ours := resp.Header.Get(VersionHeader) == Version
 	switch {
@@ -132,4 +132,28 @@ func post[Request any](ctx context.Context, c *Client, verb string, req Request,
 		kind = ErrDenied
 	}
 	return fmt.Errorf("%w: %s answers with status %d, and not as an idemkv admin handler", kind, r.URL, resp.StatusCode)
+}
+
+// copyBackup copies a backup, and checks that it ends with the SHA-256 of all
+// that came before.
+func copyBackup(w io.Writer, backup io.Reader) error {
+	in, sum := bufio.NewReaderSize(backup, 1<<20), sha256.New()
+	for {
+		data, readErr := in.Peek(in.Size())
+		if readErr != nil && !errors.Is(readErr, io.EOF) {
+			return unreadable(readErr)
+		}
+		n := max(len(data)-sha256.Size, 0) // the rest may turn out to be the checksum
+		sum.Write(data[:n])
+		if readErr != nil {
+			if !bytes.Equal(data[n:], sum.Sum(nil)) {
+				return unreadable(errors.New("the backup does not end with its checksum"))
+			}
+			n = len(data)
+		}
+		if _, err := w.Write(data[:n]); err != nil || readErr != nil {
+			return err
+		}
+		_, _ = in.Discard(n) // they are in the buffer
+	}
 }

@@ -1,12 +1,17 @@
 package admin
 
 import (
+	"bufio"
 	"bytes"
 	"errors"
 	"fmt"
 	"io"
 	"reflect"
+	"strconv"
+	"strings"
 	"time"
+	"unicode/utf16"
+	"unicode/utf8"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -58,7 +63,7 @@ type badValue string
 
 func (b badValue) Error() string { return string(b) }
 
-// explainJSON words an error anew, because the library's text can quote a key or a result.
+// explainJSON writes its own message, because the library's text can quote a key or a result.
 func explainJSON(err error) string {
 	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
 		if errors.Is(err, jsontext.ErrDuplicateName) {
@@ -85,4 +90,141 @@ func explainJSON(err error) string {
 		problem = "has the wrong type"
 	}
 	return fmt.Sprintf("member %.60q %s", semantic.JSONPointer, problem)
+}
+
+// ParseTime reads RFC 3339, and the looser forms that logs and databases print,
+// as long as they have the year first and a zone.
+func ParseTime(text string) (time.Time, bool) {
+	text = strings.Replace(strings.ToUpper(strings.TrimSpace(text)), "UTC", "Z", 1)
+	text = strings.ReplaceAll(strings.Replace(text, " ", "T", 1), " ", "")
+	for _, layout := range []string{"2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly} {
+		for _, zone := range []string{"Z07:00", "Z0700", "Z07"} {
+			if t, err := time.Parse(layout+zone, text); err == nil {
+				return t, true
+			}
+		}
+	}
+	return time.Time{}, false
+}
+
+// A listing is {"records": [...], "summary": {...}}, written and read a record at
+// a time. It is one JSON value, so that one that was cut short does not parse.
+
+// WriteListing runs a search and writes its listing. After an error it has
+// written nothing, or something that is not JSON.
+func WriteListing(w io.Writer, search Search) (Summary, error) {
+	out := bufio.NewWriterSize(w, 64<<10) // keeps its first error for later calls
+	enc := jsontext.NewEncoder(out, jsonOptions)
+	_, _ = out.WriteString(`{"records":[` + "\n")
+	separator := ""
+	summary, err := search(func(rec Record) error {
+		_, _ = out.WriteString(separator)
+		separator = ","
+		return json.MarshalEncode(enc, &rec)
+	})
+	if err != nil {
+		return summary, err
+	}
+	_, _ = out.WriteString(`],"summary":`)
+	if err := json.MarshalEncode(enc, &summary); err != nil {
+		return summary, err
+	}
+	_, _ = out.WriteString("}\n")
+	return summary, out.Flush()
+}
+
+func readListing(r io.Reader, each func(Record) error, summary *Summary) error {
+	dec := jsontext.NewDecoder(bufio.NewReaderSize(r, 64<<10), jsonOptions)
+	if err := expect(dec, "{", "records", "["); err != nil {
+		return err
+	}
+	for dec.PeekKind() != ']' {
+		var rec Record
+		if err := json.UnmarshalDecode(dec, &rec); err != nil {
+			return unreadable(err)
+		}
+		if err := each(rec); err != nil {
+			return err
+		}
+	}
+	if err := expect(dec, "]", "summary"); err != nil {
+		return err
+	}
+	return unreadable(json.UnmarshalDecode(dec, summary))
+}
+
+func expect(dec *jsontext.Decoder, tokens ...string) error {
+	for _, want := range tokens {
+		got, err := dec.ReadToken()
+		if err == nil && got.String() != want {
+			err = errors.New("it is not a listing")
+		}
+		if err != nil {
+			return unreadable(err)
+		}
+	}
+	return nil
+}
+
+// Opaque is any bytes. Its JSON is a string if they are UTF-8, and otherwise
+// {"base64": "..."}, because a JSON string cannot hold them.
+type Opaque string
+
+type base64Form struct {
+	Base64 []byte `json:"base64"`
+}
+
+// MarshalJSONTo escapes all that is not printable. JSON itself would let C1
+// controls and direction overrides through to a terminal.
+func (o Opaque) MarshalJSONTo(enc *jsontext.Encoder) error {
+	if !utf8.ValidString(string(o)) {
+		return json.MarshalEncode(enc, base64Form{[]byte(o)})
+	}
+	text := append(enc.AvailableBuffer(), '"')
+	for _, r := range o {
+		switch {
+		case r == '"' || r == '\\':
+			text = append(text, '\\', byte(r))
+		case strconv.IsPrint(r):
+			text = utf8.AppendRune(text, r)
+		default:
+			for _, unit := range utf16.AppendRune(nil, r) {
+				text = fmt.Appendf(text, `\u%04x`, unit)
+			}
+		}
+	}
+	return enc.WriteValue(append(text, '"'))
+}
+
+// UnmarshalJSONFrom implements json.UnmarshalerFrom.
+func (o *Opaque) UnmarshalJSONFrom(dec *jsontext.Decoder) error {
+	switch dec.PeekKind() {
+	case '"', 0: // reading reports why there is no kind
+		token, err := dec.ReadToken()
+		if err == nil {
+			*o = Opaque(token.String())
+		}
+		return err
+	case '{':
+		var form base64Form
+		err := json.UnmarshalDecode(dec, &form)
+		*o = Opaque(form.Base64)
+		return err
+	}
+	return badValue(`must be a string or {"base64": "..."}`)
+}
+
+// A Name is an Opaque that can be left out, but cannot be given as empty. Otherwise
+// a variable that a script forgot to set would widen a search to every record.
+type Name string
+
+// MarshalJSONTo implements json.MarshalerTo.
+func (n Name) MarshalJSONTo(enc *jsontext.Encoder) error { return Opaque(n).MarshalJSONTo(enc) }
+
+// UnmarshalJSONFrom implements json.UnmarshalerFrom.
+func (n *Name) UnmarshalJSONFrom(dec *jsontext.Decoder) error {
+	if err := (*Opaque)(n).UnmarshalJSONFrom(dec); err != nil || *n != "" {
+		return err
+	}
+	return badValue("is empty")
 }

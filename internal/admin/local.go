@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"strconv"
 	"strings"
 	"time"
@@ -20,7 +21,7 @@ type Local struct {
 	Store idem.Operable
 	// Rules are the store's limits, after Rules.Resolve.
 	Rules idem.Rules
-	// Actor precedes each reason on its way to the observer.
+	// Actor is the operator's name. The observer gets it before each reason.
 	Actor string
 	// QuietPeriod is idemadmin.Options.QuietPeriod.
 	QuietPeriod time.Duration
@@ -29,17 +30,13 @@ type Local struct {
 // Get implements Service.
 func (l Local) Get(ctx context.Context, id Identity) (Record, error) {
 	rec, err := l.Store.Get(ctx, string(id.Scope), string(id.Key))
-	return l.show(ctx, &rec, err)
-}
-
-func (l Local) show(ctx context.Context, rec *idem.Record, err error) (Record, error) {
 	if err != nil {
 		return Record{}, l.withHorizon(ctx, err)
 	}
-	return recordOf(rec), nil
+	return recordOf(&rec), nil
 }
 
-// withHorizon keeps "not found" from being read as "never happened".
+// withHorizon adds to "not found" how far back the store sees, so that nobody reads it as "never happened".
 func (l Local) withHorizon(ctx context.Context, err error) error {
 	if !errors.Is(err, idem.ErrNotFound) {
 		return err
@@ -66,7 +63,7 @@ func (l Local) Resolve(ctx context.Context, r Resolution) (Resolved, error) {
 	if err != nil {
 		return Resolved{}, err
 	}
-	if u.Reason, err = l.signed(r.Reason); err != nil {
+	if u.Reason, err = l.auditReason(r.Reason); err != nil {
 		return Resolved{}, err
 	}
 	rec, err := l.Store.Get(ctx, string(r.Scope), string(r.Key))
@@ -76,8 +73,8 @@ func (l Local) Resolve(ctx context.Context, r Resolution) (Resolved, error) {
 	if err := l.Rules.CheckUpdate((&idem.Stored{Record: rec}).Token(), &u); err != nil {
 		return Resolved{}, err
 	}
-	// A later attempt in flight may be a job's investigation. If that decides nothing, it
-	// gives the named attempt back, so the take-over waits for it.
+	// If the next attempt is in flight, it may be a reconciler's. One that decides nothing
+	// puts the named attempt back, so go on: the take-over waits for it to end.
 	isNamed := rec.State == idem.StateIndeterminate && r.attempt() == rec.AttemptID()
 	mayComeBack := rec.State == idem.StateInFlight && strings.HasPrefix(r.attempt(), strconv.Itoa(rec.Attempt-1)+"-")
 	if !isNamed && !mayComeBack {
@@ -100,8 +97,14 @@ func (l Local) Resolve(ctx context.Context, r Resolution) (Resolved, error) {
 	return Resolved{state}, err
 }
 
-// stale does not name the latest attempt, which would invite a retry without an investigation.
+// stale refuses a resolution whose record has moved on. It does not name the latest
+// attempt, because an operator might then resolve that one without investigating it.
 func stale(state idem.State) error {
+	if state.Settled() { // ErrStale's own text would suggest that the attempt was mistyped
+		problem := ProblemOf(idem.ErrStale)
+		problem.Detail = fmt.Sprintf("idemkv: the record is already %s, which is final; nothing was changed", state)
+		return problem
+	}
 	return fmt.Errorf("%w: the record is %s, and only its latest attempt can be resolved, while that is indeterminate; "+
 		"check that you copied the whole attempt, or else investigate again", idem.ErrStale, state)
 }
@@ -120,19 +123,21 @@ func (n namedAttempt) Claim(ctx context.Context, req idem.Request) (idem.Claim, 
 
 // Erase implements Service.
 func (l Local) Erase(ctx context.Context, e Erasure) (Record, error) {
-	reason, err := l.signed(e.Reason)
+	reason, err := l.auditReason(e.Reason)
 	if err != nil {
 		return Record{}, err
 	}
 	rec, err := l.Store.Erase(ctx, string(e.Scope), string(e.Key), reason)
 	if errors.Is(err, idem.ErrInFlight) || errors.Is(err, idem.ErrIndeterminate) {
-		err = fmt.Errorf("%w; only a completed or failed record can be erased", err)
+		return Record{}, fmt.Errorf("%w; only a completed or failed record can be erased", err)
+	} else if err != nil {
+		return Record{}, l.withHorizon(ctx, err)
 	}
-	return l.show(ctx, &rec, err)
+	return recordOf(&rec), nil
 }
 
-// signed makes a reason one line, so that it cannot forge another in an audit log.
-func (l Local) signed(reason string) (string, error) {
+// auditReason puts the actor before a reason, and makes it one line so that it cannot forge a log entry.
+func (l Local) auditReason(reason string) (string, error) {
 	reason = strings.Join(strings.Fields(reason), " ")
 	switch {
 	case reason == "":
@@ -169,4 +174,65 @@ func (l Local) Compact(ctx context.Context) error {
 		return fmt.Errorf("idemkv: %w: this store has no compaction of its own; use its database's", errors.ErrUnsupported)
 	}
 	return store.Compact(ctx)
+}
+
+// Find implements Service.
+func (l Local) Find(ctx context.Context, q Query, each func(Record) error) (Summary, error) {
+	if !q.Until.IsZero() && !q.Until.After(q.Since) {
+		return Summary{}, invalid("until must be later than since, because it is not included; for one day, until is the next day")
+	}
+	query := idem.Query{
+		Scope: string(q.Scope), Key: string(q.Key), Reference: string(q.Reference), RequestID: string(q.RequestID),
+		State: idem.State(q.State), Since: q.Since, Until: q.Until,
+		WithResults: q.Key != "" || q.Reference != "" || q.RequestID != "", // for Record.HTTPStatus
+	}
+	if q.Limit > 0 {
+		query.Limit = max(q.Limit, q.Limit+1) // one more tells whether there are more
+	}
+	return l.list(ctx, l.Store.Find(ctx, query), q.Backlog, each)
+}
+
+// Unresolved implements Service.
+func (l Local) Unresolved(ctx context.Context, q Backlog, each func(Record) error) (Summary, error) {
+	// Attempts in flight come first, so that one whose lease ends meanwhile is not missed by both searches.
+	var inFlight int
+	var leasesUntil time.Time
+	for rec, err := range l.Store.Find(ctx, idem.Query{Scope: string(q.Scope), State: idem.StateInFlight}) {
+		if err != nil {
+			return Summary{}, err
+		}
+		inFlight++
+		if rec.LeaseUntil.After(leasesUntil) {
+			leasesUntil = rec.LeaseUntil.UTC()
+		}
+	}
+	summary, err := l.list(ctx, l.Store.Indeterminate(ctx), q, each)
+	summary.InFlight, summary.LeasesUntil = inFlight, leasesUntil
+	return summary, err
+}
+
+// list applies the parts of q that a store may not have applied.
+func (l Local) list(ctx context.Context, records iter.Seq2[idem.Record, error], q Backlog, each func(Record) error) (summary Summary, err error) {
+	if q.Limit < 0 {
+		return summary, invalid("limit is negative")
+	}
+	for rec, err := range records {
+		if err != nil {
+			return summary, err
+		}
+		if q.Scope != "" && string(q.Scope) != rec.Scope {
+			summary.OtherScopes++
+			continue
+		}
+		if summary.More = q.Limit > 0 && summary.Count == q.Limit; summary.More {
+			break
+		}
+		if err := each(recordOf(&rec)); err != nil {
+			return summary, err
+		}
+		summary.Count++
+	}
+	// Asked last, because records went on expiring during the search.
+	summary.Horizon, err = l.horizon(ctx)
+	return summary, err
 }

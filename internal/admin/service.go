@@ -5,9 +5,17 @@ package admin
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"io"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf8"
 
 	"github.com/idemkv/idemkv/idem"
+	"github.com/idemkv/idemkv/idemhttp"
 )
 
 // The verbs, which are also the last segments of their URLs.
@@ -35,7 +43,7 @@ const (
 	Version       = "1"
 )
 
-// A Service answers an operator. Only Backup lets a result or a checkpoint out.
+// A Service answers an operator. Only Backup reveals a result or a checkpoint.
 type Service interface {
 	Get(ctx context.Context, id Identity) (Record, error)
 	Find(ctx context.Context, q Query, each func(Record) error) (Summary, error)
@@ -48,5 +56,191 @@ type Service interface {
 	Compact(ctx context.Context) error
 }
 
-// A Search is a call to Find or Unresolved that only lacks its receiver of records.
+// A Search is Find or Unresolved with its query filled in. It calls each for every record.
 type Search func(each func(Record) error) (Summary, error)
+
+// An Identity names a record.
+type Identity struct {
+	Scope Name `json:"scope"`
+	Key   Name `json:"key"`
+}
+
+// A Backlog selects indeterminate records.
+type Backlog struct {
+	Scope Name `json:"scope,omitzero"`
+	// Limit ends the search after that many records. Zero is no limit.
+	Limit int `json:"limit,omitzero"`
+}
+
+// A Query is an idem.Query that cannot ask for results.
+type Query struct {
+	Backlog
+	// Key without Scope makes an engine read every record.
+	Key       Name      `json:"key,omitzero"`
+	Reference Name      `json:"reference,omitzero"`
+	RequestID Name      `json:"requestId,omitzero"`
+	State     State     `json:"state,omitzero"`
+	Since     time.Time `json:"since,omitzero"`
+	Until     time.Time `json:"until,omitzero"`
+}
+
+// A State is a query's filter on state. It refuses idem.StateFree, which would match every record.
+type State idem.State
+
+const errState = badValue("must be in-flight, completed, failed or indeterminate")
+
+// MarshalText implements encoding.TextMarshaler.
+func (s State) MarshalText() ([]byte, error) { return idem.State(s).MarshalText() }
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (s *State) UnmarshalText(text []byte) error {
+	if state := (*idem.State)(s); state.UnmarshalText(text) != nil || *state == idem.StateFree {
+		return errState
+	}
+	return nil
+}
+
+// A Summary follows the records of a search.
+type Summary struct {
+	Count int `json:"count"`
+	// More is set if the limit left records out.
+	More    bool         `json:"more"`
+	Horizon idem.Horizon `json:"horizon"`
+
+	// Only Unresolved sets the rest, so that nobody reads an empty list as "all is well".
+
+	// InFlight counts the scope's attempts that still have a lease. Those whose
+	// process has died become indeterminate when it runs out.
+	InFlight int `json:"inFlight,omitzero"`
+	// LeasesUntil is when the last of those leases runs out, if none is renewed.
+	LeasesUntil time.Time `json:"leasesUntil,omitzero"`
+	// OtherScopes counts the indeterminate records that the scope left out, before any limit was reached.
+	OtherScopes int `json:"otherScopes,omitzero"`
+}
+
+// An Erasure asks for a record's result and checkpoint to be removed.
+type Erasure struct {
+	Identity
+	Reason string `json:"reason"`
+}
+
+// Resolved is the answer to a Resolution.
+type Resolved struct {
+	State idem.State `json:"state"`
+}
+
+// A Record is what an operator may see of an idem.Record. It has no result or
+// checkpoint, and no fingerprint, from which a short payload could be guessed.
+type Record struct {
+	Identity
+	State      idem.State `json:"state"`
+	Attempt    string     `json:"attempt"`
+	Operation  Name       `json:"operation,omitzero"`
+	Reference  Name       `json:"reference,omitzero"`
+	RequestIDs []Name     `json:"requestIds"`
+	HasResult  bool       `json:"hasResult"`
+	ResultType Name       `json:"resultType,omitzero"`
+	// HTTPStatus is that of the response that idemhttp replays. A search has it only if
+	// it names a key, a reference or a request ID, because others read no results.
+	HTTPStatus int       `json:"httpStatus,omitzero"`
+	Restored   bool      `json:"restored,omitzero"`
+	CreatedAt  time.Time `json:"createdAt"`
+	UpdatedAt  time.Time `json:"updatedAt"`
+	LeaseUntil time.Time `json:"leaseUntil,omitzero"`
+	ExpiresAt  time.Time `json:"expiresAt,omitzero"`
+}
+
+// Printable returns s as it is if a reader can see exactly what it holds, and
+// otherwise as a quoted Go string.
+func Printable[S ~string](text S) string {
+	s := string(text)
+	hidden := func(r rune) bool { return r == '"' || r == utf8.RuneError || !strconv.IsPrint(r) }
+	if strings.ContainsFunc(s, hidden) || s != strings.TrimSpace(s) || s == "-" {
+		return strconv.Quote(s)
+	}
+	return s
+}
+
+func recordOf(rec *idem.Record) Record {
+	ids := make([]Name, len(rec.RequestIDs))
+	for i, id := range rec.RequestIDs {
+		ids[i] = Name(id)
+	}
+	response, _ := idemhttp.ParseResult(rec.Result) // any other result has no status
+	return Record{
+		Identity: Identity{Name(rec.Scope), Name(rec.Key)}, State: rec.State, Attempt: rec.AttemptID(),
+		Operation: Name(rec.Operation), Reference: Name(rec.Reference), RequestIDs: ids,
+		HasResult: rec.State.Settled() && !rec.NoResult, ResultType: Name(rec.Result.Type),
+		HTTPStatus: response.Status, Restored: rec.Restored,
+		CreatedAt: rec.CreatedAt.UTC(), UpdatedAt: rec.UpdatedAt.UTC(),
+		LeaseUntil: rec.LeaseUntil.UTC(), ExpiresAt: rec.ExpiresAt.UTC(),
+	}
+}
+
+// ErrDenied means that the authoriser or the cross-site check refused a request.
+var ErrDenied = errors.New("idemkv: not authorised")
+
+// A Problem is an error in the form of RFC 9457. It matches the error that its Code stands for.
+type Problem struct {
+	Status int    `json:"status"`
+	Code   string `json:"code"`
+	Detail string `json:"detail"`
+	// Horizon comes with "not-found".
+	Horizon *idem.Horizon `json:"horizon,omitzero"`
+}
+
+// kinds gives each error its code and status. The first match wins, so a cause
+// comes before any error that wraps it.
+var kinds = []struct {
+	err    error
+	code   string
+	status int
+}{
+	{ErrDenied, "denied", http.StatusForbidden},
+	{idem.ErrNotFound, "not-found", http.StatusNotFound},
+	{idem.ErrStale, "stale", http.StatusConflict},
+	{idem.ErrInFlight, "in-flight", http.StatusConflict},
+	{idem.ErrTooSoon, "too-soon", http.StatusConflict},
+	{idem.ErrIndeterminate, "indeterminate", http.StatusConflict},
+	{idem.ErrTooLarge, "too-large", http.StatusRequestEntityTooLarge},
+	{idem.ErrInvalid, "invalid", http.StatusBadRequest},
+	{errors.ErrUnsupported, "unsupported", http.StatusNotImplemented},
+	{idem.ErrDamaged, "damaged", http.StatusServiceUnavailable},
+	{idem.ErrUnavailable, "unavailable", http.StatusServiceUnavailable},
+	{idem.ErrClosed, "closed", http.StatusServiceUnavailable},
+}
+
+// ProblemOf describes any error.
+func ProblemOf(err error) *Problem {
+	if p, ok := errors.AsType[*Problem](err); ok {
+		return p
+	}
+	for _, kind := range kinds {
+		if errors.Is(err, kind.err) {
+			return &Problem{Status: kind.status, Code: kind.code, Detail: err.Error()}
+		}
+	}
+	return &Problem{Status: http.StatusInternalServerError, Code: "internal", Detail: err.Error()}
+}
+
+func (p *Problem) Error() string { return p.Detail }
+
+func (p *Problem) Unwrap() error {
+	for _, kind := range kinds {
+		if kind.code == p.Code {
+			return kind.err
+		}
+	}
+	return nil
+}
+
+func invalid(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", idem.ErrInvalid, fmt.Sprintf(format, args...))
+}
+
+func unreadable(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%w: its answer is cut short or unreadable (the service's log may say why): %w", idem.ErrUnavailable, err)
+}

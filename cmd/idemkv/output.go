@@ -1,23 +1,100 @@
 package main
 
 import (
+	"bufio"
 	"cmp"
 	"fmt"
 	"io"
 	"net/http"
+	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"text/tabwriter"
 	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/schollz/progressbar/v3"
 
 	"github.com/idemkv/idemkv"
 	"github.com/idemkv/idemkv/internal/admin"
 )
 
+// show writes to standard output: the answer with --json, and otherwise the text.
+func show[Answer any](a *app, answer Answer, text string) error {
+	if a.JSON {
+		return admin.Encode(os.Stdout, answer)
+	}
+	_, err := os.Stdout.WriteString(text)
+	return err
+}
+
+// note writes to standard error. The text can come from a server, so control
+// characters are escaped.
+func note(text string) {
+	var safe strings.Builder
+	for _, r := range text {
+		if r == '\n' || strconv.IsPrint(r) {
+			safe.WriteRune(r)
+		} else {
+			safe.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		}
+	}
+	fmt.Fprintln(os.Stderr, safe.String())
+}
+
+const unknownTotal = -1
+
+// progress returns a bar, which the caller closes before it prints anything.
+func (a *app) progress(doing string, total int64, options ...progressbar.Option) *progressbar.ProgressBar {
+	return progressbar.NewOptions64(total, append(options,
+		progressbar.OptionSetDescription(doing), progressbar.OptionSetVisibility(a.Progress),
+		progressbar.OptionSetWriter(os.Stderr), progressbar.OptionThrottle(100*time.Millisecond),
+		progressbar.OptionSetRenderBlankState(true), progressbar.OptionClearOnFinish(),
+	)...)
+}
+
+func (a *app) byteProgress(doing string, total int64) *progressbar.ProgressBar {
+	return a.progress(doing, total, progressbar.OptionShowBytes(true), progressbar.OptionShowCount())
+}
+
+// list prints a search: JSON as the records come, or a table that is sorted.
+func (a *app) list(search admin.Search) (summary admin.Summary, err error) {
+	if a.JSON && isTerminal(os.Stdout) {
+		a.Progress = false // it would overwrite the records
+	}
+	counted := func(each func(admin.Record) error) (admin.Summary, error) {
+		bar := a.progress("searching", unknownTotal, progressbar.OptionShowCount())
+		defer bar.Close()
+		return search(func(rec admin.Record) error {
+			_ = bar.Add(1)
+			return each(rec)
+		})
+	}
+	if a.JSON {
+		summary, err = admin.WriteListing(os.Stdout, counted)
+	} else {
+		var rows []row
+		summary, err = counted(func(rec admin.Record) error {
+			rows = append(rows, rowOf(&rec))
+			return nil
+		})
+		if err == nil && len(rows) > 0 {
+			err = printRows(rows)
+		}
+	}
+	if err == nil && summary.More {
+		note(fmt.Sprintf("More than these %d records match, both older and newer ones perhaps. Narrow the search, or pass --limit 0.", summary.Count))
+	}
+	return summary, err
+}
+
 func newTable(w io.Writer) *tabwriter.Writer { return tabwriter.NewWriter(w, 0, 0, 2, ' ', 0) }
 
 // formatTime gives a form that --since and --until read.
 func formatTime(t time.Time) string { return t.UTC().Format(time.RFC3339) }
+
+func formatBytes(n int64) string { return humanize.IBytes(uint64(n)) }
 
 func cell(name admin.Name) string { return cmp.Or(admin.Printable(name), "-") }
 
@@ -29,7 +106,7 @@ var meanings = map[idemkv.State]string{
 	idemkv.StateIndeterminate: "the effect may or may not have happened",
 }
 
-// describeState takes the status of the stored response, or zero.
+// describeState says what a state means. status is the stored response's, or zero.
 func describeState(state idemkv.State, status int) string {
 	meaning := meanings[state]
 	if state == idemkv.StateCompleted && (status == http.StatusAccepted || status >= http.StatusMultipleChoices) {
@@ -38,9 +115,9 @@ func describeState(state idemkv.State, status int) string {
 	return state.String() + ": " + meaning
 }
 
-func writeRecord(w io.Writer, rec admin.Record) {
-	table := newTable(w)
-	defer table.Flush()
+func formatRecord(rec admin.Record) string {
+	var text strings.Builder
+	table := newTable(&text)
 	line := func(label, value string) { fmt.Fprintf(table, "%s\t%s\n", label, value) }
 	line("scope", cell(rec.Scope))
 	line("key", cell(rec.Key))
@@ -70,9 +147,11 @@ func writeRecord(w io.Writer, rec admin.Record) {
 	} else if rec.State.Settled() {
 		line("result", "erased, or never stored")
 	}
+	table.Flush()
+	return text.String()
 }
 
-// A row is a record as a line of a table, which is all that sorting needs to keep.
+// A row is a record's line in a table. Sorting keeps these, which are smaller than records.
 type row struct {
 	created int64
 	cells   string
@@ -93,17 +172,19 @@ func rowOf(rec *admin.Record) row {
 	}, "\t")}
 }
 
-// rowsPerBlock bounds what the table holds in order to align its columns.
+// rowsPerBlock limits how many rows the table buffers to align its columns.
 const rowsPerBlock = 1000
 
-func writeRows(w io.Writer, rows []row) {
+func printRows(rows []row) error {
 	slices.SortFunc(rows, func(a, b row) int { return cmp.Compare(a.created, b.created) })
-	table := newTable(w)
+	out := bufio.NewWriterSize(os.Stdout, 64<<10) // keeps its first error for Flush
+	table := newTable(out)
 	fmt.Fprintln(table, "CREATED\tSTATE\tSCOPE\tKEY\tATTEMPT\tREFERENCE\tREQUEST ID\tOPERATION")
 	for block := range slices.Chunk(rows, rowsPerBlock) {
 		for _, r := range block {
-			_, _ = io.WriteString(table, r.cells) // w keeps the error
+			_, _ = io.WriteString(table, r.cells) // out keeps the error
 		}
 		table.Flush()
 	}
+	return out.Flush()
 }

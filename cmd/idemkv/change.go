@@ -1,0 +1,175 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"net/http"
+	"os"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/internal/admin"
+)
+
+// This file has the verbs that write to a store: resolve, erase and compact.
+
+type resolveCommand struct {
+	recordArguments
+	Attempt string `required:"" placeholder:"ID" help:"The attempt that you investigated, as get showed it."`
+	Outcome string `required:"" placeholder:"complete|fail|void" help:"It happened; it was refused for good; or nothing happened, and a retry may run."`
+	Reason  string `required:"" placeholder:"TEXT" help:"What you found, for the audit log."`
+
+	ResultFile    string   `group:"What retries get" placeholder:"FILE" help:"The result, or - for standard input."`
+	Type          string   `group:"What retries get" aliases:"content-type" placeholder:"TYPE" help:"The result's type. The default is application/json."`
+	HTTPStatus    int      `group:"What retries get" placeholder:"CODE" help:"Store an HTTP response with this status, as a key that idemhttp guards needs."`
+	Header        []string `group:"What retries get" sep:"none" placeholder:"NAME=VALUE" help:"A header of that response, also as 'NAME: VALUE'. Can be repeated."`
+	FailureReason string   `group:"What retries get" placeholder:"TEXT" help:"The text of the idemkv.Reason that DoValue returns for a failure."`
+	NoResult      bool     `group:"What retries get" help:"Store nothing: retries only learn the outcome."`
+	AsGiven       bool     `group:"What retries get" help:"Store a result that was refused because its status is temporary, or it does not seem to fit the record's operation."`
+	target
+}
+
+func (resolveCommand) Help() string {
+	return `If the record has moved on since you read it, nothing changes and the exit code is 4. Complete and fail cannot be undone. A request that timed out can still take effect, so void is refused, also with 4, until the record has been indeterminate for a quiet period (by default 30 s). Ask the provider after that, not before.
+
+A JSON result must be valid, and loses any byte order mark; other types are stored byte for byte. The limit is 4 MiB. A record whose operation is an HTTP request needs an HTTP status, and others take none. It is 200 to 399 for complete, and 400 to 499 for fail, but not one that asks for a retry, such as 429.
+
+To fail a key that DoValue guards, give --failure-reason the exact text of the service's idemkv.Reason, and add --result-file if the failure has a value. Retries never see --reason.
+
+    idemkv resolve merchant-42 KEY --attempt 1-hd3k9x2m0a --outcome complete \
+        --reason "ticket 4411: the bank shows the charge" --http-status 201 --result-file charge.json
+    idemkv resolve merchant-42 KEY --attempt 1-hd3k9x2m0a --outcome void \
+        --reason "ticket 4412: the bank never got it"`
+}
+
+func (c *resolveCommand) Run(ctx context.Context, a *app) error {
+	result, err := c.result()
+	if err != nil {
+		return err
+	}
+	resolution := admin.Resolution{
+		Identity: c.identity(), Attempt: c.Attempt, Outcome: c.Outcome, Reason: c.Reason, Result: result, NoResult: c.NoResult,
+	}
+	return c.use(ctx, a, toChange, func(s admin.Service) error {
+		resolved, err := s.Resolve(ctx, resolution)
+		if err != nil {
+			return c.explain(a, err)
+		}
+		return show(a, resolved, "The record is now "+describeState(resolved.State, c.HTTPStatus)+".\n")
+	})
+}
+
+func (c *resolveCommand) result() (*admin.Result, error) {
+	if c.FailureReason != "" {
+		return c.failure()
+	}
+	if c.ResultFile == "" && c.HTTPStatus == 0 {
+		if c.Type != "" || len(c.Header) > 0 {
+			return nil, usage("--type and --header need --result-file or --http-status")
+		}
+		return nil, nil
+	}
+	headers, err := parseHeaders(c.Header)
+	if err != nil {
+		return nil, err
+	}
+	body, err := c.body()
+	return &admin.Result{Type: admin.Name(c.Type), Body: admin.Opaque(body), Status: c.HTTPStatus, Headers: headers, AsGiven: c.AsGiven}, err
+}
+
+// failure returns the result that DoValue stores for a failure with a Reason.
+func (c *resolveCommand) failure() (*admin.Result, error) {
+	if c.Type != "" || len(c.Header) > 0 || c.HTTPStatus != 0 {
+		return nil, usage("--failure-reason is for DoValue, and takes no --type, --header or --http-status")
+	}
+	value, err := c.body()
+	if err != nil {
+		return nil, err
+	}
+	body, err := json.Marshal(struct {
+		Reason string         `json:"reason"`
+		Value  jsontext.Value `json:"value"`
+	}{c.FailureReason, jsontext.Value(cmp.Or(value, "null"))})
+	if err != nil { // its text can quote the value
+		return nil, usage("--failure-reason must be UTF-8, and --result-file one JSON value")
+	}
+	return &admin.Result{Type: admin.FailureType, Body: admin.Opaque(body), AsGiven: c.AsGiven}, nil
+}
+
+// body returns the content of --result-file, or "" if there is none.
+func (c *resolveCommand) body() (string, error) {
+	if c.ResultFile == "" {
+		return "", nil
+	}
+	data, err := readInput("--result-file", c.ResultFile, idemkv.DefaultMaxResultBytes)
+	body := string(data)
+	if err == nil && admin.IsJSON(c.Type) { // other types are stored byte for byte
+		body, err = decodeText(data)
+	}
+	if err == nil && body == "" && c.ResultFile != os.DevNull { // as when the command that was to write it failed
+		err = usage("--result-file is empty; if the result has no body, name %s", os.DevNull)
+	}
+	return body, err
+}
+
+// parseHeaders takes NAME=VALUE, and NAME: VALUE as curl does. A name can hold neither separator.
+func parseHeaders(lines []string) (map[string]admin.HeaderValues, error) {
+	if len(lines) == 0 {
+		return nil, nil
+	}
+	headers := make(map[string]admin.HeaderValues)
+	for _, line := range lines {
+		i := strings.IndexAny(line, "=:")
+		if i < 0 {
+			return nil, usage("--header must be NAME=VALUE")
+		}
+		name := http.CanonicalHeaderKey(strings.TrimSpace(line[:i]))
+		headers[name] = append(headers[name], strings.TrimSpace(line[i+1:]))
+	}
+	return headers, nil
+}
+
+type eraseCommand struct {
+	recordArguments
+	Reason string `required:"" placeholder:"TEXT" help:"Why, for the audit log."`
+	target
+}
+
+func (eraseCommand) Help() string {
+	return `The record must be completed or failed. Its checkpoint goes too. Retries are told the outcome, and do not run.
+
+    idemkv erase merchant-42 KEY --reason "erasure request 2291"
+    idemkv compact`
+}
+
+func (c *eraseCommand) Run(ctx context.Context, a *app) error {
+	return c.use(ctx, a, toChange, func(s admin.Service) error {
+		rec, err := s.Erase(ctx, admin.Erasure{Identity: c.identity(), Reason: c.Reason})
+		if err != nil {
+			return c.explain(a, err)
+		}
+		return show(a, rec, formatRecord(rec)+"\nThe old bytes stay on disk until `idemkv compact` (in PostgreSQL, VACUUM FULL), and in earlier backups.\n")
+	})
+}
+
+type compactCommand struct{ target }
+
+func (compactCommand) Help() string {
+	return `A store compacts itself, so this is only needed to be sure that an erased result is gone. It can copy every live record. The service goes on working.
+
+    idemkv compact --store https://payments.internal/admin/idemkv`
+}
+
+func (c *compactCommand) Run(ctx context.Context, a *app) error {
+	return c.use(ctx, a, toChange, func(s admin.Service) error {
+		bar := a.progress("compacting", unknownTotal)
+		err := s.Compact(ctx)
+		if bar.Close(); err != nil {
+			return err
+		}
+		return show(a, struct{}{}, "Expired records and erased results have left the store's files, or will when a running backup ends.\n")
+	})
+}

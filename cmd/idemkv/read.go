@@ -1,0 +1,311 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idemhttp"
+	"github.com/idemkv/idemkv/internal/admin"
+)
+
+// This file has the verbs that only read: get, find, unresolved and stats.
+
+type getCommand struct {
+	recordArguments
+	target
+}
+
+func (getCommand) Help() string {
+	return `The result is never shown. Without the scope, use find --key.
+
+    idemkv get merchant-42 8e03978e-40d5-43e8-bc93-6894a57f9324`
+}
+
+func (c *getCommand) Run(ctx context.Context, a *app) error {
+	return c.use(ctx, a, toRead, func(s admin.Service) error {
+		rec, err := s.Get(ctx, c.identity())
+		if err != nil {
+			return c.explain(a, err)
+		}
+		return show(a, rec, formatRecord(rec))
+	})
+}
+
+type findCommand struct {
+	Reference admin.Name  `short:"r" help:"A business reference, such as an order number."`
+	RequestID admin.Name  `placeholder:"ID" help:"The request ID of any attempt that ran. A replay names the first one in its Idempotency-Original-Request-Id header."`
+	Key       admin.Name  `help:"A key whose scope is unknown. An embedded store then reads every record, so add --since."`
+	Scope     admin.Name  `help:"Only this principal's records."`
+	State     admin.State `help:"in-flight, completed, failed or indeterminate."`
+	Since     moment      `placeholder:"TIME" help:"First claimed at or after a time, or within an age such as 2h."`
+	Until     moment      `placeholder:"TIME" help:"First claimed before a time. A date means the start of that day."`
+	Limit     int         `default:"1000" help:"Stop after this many records; 0 is no limit."`
+	quoting
+	target
+}
+
+func (findCommand) Help() string {
+	return `A record must match every filter. If none does, the exit code is 3. A time is 2026-03-01T12:00:00+01:00, 2026-03-01, or an age such as 90m or 7d. Without a zone it is UTC.
+
+    idemkv find --reference order-981
+    idemkv find --request-id 7f3a9c --json
+    idemkv find --scope merchant-42 --state failed --since 2h`
+}
+
+func (c *findCommand) Run(ctx context.Context, a *app) error {
+	if err := c.unquote(&c.Reference, &c.RequestID, &c.Key, &c.Scope); err != nil {
+		return err
+	}
+	query := admin.Query{
+		Backlog: admin.Backlog{Scope: c.Scope, Limit: c.Limit},
+		Key:     c.Key, Reference: c.Reference, RequestID: c.RequestID, State: c.State, Since: c.Since.at, Until: c.Until.at,
+	}
+	return c.use(ctx, a, toRead, func(s admin.Service) error {
+		summary, err := a.list(func(each func(admin.Record) error) (admin.Summary, error) { return s.Find(ctx, query, each) })
+		if err == nil && summary.Count == 0 {
+			if query.Since.After(startedAt) { // as when a local time is read as UTC
+				return usage("--since is %s, which is in the future; check its date and zone", formatTime(query.Since))
+			}
+			return notFound(query, summary.Horizon)
+		}
+		if err == nil && len(summary.Horizon.Gaps) > 0 { // what was found may not be all that happened
+			note(describeHorizon(summary.Horizon))
+		}
+		return err
+	})
+}
+
+type unresolvedCommand struct {
+	Scope admin.Name `help:"Only this principal's records."`
+	Limit int        `help:"Stop after this many records."`
+	quoting
+	target
+}
+
+func (unresolvedCommand) Help() string {
+	return `Retries of these are refused until they are resolved. An empty list is a success. Attempts in flight are counted on standard error, because after a crash they join the list only when their leases run out.
+
+    idemkv unresolved --scope merchant-42`
+}
+
+func (c *unresolvedCommand) Run(ctx context.Context, a *app) error {
+	if err := c.unquote(&c.Scope); err != nil {
+		return err
+	}
+	return c.use(ctx, a, toRead, func(s admin.Service) error {
+		summary, err := a.list(func(each func(admin.Record) error) (admin.Summary, error) {
+			return s.Unresolved(ctx, admin.Backlog{Scope: c.Scope, Limit: c.Limit}, each)
+		})
+		if err != nil {
+			return err
+		}
+		if lines := backlogNotes(c.Scope, summary); len(lines) > 0 {
+			note(strings.Join(lines, "\n"))
+		} else if summary.Count == 0 && !a.JSON {
+			note("Nothing is unresolved.")
+		}
+		return nil
+	})
+}
+
+// Support staff read an empty answer as "not charged", so these notes say
+// what it does and does not prove.
+
+// explain adds those notes to a "not found" for this record. Other errors pass unchanged.
+func (r *recordArguments) explain(a *app, err error) error {
+	problem, ok := errors.AsType[*admin.Problem](err)
+	if !ok || problem.Horizon == nil {
+		return err
+	}
+	if a.JSON {
+		if err := admin.Encode(os.Stdout, problem); err != nil {
+			return err
+		}
+	}
+	return notFound(admin.Query{Backlog: admin.Backlog{Scope: r.Scope}, Key: r.Key}, *problem.Horizon)
+}
+
+// notFound lists each way in which q can miss a request that did take effect.
+func notFound(q admin.Query, horizon idemkv.Horizon) error {
+	lines := spellingHints(q)
+	add := func(applies bool, line string) {
+		if applies {
+			lines = append(lines, line)
+		}
+	}
+	add(q.RequestID != "", "A retry that was replayed or refused has no record of its own, so the customer may have paid. Search for the first request's ID: "+
+		"it is in a replay's "+idemhttp.HeaderOriginalRequestID+" header, and in the observer's event as original_request_id.")
+	add(q.Reference != "", "A record has a reference only if the service gave it one.")
+	add(q.Scope != "" && q.Key != "", "Only that scope was searched; `idemkv find --key KEY` searches all.")
+	add(q.State != 0, "Records that are not "+idemkv.State(q.State).String()+" were left out.")
+	add(!q.Since.IsZero(), "Records first claimed before "+formatTime(q.Since)+" were left out, even if they were retried later.")
+	add(!q.Until.IsZero(), "Records first claimed at or after "+formatTime(q.Until)+" were left out.")
+	return fmt.Errorf("%w\n%s", idemkv.ErrNotFound, strings.Join(append(lines, describeHorizon(horizon)), "\n"))
+}
+
+// backlogNotes returns what a list of unresolved records leaves out, if anything.
+func backlogNotes(scope admin.Name, s admin.Summary) (lines []string) {
+	if s.Count == 0 && scope != "" {
+		lines = append(lines, fmt.Sprintf("No record of the scope %s is indeterminate. Indeterminate in other scopes: %d.", cell(scope), s.OtherScopes))
+		lines = append(lines, spellingHints(admin.Query{Backlog: admin.Backlog{Scope: scope}})...)
+	}
+	if s.InFlight > 0 {
+		lines = append(lines, fmt.Sprintf("Attempts in flight, which are not listed: %d. Any whose process has died will be indeterminate by %s; look again then.",
+			s.InFlight, formatTime(s.LeasesUntil)))
+	}
+	return lines
+}
+
+// spellingHints points at what may have gone wrong in copying q's names. It does
+// not correct them, because any bytes can be a name, and it repeats none of them.
+func spellingHints(q admin.Query) (lines []string) {
+	named := false
+	for _, given := range []struct {
+		what string
+		name admin.Name
+	}{{"scope", q.Scope}, {"key", q.Key}, {"reference", q.Reference}, {"request ID", q.RequestID}} {
+		named = named || given.name != ""
+		if odd := oddity(string(given.name)); odd != "" {
+			lines = append(lines, fmt.Sprintf("The %s that you gave %s.", given.what, odd))
+		}
+	}
+	if named {
+		lines = append(lines, "Names match whole and exactly, and case counts.")
+	}
+	return lines
+}
+
+// oddity describes the first character of name that looks like an accident, or returns "".
+func oddity(name string) string {
+	const surroundings = " '\"`<>[](){},.;:#" // what a selection picks up from the text around a name
+	first, _ := utf8.DecodeRuneInString(name)
+	last, _ := utf8.DecodeLastRuneInString(name)
+	switch {
+	case first == '"':
+		return "begins with a double quote (to pass back a name that a table shows in quotes, add --quoted)"
+	case strings.ContainsRune(surroundings, first):
+		return "begins with " + describeRune(first)
+	case strings.ContainsRune(surroundings, last):
+		return "ends with " + describeRune(last)
+	}
+	for _, r := range name {
+		if r > unicode.MaxASCII || unicode.IsControl(r) {
+			return "has " + describeRune(r) + ", which is not printable ASCII"
+		}
+	}
+	return ""
+}
+
+func describeRune(r rune) string {
+	if r == ' ' {
+		return "a space"
+	}
+	return fmt.Sprintf("the character %#U", r)
+}
+
+func describeHorizon(h idemkv.Horizon) string {
+	lines := []string{
+		"The store sees back to " + formatTime(h.Since) + ". An earlier record may have expired.",
+		"A later one is gone if it was released or voided, had a shorter retention, or was lost in a restore or a failover.",
+		"The store knows nothing of requests without a key, or of those that another store guarded.",
+	}
+	for _, gap := range h.Gaps {
+		lines = append(lines, describeGap(gap))
+	}
+	return strings.Join(lines, "\n")
+}
+
+func describeGap(gap idemkv.Gap) string {
+	return fmt.Sprintf("The store was restored: keys first used from %s to %s are forgotten, and a retry with one would run again.",
+		formatTime(gap.From), formatTime(gap.To))
+}
+
+type statsCommand struct{ target }
+
+func (statsCommand) Help() string {
+	return `Counters belong to a process, so only an admin URL has them.
+
+    idemkv stats --json | jq .indeterminate`
+}
+
+func (c *statsCommand) Run(ctx context.Context, a *app) error {
+	return c.use(ctx, a, toRead, func(s admin.Service) error {
+		stats, err := s.Stats(ctx)
+		if err != nil {
+			return err
+		}
+		var text strings.Builder
+		table := newTable(&text)
+		writeGauges(table, &stats)
+		if _, hasCounters := s.(*admin.Client); hasCounters {
+			writeCounters(table, &stats)
+		} else if a.JSON {
+			return admin.Encode(os.Stdout, gauges{
+				stats.Records, stats.InFlight, stats.Indeterminate, stats.OldestIndeterminate, stats.DiskBytes, stats.IndexBytes, stats.LiveBytes,
+			})
+		}
+		table.Flush()
+		return show(a, stats, text.String())
+	})
+}
+
+// gauges are the part of idemkv.Stats that holds for a whole store. The rest would
+// count this command's own calls, and report zero for what the service has seen.
+type gauges struct {
+	Records             int64         `json:"records"`
+	InFlight            int64         `json:"inFlight"`
+	Indeterminate       int64         `json:"indeterminate"`
+	OldestIndeterminate time.Duration `json:"oldestIndeterminateNanos"`
+	DiskBytes           int64         `json:"diskBytes"`
+	IndexBytes          int64         `json:"indexBytes"`
+	LiveBytes           int64         `json:"liveBytes"`
+}
+
+func writeGauges(table io.Writer, s *idemkv.Stats) {
+	fmt.Fprintf(table, "records\t%s\n", humanize.Comma(s.Records))
+	fmt.Fprintf(table, "in flight\t%s\n", humanize.Comma(s.InFlight))
+	fmt.Fprintf(table, "indeterminate\t%s\n", humanize.Comma(s.Indeterminate))
+	if s.Indeterminate > 0 {
+		fmt.Fprintf(table, "oldest indeterminate\t%v\n", s.OldestIndeterminate.Round(time.Second))
+	}
+	fmt.Fprintf(table, "disk\t%s\n", formatBytes(s.DiskBytes))
+	fmt.Fprintf(table, "index\t%s\n", formatBytes(s.IndexBytes))
+}
+
+func writeCounters(table io.Writer, s *idemkv.Stats) {
+	fmt.Fprintf(table, "waiting duplicates\t%s\n\nSince the service started, in the process that answered:\n", humanize.Comma(s.Waiters))
+	count := func(label string, n uint64) { fmt.Fprintf(table, "%s\t%s\n", label, humanize.Comma(int64(n))) }
+	count("claims acquired", s.Claims)
+	count("take-overs", s.TakeOvers)
+	count("replays", s.Replays)
+	count("conflicts", s.Conflicts)
+	count("refused as in flight", s.InFlightRefusals)
+	count("refused as indeterminate", s.IndeterminateRefusals)
+	count("refused as unavailable", s.Unavailable)
+	count("completed", s.Completions)
+	count("failed", s.Failures)
+	count("released", s.Releases)
+	count("abandoned", s.Abandons)
+	count("voided", s.Voids)
+	count("stale completions", s.StaleCompletions)
+	count("expired", s.Expired)
+	fmt.Fprintf(table, "time in flight\t%s\n", formatQuantiles(s.TimeInFlight))
+	fmt.Fprintf(table, "sync latency\t%s\n", formatQuantiles(s.SyncLatency))
+}
+
+func formatQuantiles(h idemkv.Histogram) string {
+	if h.Count() == 0 {
+		return "-"
+	}
+	return fmt.Sprintf("p50 <= %v, p99 <= %v", h.Quantile(0.5), h.Quantile(0.99))
+}
