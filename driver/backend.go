@@ -56,7 +56,7 @@ type Remote interface {
 	Quiesce(ctx context.Context, id ID) error
 }
 
-// Limits tell a Store how to use a Remote.
+// Limits tell a Store how to use a Remote. The defaults are one call of one item, and a second.
 type Limits struct {
 	// Writers is how many calls of Swap may run at once, and likewise of Load.
 	Writers int
@@ -109,6 +109,10 @@ type Row struct {
 	// Err fails the call for this row alone, as for one that is damaged.
 	Err error
 }
+
+// unknownNow stands for the backend's time in a rule that runs before any load. Stamp
+// moves the rule's times to the real one.
+var unknownNow = time.Unix(0, 0)
 
 // RowFor returns the row of a key without a record, ready for Load.
 func RowFor(id ID) *Row {

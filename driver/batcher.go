@@ -125,7 +125,9 @@ func (b *batcher[T]) flush(group []*job[T]) {
 		return
 	}
 	err := b.send(context.Background(), items)
-	b.store.noteHealth(err)
+	if err != nil {
+		b.store.noteFailure(err)
+	}
 	for _, j := range sent {
 		j.err = err
 		close(j.done)

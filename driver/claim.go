@@ -24,8 +24,8 @@ func (s *Store) Claim(ctx context.Context, req idem.Request) (idem.Claim, error)
 func (s *Store) claim(ctx context.Context, req *idem.Request) (idem.Claim, error) {
 	var claim idem.Claim
 	got, err := s.acquire(ctx, req, func(w *Swap) error {
-		s.claiming.Add(1) // before admits, so that Shutdown either sees this claim or refuses it
-		defer s.claiming.Add(-1)
+		s.writing.Add(1) // before admits, so that Shutdown either sees this claim or refuses it
+		defer s.writing.Add(-1)
 		claim = w.New.Grant()
 		return s.saveClaim(ctx, w)
 	})
@@ -54,7 +54,7 @@ func (s *Store) acquire(ctx context.Context, req *idem.Request, save func(*Swap)
 
 	// Guessing that this claim is like the last one spares a new key its load, and a retry
 	// its swap. Either fixed order costs the other kind of claim a second round trip.
-	cur, err := &Row{Now: time.Unix(0, 0)}, s.awaitUndo(ctx, id)
+	cur, err := &Row{Now: unknownNow}, s.awaitUndo(ctx, id)
 	if err == nil && (req.TakeOver || s.lastWasRetry.Load() || s.draining.Load()) {
 		cur, err = s.loadConfirmed(ctx, id)
 	}
@@ -100,13 +100,10 @@ func (s *Store) saveClaim(ctx context.Context, w *Swap) error {
 	if err := ctxwait.For(ctx, j.done); err != nil && s.remote != nil {
 		undone := make(chan struct{})
 		s.undoing.Store(id, undone)
-		release := func() {
+		s.undoLater(j, func() {
 			s.undoing.CompareAndDelete(id, undone)
 			close(undone)
-		}
-		if !s.spawn(func() { s.undo(j, release) }) {
-			release()
-		}
+		})
 		return err
 	}
 	if w.Applied {
@@ -114,7 +111,7 @@ func (s *Store) saveClaim(ctx context.Context, w *Swap) error {
 		return nil
 	}
 	if inDoubt(j.err) {
-		s.spawn(func() { s.undo(j, func() {}) })
+		s.undoLater(j, func() {})
 	}
 	return j.err
 }
@@ -125,6 +122,17 @@ func (s *Store) awaitUndo(ctx context.Context, id ID) error {
 		return ctxwait.For(ctx, undone.(chan struct{}))
 	}
 	return nil
+}
+
+func (s *Store) undoLater(j *job[*Swap], tried func()) {
+	s.writing.Add(1) // once Close has begun, nobody reads the count
+	started := s.spawn(func() {
+		defer s.writing.Add(-1)
+		s.undo(j, tried)
+	})
+	if !started {
+		tried()
+	}
 }
 
 // undo puts back what the claim in j has replaced, and calls tried once a retry need no

@@ -3,6 +3,7 @@ package driver
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"iter"
 	"sync"
 	"sync/atomic"
@@ -25,14 +26,14 @@ type Store struct {
 
 	loads, confirms *batcher[*Row]
 	swaps           *batcher[*Swap]
-	failure         atomic.Pointer[error] // of the backend's last call; see Health
+	failure         atomic.Pointer[error] // of a call since the last write; see Health
 
 	owned        ownedRows
 	waiting      WaitingRoom
 	watches      watches
 	undoing      sync.Map     // ID to a channel that is closed when a cancelled claim is undone
 	lastWasRetry atomic.Bool  // see acquire
-	claiming     atomic.Int64 // claims that are being written, and so are not in owned yet
+	writing      atomic.Int64 // claims, undos, updates and transactions under way, which Shutdown waits for
 	draining     atomic.Bool
 
 	life    context.Context // ends when Close begins
@@ -57,10 +58,12 @@ func New(backend Backend, opts Options) (*Store, error) {
 	s.Shorthands, s.waiting.Capacity, s.closed = ShorthandsOf(s), opts.MaxWaiters, sync.OnceValue(s.close)
 	s.watches.byKey = map[ID]*watch{}
 	s.life, s.endLife = context.WithCancel(context.Background())
-	s.limits = Limits{Writers: 1, Group: 1, Timeout: time.Second}
-	if remote, ok := backend.(Remote); ok {
-		s.remote, s.limits = remote, remote.Limits()
-		s.confirms = newBatcher(s, 1, remote.Confirm)
+	if s.remote, _ = backend.(Remote); s.remote != nil {
+		s.limits = s.remote.Limits()
+	}
+	s.limits = Limits{max(s.limits.Writers, 1), max(s.limits.Group, 1), cmp.Or(s.limits.Timeout, time.Second)}
+	if s.remote != nil {
+		s.confirms = newBatcher(s, 1, s.remote.Confirm)
 	}
 	s.loads, s.swaps = newBatcher(s, s.limits.Writers, backend.Load), newBatcher(s, s.limits.Writers, s.sendSwaps)
 	return s, nil
@@ -79,6 +82,7 @@ func (s *Store) sendSwaps(ctx context.Context, swaps []*Swap) error {
 	}
 	if applied > 0 {
 		s.meter.Synced(applied, time.Since(start))
+		s.failure.Store(nil)
 	}
 	return err
 }
@@ -183,33 +187,40 @@ func (s *Store) Stats(ctx context.Context) (idem.Stats, error) {
 }
 
 // Health returns nil if the store takes new keys, and otherwise why not. It is for a
-// readiness probe, and does no I/O: it reports how the last call to the server ended.
-// After a failure the store keeps asking, so Health recovers without traffic.
+// readiness probe, and does no I/O: it reports any call to the server that has failed
+// since the last write. The store then keeps trying one, so Health recovers without traffic.
 func (s *Store) Health() error {
-	if err := s.admits(); err != nil {
-		return err
-	}
-	if failure := s.failure.Load(); failure != nil {
+	err := s.admits()
+	if failure := s.failure.Load(); err == nil && failure != nil {
 		return *failure
 	}
-	return nil
+	return err
 }
 
-// probeEvery is the pause between the loads that look for the end of a failure.
+// probeEvery is the pause between the writes that look for the end of a failure.
 const probeEvery = 500 * time.Millisecond
 
-// noteHealth is told how each call to a Remote ended.
-func (s *Store) noteHealth(err error) {
-	switch {
-	case err == nil && s.failure.Load() != nil:
-		s.failure.Store(nil)
-	case err != nil && s.failure.Swap(new(err)) == nil:
-		s.working.Go(func() { // from a batcher, which Close is still waiting for
+// noteFailure runs on a batcher's worker, which Close is still waiting for.
+func (s *Store) noteFailure(err error) {
+	if s.failure.Swap(&err) == nil {
+		s.working.Go(func() {
 			for ctxwait.Sleep(s.life, probeEvery) && s.failure.Load() != nil {
-				_, _ = s.load(s.life, ID{"idemkv", "health"}) // which comes back here
+				_ = s.save(s.probe()) // which sets or clears the failure
 			}
 		})
 	}
+}
+
+// probe returns a claim that expires as it is written, so that no call ever sees it.
+// A read would not do: it works on a full disk, and without the standby.
+func (s *Store) probe() *Swap {
+	old, req := RowFor(ID{"idemkv", "health " + rand.Text()}), idem.Request{Fingerprint: idem.KeyOnly}
+	old.Now, req.Scope, req.Key = unknownNow, old.Scope, old.Key
+	next, _ := s.rules.Claim(nil, &req, idem.NewFence(), old.Now)
+	next.LeaseUntil, next.ExpiresAt = old.Now, old.Now
+	w := swapOf(old, &next)
+	w.Restamp, w.Fresh = true, true
+	return w
 }
 
 // Shutdown refuses new claims with idem.ErrClosed, waits until this process's attempts
@@ -222,17 +233,17 @@ func (s *Store) Shutdown(ctx context.Context) error {
 
 // hasOwners asks the backend, because a token can be settled elsewhere.
 func (s *Store) hasOwners(ctx context.Context) bool {
-	if s.claiming.Load() > 0 {
-		return true
-	}
-	for tok, ok := s.owned.anyLeased(); ok; tok, ok = s.owned.anyLeased() {
+	for tok, owned, ok := s.owned.anyLeased(); ok; tok, owned, ok = s.owned.anyLeased() {
 		cur, err := s.load(ctx, ID{tok.Scope(), tok.Key()})
-		if err != nil || cur.Token() == tok && cur.StateAt(cur.Now) == idem.StateInFlight {
+		if err != nil || owned.willReport || cur.Token() == tok && cur.StateAt(cur.Now) == idem.StateInFlight {
 			return true
 		}
 		s.owned.forget(tok)
 	}
-	return false
+	// A claim enters owned before it stops counting as a write, so owned is asked again.
+	writing := s.writing.Load() > 0
+	_, _, leased := s.owned.anyLeased()
+	return writing || leased
 }
 
 // Close stops the store and closes its backend. Writes that are already queued finish;

@@ -24,6 +24,11 @@ func UpdateIn(ctx context.Context, s *Store, tx Tx, tok idem.Token, u idem.Updat
 	if err = s.usable(ctx); err == nil {
 		rec, err = s.updateIn(ctx, tx, tok, &u, s.owned.take(tok).row)
 	}
+	if running := idem.RunningAttempt(ctx, tok.Scope(), tok.Key()); running != nil && running.Token() == tok {
+		s.owned.awaitReport(tok)
+	} else if err == nil && u.Kind != idem.Renew { // the rest is up to tx, which needs no store
+		s.owned.forget(tok)
+	}
 	s.meter.Updated(tok, &u, &rec, err == nil, err)
 	return rec, err
 }
@@ -82,10 +87,17 @@ func DoIn(ctx context.Context, s *Store, tx OwnTx, req idem.Request,
 			return res, false, errOwnKey
 		}
 	}
-	s.claiming.Add(1) // to the end, since Shutdown cannot see an open transaction's row
-	defer s.claiming.Add(-1)
-	defer tx.Rollback(ctx)
+	// Shutdown cannot see the row of an open transaction, so that counts as a write to its end.
+	var open int64
+	end := func() {
+		tx.Rollback(ctx)
+		s.writing.Add(-open)
+		open = 0
+	}
+	defer end()
 	claimed, err := s.acquire(ctx, &req, func(w *Swap) (err error) {
+		open = 1
+		s.writing.Add(open)
 		if err = cmp.Or(s.admits(), ctx.Err()); err == nil {
 			err = tx.Begin(ctx)
 		}
@@ -93,7 +105,7 @@ func DoIn(ctx context.Context, s *Store, tx OwnTx, req idem.Request,
 			err = tx.Swap(ctx, w)
 		}
 		if !w.Applied {
-			tx.Rollback(ctx) // a duplicate waits without a connection
+			end() // a duplicate waits without a connection
 		}
 		if errors.Is(err, ErrContention) {
 			return nil

@@ -24,6 +24,8 @@ func (s *Store) update(tok idem.Token, u *idem.Update) (idem.Record, bool, error
 	if err := s.rules.CheckUpdate(tok, u); err != nil {
 		return idem.Record{}, false, err
 	}
+	s.writing.Add(1)
+	defer s.writing.Add(-1)
 	c := change{
 		id: ID{tok.Scope(), tok.Key()}, update: u, owned: s.owned.take(tok),
 		rule: func(cur *idem.Stored, now time.Time) (idem.Stored, bool, error) {
@@ -33,7 +35,7 @@ func (s *Store) update(tok idem.Token, u *idem.Update) (idem.Record, bool, error
 	err := s.apply(&c)
 	if c.changed && c.next.State == idem.StateInFlight {
 		s.owned.put(&c.next)
-	} else if !errors.Is(err, idem.ErrUnavailable) {
+	} else if !errors.Is(err, idem.ErrUnavailable) && (u.Kind != idem.Renew || !c.owned.willReport) {
 		s.owned.forget(tok)
 	}
 	return c.next.Record, c.changed, err
@@ -143,6 +145,8 @@ type ownedRows struct {
 type ownedRow struct {
 	row      *Row      // nil if it is not kept
 	leaseEnd time.Time // by this process's clock, which can be read while the backend is away
+	// willReport is set if the attempt has settled in a transaction, but Do has yet to end it.
+	willReport bool
 }
 
 // These bound the memory of attempts that are never settled here.
@@ -186,9 +190,17 @@ func (o *ownedRows) take(tok idem.Token) ownedRow {
 	defer o.mu.Unlock()
 	owned := o.rows[tok]
 	if owned.row != nil {
-		o.rows[tok] = ownedRow{leaseEnd: owned.leaseEnd}
+		o.rows[tok] = ownedRow{leaseEnd: owned.leaseEnd, willReport: owned.willReport}
 	}
 	return owned
+}
+
+func (o *ownedRows) awaitReport(tok idem.Token) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if owned, ok := o.rows[tok]; ok {
+		o.rows[tok] = ownedRow{leaseEnd: owned.leaseEnd, willReport: true}
+	}
 }
 
 func (o *ownedRows) forget(tok idem.Token) {
@@ -198,14 +210,14 @@ func (o *ownedRows) forget(tok idem.Token) {
 }
 
 // anyLeased returns one of the attempts whose lease has not ended.
-func (o *ownedRows) anyLeased() (idem.Token, bool) {
+func (o *ownedRows) anyLeased() (idem.Token, ownedRow, bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for tok, owned := range o.rows {
 		if time.Now().Before(owned.leaseEnd) {
-			return tok, true
+			return tok, owned, true
 		}
 		delete(o.rows, tok)
 	}
-	return idem.Token{}, false
+	return idem.Token{}, ownedRow{}, false
 }

@@ -40,13 +40,18 @@ func (s *Store) awaitChange(ctx context.Context, seen *Row, limit time.Duration)
 	}
 	w, isFirst := s.watches.join(seen)
 	defer s.watches.leave(seen.ID(), w)
-	if s.remote == nil {
-		s.look([]*Row{RowFor(seen.ID())}) // the owner may have reported just before the join
-	} else if isFirst {
+	if isFirst && s.remote != nil {
 		s.spawn(s.poll)
 	}
-	if leaseLeft := seen.LeaseUntil.Sub(seen.Now); leaseLeft > 0 {
-		limit = min(limit, max(leaseLeft, time.Millisecond))
+	if seen.StateAt(seen.Now) == idem.StateInFlight {
+		limit = min(limit, max(seen.LeaseUntil.Sub(seen.Now), time.Millisecond))
+	} else { // the key is busy, and no row shows for how long
+		limit = min(limit, pollEvery)
+	}
+	if s.remote == nil { // the owner may have reported just before the join, and no poll would notice
+		if cur, err := s.load(ctx, seen.ID()); err != nil || cur.Revision != seen.Revision {
+			return true
+		}
 	}
 	select {
 	case <-w.changed:
@@ -64,18 +69,13 @@ func (s *Store) poll() {
 			return
 		}
 		for group := range slices.Chunk(rows, pollGroup) {
-			s.look(group)
-		}
-	}
-}
-
-// look loads rows, and wakes the waiters of those that have moved on. After an error it
-// wakes all, so that each looks for itself and reports what it finds.
-func (s *Store) look(rows []*Row) {
-	err := s.backend.Load(s.life, rows)
-	for _, row := range rows {
-		if err != nil || row.StateAt(row.Now) != idem.StateInFlight || !s.watches.has(row) {
-			s.watches.wake(row.ID())
+			// After an error each waiter looks for itself, and reports what it finds.
+			err := s.backend.Load(s.life, group)
+			for _, row := range group {
+				if err != nil || row.StateAt(row.Now) != idem.StateInFlight || !s.watches.has(row) {
+					s.watches.wake(row.ID())
+				}
+			}
 		}
 	}
 }

@@ -24,12 +24,13 @@ type Stored struct {
 type formerAttempt struct {
 	number                           int
 	fence                            Fence
+	checkpoint                       string
 	lease                            time.Duration
 	updatedAt, leaseUntil, expiresAt time.Time
 }
 
 func (s *Stored) attempt() *formerAttempt {
-	return &formerAttempt{s.Attempt, s.Fence, s.Lease, s.UpdatedAt, s.LeaseUntil, s.ExpiresAt}
+	return &formerAttempt{s.Attempt, s.Fence, string(s.Checkpoint), s.Lease, s.UpdatedAt, s.LeaseUntil, s.ExpiresAt}
 }
 
 func (s *Stored) restore(a *formerAttempt) {
@@ -209,7 +210,7 @@ func (r *Rules) Update(cur *Stored, tok Token, u *Update, now time.Time) (next S
 	switch {
 	case u.Kind == Renew:
 		r.leaveOpen(&next, StateInFlight, now, next.Lease)
-	case u.Kind == Abandon && u.restores != nil:
+	case u.Kind == Abandon && u.restores != nil && u.restores.checkpoint == string(next.Checkpoint):
 		next.restore(u.restores)
 	case u.Kind == Abandon, u.Kind == Release && othersMayHaveActed:
 		r.leaveOpen(&next, StateIndeterminate, now, 0)

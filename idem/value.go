@@ -23,7 +23,7 @@ type storedFailure[T any] struct {
 // A Reason is a cause of failure that DoValue stores and replays. Other causes reach
 // only the first caller, since their text may not be fit to keep.
 //
-//	const ErrNoFunds = idemkv.Reason("insufficient funds")
+//	const ErrNoFunds = idem.Reason("insufficient funds")
 //	return receipt, attempt.Fail(ErrNoFunds) // for each retry too, errors.Is(err, ErrNoFunds)
 type Reason string
 

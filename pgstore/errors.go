@@ -16,7 +16,7 @@ import (
 var ErrNotDurable = errors.New("pgstore: commits are not durable")
 
 var (
-	errTimeout       = fmt.Errorf("%w: PostgreSQL did not answer within Options.Timeout", idem.ErrUnavailable)
+	errTimeout       = fmt.Errorf("%w: no connection or no answer from PostgreSQL within Options.Timeout", idem.ErrUnavailable)
 	errSilent        = fmt.Errorf("%w: the connection to PostgreSQL went silent", idem.ErrUnavailable)
 	errNotReplicated = errors.New("the commit's wait for the synchronous standby was cancelled")
 )

@@ -101,8 +101,8 @@ func (db *database) open(ctx context.Context) (err error) {
 // maxGroup keeps a transaction within the 64 locks that PostgreSQL sets aside for each.
 const maxGroup = 64
 
-// Limits leaves one connection for the witness and, if there are enough, one for reads
-// while all writes wait for a standby.
+// Limits leaves one connection for the witness and, if there are enough, one that
+// writes cannot take.
 func (db *database) Limits() driver.Limits {
 	return driver.Limits{Writers: max(db.opts.Connections-2, 1), Group: maxGroup, Timeout: db.opts.Timeout}
 }

@@ -105,6 +105,11 @@ var reconcileTests = []test{
 			"durable checkpoint": func(ctx context.Context, rec idem.Record) (idem.Update, error) {
 				return idem.Update{}, idem.RunningAttempt(ctx, rec.Scope, rec.Key).Checkpoint(ctx, []byte("sent"))
 			},
+			"checkpoint by token": func(ctx context.Context, rec idem.Record) (idem.Update, error) {
+				tok := idem.RunningAttempt(ctx, rec.Scope, rec.Key).Token()
+				_, err := f.store.Update(ctx, tok, idem.Update{Kind: idem.Renew, Checkpoint: []byte("sent")})
+				return idem.Update{}, err
+			},
 			"panic":     func(context.Context, idem.Record) (idem.Update, error) { panic("boom") },
 			"too large": finding(idem.Complete),
 		} {
