@@ -1,8 +1,10 @@
 package idemhttp
 
 import (
+	"context"
 	"errors"
 	"net/http"
+	"reflect"
 	"runtime"
 	"strings"
 )
@@ -15,9 +17,9 @@ import (
 //   - Echo writes the response for a handler's error after middleware has returned.
 //   - Fiber runs the whole handler after middleware has returned.
 //
-// Nothing in a request tells a bridge from a route that is mounted safely. But a
-// bridge applies the middleware itself, mostly anew for each request, so it is on the
-// call stack then. internal/frameworktest checks this against the real frameworks.
+// Nothing in a request tells a bridge from a route that is mounted safely, but the
+// call stack does. A bridge is on it when the middleware is applied to a handler, or
+// when it serves a request. internal/frameworktest checks this against the real frameworks.
 
 // A bridge is how a framework's chain of handlers reaches the middleware.
 type bridge uint8
@@ -30,9 +32,9 @@ const (
 	fiberChain         // a fiber.Handler that applies the middleware
 )
 
-// callingBridge returns the bridge that is applying the middleware, if any.
+// callingBridge returns the bridge that is calling the middleware, if any.
 func callingBridge() bridge {
-	var callers [16]uintptr // enough to see past helpers that compose middleware
+	var callers [32]uintptr // enough to see past helpers that compose middleware
 	frames := runtime.CallersFrames(callers[:runtime.Callers(2, callers[:])])
 	for more := true; more; {
 		var frame runtime.Frame
@@ -42,7 +44,7 @@ func callingBridge() bridge {
 			return strings.Contains(frame.File, module) && strings.Contains(frame.Function, function)
 		}
 		switch {
-		case in("/gin-gonic/gin", ".Wrap"), in("/labstack/echo", ".WrapHandler"):
+		case in("/gin-gonic/gin", ".Wrap"), in("/labstack/echo", ".WrapHandler"), in("net/http", "ServeMux"):
 			return noBridge // a whole net/http handler, with no chain behind it
 		case in("/gin-gonic/gin", ".Next"), in("/gwatts/gin-adapter", ".Wrap"):
 			return ginBridge
@@ -57,54 +59,108 @@ func callingBridge() bridge {
 	return noBridge
 }
 
-// checkMount refuses a request whose handler must not run at all.
-func (g *guard) checkMount() *Problem {
-	switch {
-	case g.bypassed.Load():
-		return ginBridge.refusal()
-	case g.bridge == ginBridge, g.bridge == fiberBridge:
-		return g.bridge.refusal()
-	}
-	return nil
-}
-
 // ginWriter is the part of gin.ResponseWriter that tells it from other writers.
 type ginWriter interface {
+	Status() int
 	Written() bool
 	WriteHeaderNow()
+}
+
+// ginWriterIn returns Gin's writer if w is one or wraps one, and otherwise nil. An adapter
+// that aborts Gin's chain by itself avoids the checks below by passing a writer of its own.
+func ginWriterIn(w http.ResponseWriter) ginWriter {
+	for {
+		switch writer := w.(type) {
+		case ginWriter:
+			return writer
+		case interface{ Unwrap() http.ResponseWriter }:
+			w = writer.Unwrap()
+		default:
+			return nil
+		}
+	}
+}
+
+// checkMount refuses a request whose handler must not run at all.
+func (x *exchange) checkMount() *Problem {
+	switch {
+	case x.gin != nil && reflect.TypeOf(x.next).String() == "*gin.Engine": // a whole router, which never calls the outer c.Next
+		return nil
+	case x.bridge == ginBridge, x.bridge == fiberBridge:
+		return x.bridge.refusal()
+	case x.gin != nil && callingBridge() == ginBridge:
+		return ginBridge.refusal()
+	}
+	return nil
 }
 
 // bridgeThatHidAnswer returns the bridge to blame if rec may lack the handler's
 // answer. In a framework's chain, silence does not mean 200.
 func (x *exchange) bridgeThatHidAnswer(rec *recorder) bridge {
-	gin, isGin := x.w.(ginWriter)
+	status := rec.response.Status
 	switch {
 	case rec.streaming, rec.hijacked:
 		return noBridge
-	case isGin && gin.Written():
-		x.bypassed.Store(true)
-		return ginBridge
-	case rec.response.Status != 0:
+	case x.gin == nil && status == 0:
+		return x.bridge
+	case x.gin == nil:
 		return noBridge
-	case isGin:
+	case status == 0:
+		return ginBridge
+	case status == http.StatusOK && len(rec.response.Body) == 0 && x.gin.Written() && isFinal(DefaultOutcome(x.gin.Status())):
+		// The handler answered on the outer c.Writer, and its own router filled in the
+		// 200. A timeout writes there too, but its status is never a final one.
 		return ginBridge
 	}
-	return x.bridge
+	return noBridge
 }
+
+// unansweredInGin is the checkpoint of a record whose handler gave no answer behind Gin.
+// It tells every replica to stop the retries; see stopGinIfUnsafe.
+const unansweredInGin = "idemhttp: the handler gave no answer behind Gin"
+
+// noteGinRun remembers whether the handler answered.
+func (x *exchange) noteGinRun(ctx context.Context, a *Attempt, answered bool) {
+	if answered {
+		x.everAnswered.Store(true)
+		return
+	}
+	x.everSilent.Store(true)
+	if !a.mayHaveActed() { // or else this is the real handler, whose own checkpoint must stay
+		_ = a.core.Checkpoint(ctx, []byte(unansweredInGin)) // failing that, only this replica knows
+	}
+}
+
+// stopGinIfUnsafe is called before a replay or a refusal, with the key's checkpoint if
+// there is one. A handler that has never answered may be a stand-in, as in
+// Use(gin.WrapH(idempotent(noop))), and Gin would go on to run the real one.
+func (x *exchange) stopGinIfUnsafe(checkpoint []byte) {
+	if x.gin == nil || x.everAnswered.Load() {
+		return
+	}
+	if x.everSilent.Load() || string(checkpoint) == unansweredInGin {
+		x.everSilent.Store(true)
+		panic(ginAdvice)
+	}
+}
+
+const (
+	mountAdvice = "idemhttp cannot see the handler's response from this place in the framework's chain; "
+	ginAdvice   = mountAdvice + "put the route in a second router, and mount that with gin.WrapH(idempotent(router)); " +
+		"a net/http handler there must write a status"
+	echoAdvice  = mountAdvice + "put the route in a second router, and mount that with echo.WrapHandler(idempotent(router))"
+	fiberAdvice = mountAdvice + "use guardFiber from idemkv's docs/http.md, which is built on adaptor.HTTPHandler"
+)
 
 // refusal returns the problem that says how to mount the middleware. For Gin it
 // panics instead, since nothing else keeps Gin from running the handler unguarded.
 func (b bridge) refusal() *Problem {
-	const cause = "idemhttp cannot see the handler's response from this place in the framework's chain; "
-	const secondRouter = "put the route in a second router, and mount that with "
-	var detail string
+	detail := fiberAdvice
 	switch b {
 	case ginBridge:
-		panic(cause + secondRouter + "gin.WrapH(idempotent(router)); a net/http handler there must write a status")
+		panic(ginAdvice)
 	case echoBridge:
-		detail = cause + secondRouter + "echo.WrapHandler(idempotent(router))"
-	default:
-		detail = cause + "use guardFiber from idemkv's docs/http.md, which is built on adaptor.HTTPHandler"
+		detail = echoAdvice
 	}
 	// The client is told too, because the Logger is silent by default.
 	return newProblem(CodeMisconfigured, detail).because(errors.New(detail))

@@ -30,14 +30,15 @@ type guard struct {
 	store  idem.Store
 	next   http.Handler
 	bridge bridge
-	// bypassed is set once a handler has written to Gin's writer and not to ours.
-	bypassed atomic.Bool
+	// Whether next has ever answered behind Gin, and whether it has ever failed to.
+	everAnswered, everSilent atomic.Bool
 }
 
 // An exchange is one guarded request on its way through the middleware.
 type exchange struct {
 	*guard
 	w    http.ResponseWriter
+	gin  ginWriter // nil unless w is or wraps Gin's writer
 	r    *http.Request
 	body *heldBody
 	req  idem.Request
@@ -50,12 +51,13 @@ func (g *guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		g.next.ServeHTTP(w, r)
 		return
 	}
-	x := exchange{guard: g, w: w, r: r}
+	x := exchange{guard: g, w: w, gin: ginWriterIn(w), r: r}
 	x.req.RequestID = g.nameRequest(w, r)
 	p := x.serve()
 	if p == nil {
 		return
 	}
+	x.stopGinIfUnsafe(nil)
 	refuse := func(w http.ResponseWriter) { g.refuse(w, r, x.req.RequestID, p) }
 	// An outer instance with another key must not store a refusal that will pass.
 	switch outer := AttemptFrom(r.Context()); {
@@ -91,9 +93,11 @@ func (x *exchange) serve() *Problem {
 	}
 
 	claim, err := x.claim()
-	switch {
-	case err == nil:
+	if err == nil {
 		return x.run(&claim)
+	}
+	x.stopGinIfUnsafe(claim.Record.Checkpoint)
+	switch {
 	case errors.Is(err, idem.ErrCompleted):
 		AttemptFrom(x.r.Context()).beginEffect() // so that an outer instance does not take a 410 for a failure
 		return x.replay(&claim.Record)

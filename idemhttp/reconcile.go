@@ -15,6 +15,8 @@ func (x *exchange) claim() (idem.Claim, error) {
 		return claim, err
 	}
 	switch {
+	case string(claim.Record.Checkpoint) == unansweredInGin: // which the route would take for its own checkpoint
+		return claim, err
 	case x.Reconcile != nil:
 		x.reconcile(&claim.Record)
 	case x.SafeToRerun:

@@ -77,6 +77,9 @@ func (x *exchange) conclude(ctx context.Context, a *Attempt, rec *recorder, end 
 	// net/http would turn this silence into a 200.
 	end.timedOut = rec.response.Status == 0 && !rec.hijacked && ctx.Err() != nil
 	end.blamed = x.bridgeThatHidAnswer(rec)
+	if x.gin != nil && !end.timedOut {
+		x.noteGinRun(ctx, a, end.blamed == noBridge)
+	}
 	if rec.hijacked || end.timedOut || end.blamed != noBridge {
 		return idem.Result{}, errOutcomeUnknown
 	}
