@@ -13,10 +13,10 @@ import (
 type Attempt struct {
 	core    *idem.Attempt
 	outcome atomic.Uint32
-	// effects counts the steps that may have acted: checkpoints, requests through a
-	// Transport, and runs of an inner instance. A step counts from before it starts,
+	// These count the steps that may have acted. A step counts from before it starts,
 	// so that one that is still under way when the handler answers is not missed.
-	effects atomic.Int64
+	sends   atomic.Int64 // tries through a Transport
+	effects atomic.Int64 // checkpoints, and runs of an inner instance
 	inner   atomic.Pointer[innerAnswer]
 }
 
@@ -33,10 +33,10 @@ func (a *Attempt) beginEffect() {
 	}
 }
 
-// retractEffect undoes beginEffect for a step that is known to have done nothing.
-func (a *Attempt) retractEffect() {
+// countSend is called with 1 before a try, and with -1 after one that did nothing.
+func (a *Attempt) countSend(delta int64) {
 	if a != nil {
-		a.effects.Add(-1)
+		a.sends.Add(delta)
 	}
 }
 
@@ -52,14 +52,16 @@ func (a *Attempt) noteInnerRun(inner *Attempt, status int, outcome idem.UpdateKi
 		return
 	}
 	if outcome == idem.Void || (outcome == idem.Release || outcome == idem.Fail) && !inner.mayHaveActed() {
-		a.retractEffect()
+		a.effects.Add(-1)
 	}
 	a.noteInnerAnswer(status, outcome)
 }
 
-func (a *Attempt) isRerun() bool { return a.Record().Attempt > 1 }
+// mayHaveSent reports whether a server upstream may have acted on this request, in
+// this attempt or an earlier one.
+func (a *Attempt) mayHaveSent() bool { return a.Record().Attempt > 1 || a.sends.Load() > 0 }
 
-func (a *Attempt) mayHaveActed() bool { return a.isRerun() || a.effects.Load() > 0 }
+func (a *Attempt) mayHaveActed() bool { return a.mayHaveSent() || a.effects.Load() > 0 }
 
 type attemptKey struct{}
 

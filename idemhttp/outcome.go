@@ -56,7 +56,7 @@ func (x *exchange) judge(ctx context.Context, a *Attempt, rec *recorder) idem.Up
 		return outcome
 	case outcome != idem.Fail, canMeanNotYet(status, header):
 		return idem.Abandon
-	case a.isRerun() && status == http.StatusUnprocessableEntity: // a bank's "this key was used", by the earlier attempt
+	case a.mayHaveSent() && status == http.StatusUnprocessableEntity: // a bank's "this key was used", by an earlier try
 		return idem.Abandon
 	}
 	return idem.Fail

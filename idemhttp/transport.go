@@ -80,10 +80,10 @@ func (t *Transport) RoundTrip(original *http.Request) (*http.Response, error) {
 // passThrough sends a request that has no key and needs none.
 func (t *Transport) passThrough(req *http.Request) (*http.Response, error) {
 	guarded := attemptAffectedBy(req)
-	guarded.beginEffect()
+	guarded.countSend(1)
 	resp, err := t.base().RoundTrip(req)
 	if err == nil && cleanlyRefused(resp, nil) { // an error may be that of Base's own resend
-		guarded.retractEffect()
+		guarded.countSend(-1)
 	}
 	if key := KeyOf(req.Response); err != nil && key != "" { // the GET that follows a 303
 		err = &SendError{Key: key, Attempts: 1, Err: err}
@@ -173,10 +173,10 @@ func (t *Transport) send(req *http.Request) (resp *http.Response, attempts int, 
 	pauses.InitialInterval = min(cmp.Or(t.MinBackoff, 100*time.Millisecond), pauses.MaxInterval)
 
 	for attempts = 1; ; attempts++ {
-		guarded.beginEffect()
+		guarded.countSend(1)
 		resp, err = sendOnce(t.base(), req, body)
 		if cleanlyRefused(resp, err) {
-			guarded.retractEffect()
+			guarded.countSend(-1)
 		}
 		if attempts > t.MaxRetries || ctx.Err() != nil || !shouldRetry(resp, err) {
 			return resp, attempts, err
