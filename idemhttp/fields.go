@@ -26,7 +26,7 @@ type field struct {
 // sortFields puts fields in an order that does not depend on how a client happened
 // to list them. Two fields that some server could store in the same place, or one
 // inside the other, belong to one group. Groups are sorted by their least name, and
-// within a group the order stays as it was sent.
+// within a group the order stays as it was sent. A form that may be rows stays as it is.
 func sortFields(fields []field) {
 	if len(fields) < 2 {
 		return
@@ -44,6 +44,9 @@ func sortFields(fields []field) {
 	g.joinOwners()
 	if g.claimLists() {
 		g.joinOwners()
+	}
+	if g.mayBeRows() {
+		return
 	}
 	slices.SortFunc(order, func(a, b int) int {
 		return cmp.Or(strings.Compare(g.name(a), g.name(b)), cmp.Compare(a, b))
@@ -101,6 +104,23 @@ func (g *groups) claimLists() (claimed bool) {
 		}
 	}
 	return claimed
+}
+
+// mayBeRows reports whether a field of another group stands between two uses of one
+// name. In payee=A&tip=50&payee=B, only the tip's position says whose it is.
+func (g *groups) mayBeRows() bool {
+	lastUse := make(map[string]int, len(g.fields))
+	runStart := 0 // the fields from here to i are in one group
+	for i, f := range g.fields {
+		if g.leader(i) != g.leader(runStart) {
+			runStart = i
+		}
+		if last, used := lastUse[f.name]; used && last < runStart {
+			return true
+		}
+		lastUse[f.name] = i
+	}
+	return false
 }
 
 // A place is where a server may store a field. It is coarser than any one server's

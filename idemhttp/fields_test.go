@@ -52,8 +52,35 @@ func TestFieldOrderDoesNotCount(t *testing.T) {
 			random.Shuffle(len(fields), func(i, j int) { fields[i], fields[j] = fields[j], fields[i] })
 			require.Equal(t, want, of(strings.Join(fields, "&")), "%s %s", kind, fields)
 		}
-		assert.Equal(t, of("l[]=2&a=0&l[]=1"), of("a=0&l[]=2&l[]=1"), kind)
+		assert.Equal(t, of("l[]=2&l[]=1&a=0"), of("a=0&l[]=2&l[]=1"), kind)
+		const rows = "l[][id]=1&l[][n]=2&l[][id]=3&l[][n]=4"
+		assert.Equal(t, of(rows+"&a=0"), of("a=0&"+rows), kind)
 	}
+}
+
+func TestFieldBetweenRepeatsKeepsItsPlace(t *testing.T) {
+	for _, pair := range [][2]string{
+		{"payee=A&tip=50&payee=B", "payee=A&payee=B&tip=50"},
+		{"payee=A&tip=50&payee=B", "tip=50&payee=A&payee=B"},
+		{"payee=A&tip=50&%70ayee=B&z=1", "payee=A&z=1&payee=B&tip=50"},
+		{"l[]=2&a=0&l[]=1", "a=0&l[]=2&l[]=1"},
+	} {
+		for kind, of := range kindsOfForm {
+			assert.NotEqual(t, of(pair[0]), of(pair[1]), "%s %s", kind, pair)
+		}
+	}
+}
+
+func TestCharsetOfAnASCIIFormDoesNotCount(t *testing.T) {
+	const part = "--x\r\nContent-Disposition: form-data; name=a\r\n\r\n%s\r\n--x--"
+	for mediaType, layout := range map[string]string{formType: "a=%s", "multipart/form-data; boundary=x": part} {
+		// Without a charset, a Java servlet reads the last three as Latin-1.
+		for value, same := range map[string]bool{"1": true, "%7E%": true, "%C3%A9": false, "%c3%a9": false, "é": false} {
+			body := fmt.Sprintf(layout, value)
+			assert.Equal(t, same, fingerprintAs(mediaType, body) == fingerprintAs(mediaType+"; charset=UTF-8", body), body)
+		}
+	}
+	assert.NotEqual(t, fingerprintOfForm("a=1"), fingerprintAs(formType+"; charset=UTF-16", "a=1"))
 }
 
 func TestFieldOrderCountsWhereAServerReadsIt(t *testing.T) {
@@ -81,11 +108,13 @@ func TestFormSpellings(t *testing.T) {
 	same := [][2]string{
 		{"a=x+y", "a=x%20y"}, {"a=%c3%a9", "a=%C3%A9"}, {"%61=%7E", "a=~"}, {"m[a]=1", "m%5Ba%5d=1"},
 		{"to=a@b.c&url=http://h/?", "url=http%3A%2F%2Fh%2F%3F&to=a%40b.c"}, {"a=1&&b=2&", "b=2&a=1"}, {"b=%&a=1", "a=1&b=%"},
+		{"t=YQ==", "t=YQ%3D%3D"}, {"m[t]=a=b", "m%5Bt%5D=a%3db"}, {"t==", "t=%3D"},
 	}
 	different := [][2]string{
 		{"a=1", "a=1.0"}, {"a=1", "A=1"}, {"a", "a="}, {"a=1", "a=1&a=1"}, {"a=+", "a=%2B"}, {"a=%41", "a=%2541"},
 		{"a=1&b=2", "a=1%26b=2"}, {"a=1", "a%3D1"}, {"a=1,2", "a=1%2C2"}, {"a=1|2", "a=1%7C2"}, {"a=x]=y", "a=x%5D=y"},
 		{"a=1;b=2", "a=1%3Bb=2"}, {"a=1;b=2&b=3", "b=3&a=1;b=2"}, {"a=#&b=1", "b=1&a=#"}, {"a=1&b=2\n", "b=2\n&a=1"},
+		{"a=x]=y", "a=x]%3Dy"}, {"a=x%5d=y", "a=x%5d%3Dy"}, {"a=x%5D=y", "a=x%5D%3Dy"}, {"a=%=", "a=%%3D"},
 		{"a=%e9", "a=%E9"}, {"a=%41%", "a=A%"}, {"a=%41%C3", "a=A%C3"}, {"%zz=1", "%yy=1"},
 		{`{"note":"a+b"}`, `{"note":"a%20b"}`}, {`<a>&lt;&gt;&</a>`, `<a>&gt;&lt;&</a>`},
 	}

@@ -59,9 +59,13 @@ func (m media) isDocument() bool {
 }
 
 // digest returns the digest of what body means, and the form in which it was hashed.
-// It drops a boundary that no longer counts from m.
+// It drops a boundary or a charset that does not count from m.
 func (m media) digest(body []byte, s spelling) (form byte, sum digest) {
 	respell := s == canonical && m.hasFields()
+	// Beyond ASCII the charset does count: without it, a Java servlet reads Latin-1.
+	if respell && m.params["charset"] == "utf-8" && spellsASCII(body) {
+		delete(m.params, "charset")
+	}
 	switch {
 	case m.isJSON() && m.params["charset"] == "":
 		if sum, ok := digestJSON(body); ok {

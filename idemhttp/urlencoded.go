@@ -25,8 +25,9 @@ var (
 	// also keeps out JSON and XML, which curl labels as a form unless told otherwise.
 	isFormByte = byteSet(unreserved + optionallyEscaped + "%&+,=[]|")
 
-	escapedInNames  = byteSet(optionallyEscaped + "[]")
-	escapedInValues = byteSet(optionallyEscaped)
+	escapedInNames      = byteSet(optionallyEscaped + "[]")
+	escapedInValues     = byteSet(optionallyEscaped + "=")
+	escapedAfterBracket = byteSet(optionallyEscaped)
 )
 
 func byteSet(members string) *[256]bool {
@@ -103,12 +104,18 @@ func writeCanonicalForm(w formWriter, form []byte) bool {
 		if i > 0 {
 			_ = w.WriteByte('&')
 		}
-		name, _, _ := bytes.Cut(f.text, []byte("="))
+		name, value, hasValue := bytes.Cut(f.text, []byte("="))
 		writeEscaped(w, name, escapedInNames)
-		if value := f.text[len(name):]; isEscapedUTF8(value) {
-			writeEscaped(w, value, escapedInValues)
-		} else {
+		if hasValue {
+			_ = w.WriteByte('=')
+		}
+		switch {
+		case !isEscapedUTF8(value):
 			_, _ = w.Write(value) // qs keeps such a value as it was sent, so its spelling counts
+		case bytes.Contains(value, []byte("]")), bytes.Contains(value, []byte("%5D")), bytes.Contains(value, []byte("%5d")):
+			writeEscaped(w, value, escapedAfterBracket) // qs ends the name at "]=", even in the value
+		default:
+			writeEscaped(w, value, escapedInValues)
 		}
 	}
 	return true
@@ -172,4 +179,14 @@ func cutByte(text []byte) (b byte, rest []byte, ok bool) {
 	var decoded [1]byte
 	_, err := hex.Decode(decoded[:], text[1:3])
 	return decoded[0], text[3:], err == nil
+}
+
+// spellsASCII reports whether text has only ASCII, bare or escaped.
+func spellsASCII(text []byte) bool {
+	for i := range text {
+		if b, _, ok := cutByte(text[i:]); ok && b >= utf8.RuneSelf {
+			return false
+		}
+	}
+	return true
 }
