@@ -31,7 +31,7 @@ type canonicaliser struct {
 	input   bytes.Buffer
 	decoder jsontext.Decoder
 	hash    hash.Hash
-	out     []byte      // never longer than the input plus one, and with a word to spare
+	out     []byte      // never longer than the input plus one
 	open    []container // outermost first
 	members []member    // of the open objects
 	folded  []byte      // for hasCaseTwins
@@ -56,7 +56,7 @@ func digestJSON(body []byte) (sum digest, ok bool) {
 	c := canonicalisers.Get().(*canonicaliser)
 	c.input = *bytes.NewBuffer(body) // which the decoder reads in place
 	c.decoder.Reset(&c.input, allowRepeatedNames)
-	c.out, c.open, c.members = slices.Grow(c.out[:0], len(body)+1+wordSize), c.open[:0], c.members[:0]
+	c.out, c.open, c.members = slices.Grow(c.out[:0], len(body)+1), c.open[:0], c.members[:0]
 	if ok = c.rewrite(body); ok {
 		sum = sha256.Sum256(c.out)
 	}
@@ -150,7 +150,7 @@ func (c *canonicaliser) closeObject() bool {
 			return false
 		}
 	}
-	sortMembers(c.out[:cap(c.out)], members, nameOffset)
+	sortMembers(c.out, members)
 
 	if len(c.out)-object.start-1 > maxInlineObject {
 		c.hash.Reset()

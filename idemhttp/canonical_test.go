@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// TestMembersSortAsDocumented covers both sorts, and objects on both sides of maxInlineObject.
+// TestMembersSortAsDocumented covers objects on both sides of maxInlineObject.
 func TestMembersSortAsDocumented(t *testing.T) {
 	random := rand.New(rand.NewPCG(7, 0))
 	pieces := []string{"a", "A", "z", "Z", "@", "[", "`", "{", "\x7f", "a long prefix "}
@@ -43,7 +43,7 @@ func TestMembersSortAsDocumented(t *testing.T) {
 
 func TestCaseTwinsInALargeObject(t *testing.T) {
 	var others strings.Builder
-	for i := range 10 * fewMembers {
+	for i := range 480 {
 		fmt.Fprintf(&others, `"имя%d":0,`, i)
 	}
 	for last, want := range map[string]bool{"ИМЯ": true, "ИМЯ77": false, "\u212a": false} {
