@@ -2,9 +2,47 @@ package idemhttp
 
 import (
 	"errors"
+	"net/http"
+	"path"
+	"strings"
 
 	"github.com/idemkv/idemkv/idem"
 )
+
+// claim asks for the key, and once tries the route's way out of an unknown outcome.
+func (x *exchange) claim() (idem.Claim, error) {
+	ctx := x.r.Context()
+	claim, err := x.claimKey()
+	// Under KeyOnly the record can be another route's, which this one cannot vouch for.
+	if !errors.Is(err, idem.ErrIndeterminate) || claim.Record.Operation != x.req.Operation {
+		return claim, err
+	}
+	switch {
+	case string(claim.Record.Checkpoint) == unansweredInGin: // which the route would take for its own checkpoint
+		return claim, err
+	case x.Reconcile != nil:
+		x.reconcile(&claim.Record)
+	case x.SafeToRerun:
+		rerun := x.req
+		rerun.TakeOver, rerun.IfAttempt = true, claim.Record.AttemptID()
+		if claim, err = x.store.Claim(ctx, rerun); !errors.Is(err, idem.ErrStale) {
+			return claim, err
+		}
+	default:
+		return claim, err
+	}
+	// The record has moved on, through this request or another retry, or is still unknown.
+	return x.claimKey()
+}
+
+func (x *exchange) reconcile(rec *idem.Record) {
+	ctx, cancel := x.detach()
+	defer cancel()
+	_, err := idem.Resolve(ctx, x.store, *rec, x.Reconcile, idem.QuietPeriod(x.ReconcileAfter), idem.OnlyWhenQuiet())
+	if err != nil && !errors.Is(err, idem.ErrStale) && !errors.Is(err, idem.ErrTooSoon) {
+		x.Logger.ErrorContext(ctx, "idemhttp: outcome not reconciled", "request_id", x.req.RequestID, "error", err)
+	}
+}
 
 // maxBodyHashedTwice is the largest body whose version 1 fingerprint is computed in
 // advance, which takes a few microseconds. A larger body is hashed again only after a
@@ -31,4 +69,41 @@ func (x *exchange) claimKey() (idem.Claim, error) {
 		return claim, err
 	}
 	return x.store.Claim(ctx, x.req)
+}
+
+// conflict answers a request whose key is held under another fingerprint.
+//
+// A 307 or 308 from the handler releases the key, and the client claims it again
+// under the new path. A retry to the first path then conflicts, and the handler
+// cannot be asked whether it would redirect, since it might act instead.
+func (x *exchange) conflict(holder *idem.Record) *Problem {
+	_, held, _ := strings.Cut(holder.Operation, " ")
+	own, query, hasQuery := strings.Cut(target(x.r), "?")
+	moved := *x.r
+	if moved.RequestURI = held; hasQuery {
+		moved.RequestURI += "?" + query
+	}
+	if held == own || !x.matches(&moved, holder) {
+		return keyReused(holder, "a retry must have the same method, URL and body")
+	}
+
+	// Routers redirect between the spellings of one path. Any other may be another resource.
+	clean := path.Clean(held)
+	switch {
+	case clean != path.Clean(own):
+	case holder.State == idem.StateInFlight: // either request may be the one that is redirected
+		return inFlight().identifying(holder)
+	case held == clean || held == clean+"/":
+		// Not the holder's response: its path may have authorisation of its own.
+		http.Redirect(x.w, x.r, moved.RequestURI, http.StatusTemporaryRedirect)
+		return nil
+	}
+	return keyReused(holder, "it was the same request at another path; if this one was redirected there, retry it there")
+}
+
+// matches reports whether rec was stored for r with this exchange's body, by any release.
+func (x *exchange) matches(r *http.Request, rec *idem.Record) bool {
+	body := x.body.bytes()
+	return rec.Fingerprint == fingerprint(r, body, x.FingerprintHeaders) ||
+		versionsMayDiffer(r) && rec.Fingerprint == formerFingerprint(r, body, x.FingerprintHeaders)
 }

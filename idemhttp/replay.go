@@ -1,13 +1,21 @@
 package idemhttp
 
 import (
+	"bytes"
+	"compress/flate"
+	"compress/gzip"
+	"compress/zlib"
 	"encoding/json"
 	"io"
 	"maps"
 	"mime"
 	"net/http"
+	"strconv"
 	"strings"
 	"time"
+
+	"github.com/andybalholm/brotli"
+	"github.com/klauspost/compress/zstd"
 
 	"github.com/idemkv/idemkv/idem"
 )
@@ -70,4 +78,89 @@ func mediaTypeOf(res idem.Result) string {
 		return "application/json"
 	}
 	return "application/octet-stream"
+}
+
+const (
+	// maxDecompressedBytes bounds the time that a replay spends decompressing.
+	maxDecompressedBytes = 128 << 20
+	// maxZstdWindow is RFC 9659's limit for HTTP, and bounds the decoder's memory.
+	maxZstdWindow = 8 << 20
+)
+
+// describesEncodedBody are the headers that are untrue of a decompressed body.
+var describesEncodedBody = []string{"Content-Encoding", "Content-Length", "Content-Digest", "Content-MD5", "Repr-Digest", "Digest"}
+
+// decompressFor returns r's body as a stream, and changes r's header to match, if the
+// body is compressed in a way that the request does not accept. It returns nil if the
+// body is to be sent as it is stored, which includes one that cannot be decompressed.
+func (r Response) decompressFor(request http.Header) io.ReadCloser {
+	lines := r.Header["Content-Encoding"]
+	if len(lines) != 1 {
+		return nil
+	}
+	coding := codingName(lines[0])
+	if accepts(request["Accept-Encoding"], coding) {
+		return nil
+	}
+	// A dry run finds damage before the status is sent, without holding the whole output.
+	trial := decompressor(coding, r.Body)
+	if trial == nil {
+		return nil
+	}
+	size, err := io.Copy(io.Discard, io.LimitReader(trial, maxDecompressedBytes+1))
+	_ = trial.Close()
+	if err != nil || size > maxDecompressedBytes {
+		return nil
+	}
+	maps.DeleteFunc(r.Header, func(name string, _ []string) bool {
+		return containsFold(describesEncodedBody, strings.TrimPrefix(name, http.TrailerPrefix))
+	})
+	return decompressor(coding, r.Body)
+}
+
+// decompressor returns nil if the coding is unknown, or body does not start like it.
+func decompressor(coding string, body []byte) io.ReadCloser {
+	switch coding {
+	case "gzip":
+		if r, err := gzip.NewReader(bytes.NewReader(body)); err == nil {
+			return r
+		}
+	case "deflate":
+		if r, err := zlib.NewReader(bytes.NewReader(body)); err == nil {
+			return r
+		}
+		return flate.NewReader(bytes.NewReader(body)) // some servers leave out zlib's wrapper
+	case "br":
+		return io.NopCloser(brotli.NewReader(bytes.NewReader(body)))
+	case "zstd":
+		if r, err := zstd.NewReader(bytes.NewReader(body), zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(maxZstdWindow)); err == nil {
+			return r.IOReadCloser()
+		}
+	}
+	return nil
+}
+
+// accepts reports whether the lines of an Accept-Encoding header allow a coding. With
+// no such header RFC 9110 allows any, but clients like curl then decompress none.
+func accepts(lines []string, coding string) bool {
+	byWildcard := false
+	for _, line := range lines {
+		for item := range strings.SplitSeq(line, ",") {
+			name, parameter, weighted := strings.Cut(item, ";")
+			_, weight, _ := strings.Cut(parameter, "=")
+			q, _ := strconv.ParseFloat(strings.TrimSpace(weight), 64) // zero if malformed
+			switch allowed := !weighted || q > 0; codingName(name) {
+			case coding:
+				return allowed
+			case "*":
+				byWildcard = allowed
+			}
+		}
+	}
+	return byWildcard
+}
+
+// codingName returns a content coding in one spelling, in which x-gzip is gzip.
+func codingName(text string) string {
+	return strings.TrimPrefix(strings.ToLower(strings.TrimSpace(text)), "x-")
 }

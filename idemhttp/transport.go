@@ -3,11 +3,20 @@ package idemhttp
 import (
 	"bytes"
 	"cmp"
+	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
+	"math"
+	"net"
 	"net/http"
+	"net/http/httptrace"
+	"net/textproto"
 	"slices"
+	"strconv"
+	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -195,4 +204,161 @@ func (t *Transport) send(req *http.Request) (resp *http.Response, attempts int, 
 			return nil, attempts, err
 		}
 	}
+}
+
+// A SendError is the error of a Transport that tried and got no final response.
+// The server may have acted, so send the request again only with this Key.
+//
+// http.Client.Timeout replaces the error with one of its own. With that, use
+// EnsureKey to know the key beforehand.
+type SendError struct {
+	Key      string
+	Attempts int
+	Err      error
+}
+
+// Error leaves the key out.
+func (e *SendError) Error() string {
+	return fmt.Sprintf("idemhttp: outcome unknown after attempt %d: %v", e.Attempts, e.Err)
+}
+
+// Unwrap returns e.Err.
+func (e *SendError) Unwrap() error { return e.Err }
+
+// Timeout keeps url.Error.Timeout working, which does not unwrap.
+func (e *SendError) Timeout() bool {
+	cause, ok := errors.AsType[net.Error](e.Err)
+	return ok && cause.Timeout()
+}
+
+// DefaultShouldRetry retries errors other than a bad certificate; 408, 425, 429,
+// 500, 502, 503 and 504; and a 400 or 409 that has Retry-After. It never retries
+// a replay, which would be the same again.
+func DefaultShouldRetry(resp *http.Response, err error) bool {
+	if err != nil {
+		_, badCertificate := errors.AsType[*tls.CertificateVerificationError](err)
+		return !badCertificate
+	}
+	if isReplay(resp) {
+		return false
+	}
+	switch resp.StatusCode {
+	case http.StatusRequestTimeout, http.StatusTooEarly, http.StatusTooManyRequests, http.StatusInternalServerError,
+		http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
+		return true
+	}
+	return invitesRetry(resp.StatusCode, resp.Header)
+}
+
+// maxDrainBytes is how much of an unwanted response is read to keep its connection.
+const maxDrainBytes = 64 << 10
+
+// wait pauses, and meanwhile disposes of the last response, whose body may never end.
+func wait(ctx context.Context, pause time.Duration, last *http.Response) error {
+	if last != nil && last.Body != nil {
+		defer last.Body.Close()
+		go func() { _, _ = io.CopyN(io.Discard, last.Body, maxDrainBytes) }()
+	}
+	select {
+	case <-time.After(pause):
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// retryAfter returns the pause that resp asks for, in seconds or as a date.
+func retryAfter(resp *http.Response, now time.Time) time.Duration {
+	if resp == nil {
+		return 0
+	}
+	value := resp.Header.Get("Retry-After")
+	if seconds, err := strconv.ParseFloat(value, 64); err == nil && seconds >= 0 {
+		return time.Duration(min(seconds, math.MaxInt32) * float64(time.Second))
+	}
+	then, err := http.ParseTime(value)
+	if err != nil {
+		return 0
+	}
+	if sent, err := http.ParseTime(resp.Header.Get("Date")); err == nil {
+		now = sent // the server's clock, which ours may be far from
+	}
+	return max(then.Sub(now), 0)
+}
+
+var errResendStopped = errors.New("the HTTP/2 stream ended without a response")
+
+// sendOnce sends req with body, and keeps http.Transport from resending it. That
+// takes a key as permission when a reused HTTP/1 connection dies, and needs none when
+// an HTTP/2 stream is reset, although in both cases the server may have acted.
+func sendOnce(base http.RoundTripper, req *http.Request, body io.ReadCloser) (*http.Response, error) {
+	once := req.WithContext(req.Context())
+	once.Body, once.GetBody = body, nil
+	if hasBody(once) { // which it cannot get again
+		return base.RoundTrip(once)
+	}
+	// An empty stand-in for the body would lose Content-Length: 0, which servers insist on.
+	once.Header = withKeyHidden(req.Header)
+	ctx, cancel := context.WithCancelCause(req.Context())
+	resp, err := base.RoundTrip(once.WithContext(httptrace.WithClientTrace(ctx, beforeHTTP2Resend(func() { cancel(errResendStopped) }))))
+	if err != nil && errors.Is(context.Cause(ctx), errResendStopped) {
+		err = errResendStopped
+	}
+	if err != nil || resp.Body == nil || resp.StatusCode == http.StatusSwitchingProtocols {
+		cancel(nil)
+		return resp, err
+	}
+	resp.Body = cancelOnClose{resp.Body, cancel}
+	return resp, nil
+}
+
+// withKeyHidden respells the keys that the HTTP/1 transport looks for.
+func withKeyHidden(header http.Header) http.Header {
+	header = header.Clone()
+	for _, name := range keyHeaders {
+		if values, ok := header[name]; ok {
+			delete(header, name)
+			header[strings.ToLower(name)] = values
+		}
+	}
+	return header
+}
+
+// beforeHTTP2Resend calls stop when the transport turns to a connection although a
+// key that it sent over HTTP/2 has no final response. It checks its context after
+// that and before it writes. Other requests on the same context, such as Base's for
+// an access token, do not count.
+func beforeHTTP2Resend(stop func()) *httptrace.ClientTrace {
+	var isHTTP2, keySent, answered atomic.Bool
+	check := func() {
+		if isHTTP2.Load() && keySent.Load() && !answered.Load() {
+			stop()
+		}
+		isHTTP2.Store(false)
+		keySent.Store(false)
+		answered.Store(false)
+	}
+	return &httptrace.ClientTrace{
+		GetConn: func(string) { check() },
+		GotConn: func(httptrace.GotConnInfo) { check() },
+		WroteHeaderField: func(name string, _ []string) {
+			if name == ":method" {
+				isHTTP2.Store(true)
+			} else if slices.ContainsFunc(keyHeaders, func(key string) bool { return strings.EqualFold(name, key) }) {
+				keySent.Store(true)
+			}
+		},
+		GotFirstResponseByte: func() { answered.Store(true) },
+		Got1xxResponse:       func(int, textproto.MIMEHeader) error { answered.Store(false); return nil },
+	}
+}
+
+type cancelOnClose struct {
+	io.ReadCloser
+	cancel context.CancelCauseFunc
+}
+
+func (b cancelOnClose) Close() error {
+	defer b.cancel(nil)
+	return b.ReadCloser.Close()
 }
