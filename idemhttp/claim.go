@@ -9,7 +9,7 @@ import (
 	"github.com/idemkv/idemkv/idem"
 )
 
-// claim asks for the key, and once tries the route's way out of an unknown outcome.
+// claim asks for the key. If its outcome is unknown, it tries Reconcile or SafeToRerun once.
 func (x *exchange) claim() (idem.Claim, error) {
 	ctx := x.r.Context()
 	claim, err := x.claimKey()
@@ -44,29 +44,24 @@ func (x *exchange) reconcile(rec *idem.Record) {
 	}
 }
 
-// maxBodyHashedTwice is the largest body whose version 1 fingerprint is computed in
-// advance, which takes a few microseconds. A larger body is hashed again only after a
-// conflict, at the price that the store counts one when an old record then matches.
+// maxBodyHashedTwice is the largest body whose version 1 fingerprint is computed before
+// the claim, which takes a few microseconds. For a larger body that waits for a conflict,
+// so the store's metrics count one even if the record then matches.
 const maxBodyHashedTwice = 8 << 10
 
 // claimKey asks the store for the request's key. A record that an earlier release
 // stored for this request has a version 1 fingerprint, which counts as a match too.
 func (x *exchange) claimKey() (idem.Claim, error) {
-	ctx, body := x.r.Context(), x.body.bytes()
-	if x.KeyOnly || x.req.FormerFingerprint != (idem.Fingerprint{}) || !versionsMayDiffer(x.r) {
-		return x.store.Claim(ctx, x.req)
-	}
-	if len(body) <= maxBodyHashedTwice {
-		x.req.FormerFingerprint = formerFingerprint(x.r, body, x.FingerprintHeaders)
-		return x.store.Claim(ctx, x.req)
-	}
-	claim, err := x.store.Claim(ctx, x.req)
-	if !errors.Is(err, idem.ErrConflict) {
-		return claim, err
-	}
-	x.req.FormerFingerprint = formerFingerprint(x.r, body, x.FingerprintHeaders)
-	if x.req.FormerFingerprint != claim.Record.Fingerprint {
-		return claim, err
+	ctx := x.r.Context()
+	needsFormer := !x.KeyOnly && x.req.FormerFingerprint == (idem.Fingerprint{}) && versionsMayDiffer(x.r)
+	if needsFormer && len(x.body) > maxBodyHashedTwice {
+		claim, err := x.store.Claim(ctx, x.req)
+		if !errors.Is(err, idem.ErrConflict) || !x.matches(x.r, &claim.Record) {
+			return claim, err
+		}
+		x.req.FormerFingerprint = claim.Record.Fingerprint
+	} else if needsFormer {
+		x.req.FormerFingerprint = formerFingerprint(x.r, x.body, x.FingerprintHeaders)
 	}
 	return x.store.Claim(ctx, x.req)
 }
@@ -103,7 +98,6 @@ func (x *exchange) conflict(holder *idem.Record) *Problem {
 
 // matches reports whether rec was stored for r with this exchange's body, by any release.
 func (x *exchange) matches(r *http.Request, rec *idem.Record) bool {
-	body := x.body.bytes()
-	return rec.Fingerprint == fingerprint(r, body, x.FingerprintHeaders) ||
-		versionsMayDiffer(r) && rec.Fingerprint == formerFingerprint(r, body, x.FingerprintHeaders)
+	return rec.Fingerprint == fingerprint(r, x.body, x.FingerprintHeaders) ||
+		versionsMayDiffer(r) && rec.Fingerprint == formerFingerprint(r, x.body, x.FingerprintHeaders)
 }

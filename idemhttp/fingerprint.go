@@ -18,8 +18,8 @@ import (
 // testdata pins them.
 //
 // Version 2 of a request is version 1 of the same request with its query and form in
-// their canonical spelling. So the two share this label, and a match between them
-// means as much as a match within one.
+// their canonical spelling. So the two share this label, and a request that is
+// already spelled that way has the same fingerprint in both.
 const fingerprintLabel = "idemhttp-fingerprint/1"
 
 // A spelling says how a query or a form is hashed.
@@ -58,12 +58,7 @@ func versionsMayDiffer(r *http.Request) bool {
 func (s spelling) fingerprint(r *http.Request, body []byte, headers []string) idem.Fingerprint {
 	media := parseMedia(r.Header["Content-Type"])
 	encodings := r.Header["Content-Encoding"]
-	form, sum := byte(formBytes), digest{}
-	if len(encodings) == 0 {
-		form, sum = media.digest(body, s)
-	} else {
-		sum = sha256.Sum256(body)
-	}
+	form, sum := media.digest(body, len(encodings) > 0, s)
 	uri := target(r)
 	if s == canonical {
 		uri = canonicalTarget(uri)
@@ -122,9 +117,6 @@ func parseMedia(lines []string) media {
 	if len(lines) != 1 {
 		return media{unparsed: lines}
 	}
-	if lines[0] == "application/json" { // the usual one, without the parser's allocations
-		return media{name: lines[0]}
-	}
 	name, params, err := mime.ParseMediaType(lines[0])
 	if err != nil {
 		return media{unparsed: lines}
@@ -161,13 +153,14 @@ func (m media) isDocument() bool {
 
 // digest returns the digest of what body means, and the form in which it was hashed.
 // It drops a boundary or a charset that does not count from m.
-func (m media) digest(body []byte, s spelling) (form byte, sum digest) {
-	respell := s == canonical && m.hasFields()
+func (m media) digest(body []byte, compressed bool, s spelling) (form byte, sum digest) {
+	respell := s == canonical && !compressed && m.hasFields()
 	// Beyond ASCII the charset does count: without it, a Java servlet reads Latin-1.
 	if respell && m.params["charset"] == "utf-8" && spellsASCII(body) {
 		delete(m.params, "charset")
 	}
 	switch {
+	case compressed: // compared as bytes
 	case m.isJSON() && m.params["charset"] == "":
 		if sum, ok := digestJSON(body); ok {
 			return formJSON, sum
@@ -188,10 +181,8 @@ func (m media) digest(body []byte, s spelling) (form byte, sum digest) {
 func (m media) appendTo(b []byte) []byte {
 	b = wire.AppendField(b, m.name)
 	var params []string
-	if len(m.params) > 0 {
-		for _, name := range slices.Sorted(maps.Keys(m.params)) {
-			params = append(params, name, m.params[name])
-		}
+	for _, name := range slices.Sorted(maps.Keys(m.params)) {
+		params = append(params, name, m.params[name])
 	}
 	return appendList(appendList(b, params), m.unparsed)
 }

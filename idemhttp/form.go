@@ -22,26 +22,22 @@ const (
 	// optionallyEscaped have the same meaning with and without an escape. A comma or a
 	// bar does not: OpenAPI and qs can split a list at the bare one only.
 	optionallyEscaped = "!$'()*/:?@"
-)
-
-var (
-	isUnreserved = byteSet(unreserved)
-	// isFormByte leaves out the semicolon, which separates fields for some servers. It
+	// allowedInForms leaves out the semicolon, which separates fields for some servers. It
 	// also keeps out JSON and XML, which curl labels as a form unless told otherwise.
-	isFormByte = byteSet(unreserved + optionallyEscaped + "%&+,=[]|")
+	allowedInForms = unreserved + optionallyEscaped + "%&+,=[]|"
 
-	escapedInNames      = byteSet(optionallyEscaped + "[]")
-	escapedInValues     = byteSet(optionallyEscaped + "=")
-	escapedAfterBracket = byteSet(optionallyEscaped)
+	// maxBoundary is RFC 2046's limit. Parsers disagree about longer boundaries.
+	maxBoundary = 70
+	// maxFiles is where PHP stops taking files. Beyond it, the order decides which it sees.
+	maxFiles = 20
+	// maxPartHeaderBytes bounds the work of finding a part's name.
+	maxPartHeaderBytes = 2048
+	// maxFields is where PHP and qs stop reading a form. In a longer one, the order
+	// decides which fields they see.
+	maxFields = 1000
+	// maxNameBytes bounds the work of looking up each of a name's parents.
+	maxNameBytes = 256
 )
-
-func byteSet(members string) *[256]bool {
-	var set [256]bool
-	for _, b := range []byte(members) {
-		set[b] = true
-	}
-	return &set
-}
 
 // canonicalTarget returns a path and query with the query in its canonical spelling.
 func canonicalTarget(target string) string {
@@ -83,13 +79,8 @@ type formWriter interface {
 // disagree about what the fields are.
 func writeCanonicalForm(w formWriter, form []byte) bool {
 	count := bytes.Count(form, []byte("&")) + 1
-	if count > maxFields {
+	if count > maxFields || len(bytes.TrimLeft(form, allowedInForms)) > 0 {
 		return false
-	}
-	for _, b := range form {
-		if !isFormByte[b] {
-			return false
-		}
 	}
 	fields := make([]field, 0, count)
 	for text := range bytes.SplitSeq(form, []byte("&")) {
@@ -110,7 +101,7 @@ func writeCanonicalForm(w formWriter, form []byte) bool {
 			_ = w.WriteByte('&')
 		}
 		name, value, hasValue := bytes.Cut(f.text, []byte("="))
-		writeEscaped(w, name, escapedInNames)
+		writeEscaped(w, name, optionallyEscaped+"[]")
 		if hasValue {
 			_ = w.WriteByte('=')
 		}
@@ -118,9 +109,9 @@ func writeCanonicalForm(w formWriter, form []byte) bool {
 		case !isEscapedUTF8(value):
 			_, _ = w.Write(value) // qs keeps such a value as it was sent, so its spelling counts
 		case bytes.Contains(value, []byte("]")), bytes.Contains(value, []byte("%5D")), bytes.Contains(value, []byte("%5d")):
-			writeEscaped(w, value, escapedAfterBracket) // qs ends the name at "]=", even in the value
+			writeEscaped(w, value, optionallyEscaped) // qs ends the name at "]=", even in the value
 		default:
-			writeEscaped(w, value, escapedInValues)
+			writeEscaped(w, value, optionallyEscaped+"=")
 		}
 	}
 	return true
@@ -128,26 +119,19 @@ func writeCanonicalForm(w formWriter, form []byte) bool {
 
 // writeEscaped respells text, whose escapes are valid. It escapes the bytes in escape,
 // and leaves other punctuation escaped or bare as it was.
-func writeEscaped(w formWriter, text []byte, escape *[256]bool) {
+func writeEscaped(w formWriter, text []byte, escape string) {
 	const hexDigits = "0123456789ABCDEF"
 	for len(text) > 0 {
-		plain := 0
-		for plain < len(text) && text[plain] != '%' && !escape[text[plain]] {
-			plain++
-		}
-		_, _ = w.Write(text[:plain])
-		if plain == len(text) {
-			return
-		}
-		var b byte
-		switch b, text, _ = cutByte(text[plain:]); {
-		case isUnreserved[b]:
+		b, rest, _ := cutByte(text)
+		switch {
+		case text[0] != '%' && strings.IndexByte(escape, b) < 0, strings.IndexByte(unreserved, b) >= 0:
 			_ = w.WriteByte(b)
 		case b == ' ':
 			_ = w.WriteByte('+')
 		default:
 			_, _, _ = w.WriteByte('%'), w.WriteByte(hexDigits[b>>4]), w.WriteByte(hexDigits[b&0xf])
 		}
+		text = rest
 	}
 }
 
@@ -195,16 +179,6 @@ func spellsASCII(text []byte) bool {
 	}
 	return true
 }
-
-// These are part of the stored fingerprint.
-const (
-	// maxBoundary is RFC 2046's limit. Parsers disagree about longer boundaries.
-	maxBoundary = 70
-	// maxFiles is where PHP stops taking files. Beyond it, the order decides which it sees.
-	maxFiles = 20
-	// maxPartHeaderBytes bounds the work of finding a part's name.
-	maxPartHeaderBytes = 2048
-)
 
 // digestMultipart hashes the exact bytes between the delimiters. A parser would
 // drop preambles and mend line ends, where the handler's parser might not, so
@@ -277,15 +251,6 @@ func nameParts(parts []field) bool {
 	return files <= maxFiles
 }
 
-// These are part of the stored fingerprint.
-const (
-	// maxFields is where PHP and qs stop reading a form. In a longer one, the order
-	// decides which fields they see.
-	maxFields = 1000
-	// maxNameBytes bounds the work of looking up each of a name's parents.
-	maxNameBytes = 256
-)
-
 // A field is one entry of a query or a form.
 type field struct {
 	name string // without escapes
@@ -357,9 +322,9 @@ func (g *groups) joinOwners() {
 	}
 }
 
-// claimLists makes fields that meet under different names the owners of the lists that
-// they are in, and reports whether there were any. When l[0] meets l[0][a], qs moves the
-// later one to the end of l, so the order of everything in l counts.
+// claimLists handles a quirk of qs: given both l[0] and l[0][a], it moves the later one
+// to the end of l, so the order of everything in l counts. Each field of a group with
+// different names becomes an owner of its list. It reports whether any did.
 func (g *groups) claimLists() (claimed bool) {
 	mixed := make([]bool, len(g.fields)) // by leader
 	for i, f := range g.fields {
@@ -392,10 +357,9 @@ func (g *groups) mayBeRows() bool {
 	return false
 }
 
-// A place is where a server may store a field. It is coarser than any one server's
-// idea of it, so that names which some server confuses have the same path: PHP reads
-// a.b as a_b, qs can read it as a[b], ASP.NET ignores case, and grpc-gateway takes
-// userId for user_id.
+// A place is where a server may store a field. Two names have the same path if any
+// server confuses them: PHP reads a.b as a_b, qs can read it as a[b], ASP.NET ignores
+// case, and grpc-gateway takes userId for user_id.
 type place struct {
 	path string
 	ends []int // in path: where each parent ends, and then where path does

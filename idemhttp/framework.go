@@ -101,13 +101,11 @@ func (x *exchange) bridgeThatHidAnswer(rec *recorder) bridge {
 	switch {
 	case rec.streaming, rec.hijacked:
 		return noBridge
-	case x.gin == nil && status == 0:
+	case status == 0 && x.gin == nil:
 		return x.bridge
-	case x.gin == nil:
-		return noBridge
 	case status == 0:
 		return ginBridge
-	case status == http.StatusOK && len(rec.response.Body) == 0 && x.gin.Written() && isFinal(DefaultOutcome(x.gin.Status())):
+	case x.gin != nil && status == http.StatusOK && len(rec.response.Body) == 0 && x.gin.Written() && isFinal(DefaultOutcome(x.gin.Status())):
 		// The handler answered on the outer c.Writer, and its own router filled in the
 		// 200. A timeout writes there too, but its status is never a final one.
 		return ginBridge
@@ -164,12 +162,4 @@ func (b bridge) refusal() *Problem {
 	}
 	// The client is told too, because the Logger is silent by default.
 	return newProblem(CodeMisconfigured, detail).because(errors.New(detail))
-}
-
-// answerPanic answers for a handler that panicked behind Echo's bridge. Echo's Recover
-// writes its 500 to the recorder, which would leave the client with an empty 200.
-func (x *exchange) answerPanic() {
-	if x.bridge == echoBridge {
-		http.Error(x.w, http.StatusText(http.StatusInternalServerError), http.StatusInternalServerError)
-	}
 }

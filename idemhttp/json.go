@@ -47,6 +47,9 @@ type container struct {
 	firstMember int
 }
 
+// maxPooledBytes keeps one huge request from pinning its buffers.
+const maxPooledBytes = 4 << 20
+
 var canonicalisers = sync.Pool{New: func() any { return &canonicaliser{hash: sha256.New()} }}
 
 // Repeated names keep their order, so the decoder need not remember names to refuse them.
@@ -128,11 +131,7 @@ func (c *canonicaliser) beginMember(start, inputLeft int) {
 		c.members = slices.Grow(c.members, inputLeft/len(`,"":0`)+1)
 	}
 	c.members = append(c.members, member{start: uint32(start)})
-	var bits byte
-	for _, b := range c.out[start : len(c.out)-1] {
-		bits |= b
-	}
-	if bits >= utf8.RuneSelf {
+	if slices.ContainsFunc(c.out[start:len(c.out)-1], func(b byte) bool { return b >= utf8.RuneSelf }) {
 		c.open[len(c.open)-1].hasNonASCII = true
 	}
 }

@@ -15,8 +15,11 @@ import (
 // MaxKeyLength is the most characters that a key can have.
 const MaxKeyLength = 255
 
-// headerKeyAlias is the older name of HeaderKey, which Go's own transport also takes for a key.
+// headerKeyAlias is the older name of HeaderKey.
 const headerKeyAlias = "X-Idempotency-Key"
+
+// keyHeaders carry a key, in order of preference. Go's own transport knows both.
+var keyHeaders = []string{HeaderKey, headerKeyAlias}
 
 // maxKeyLineBytes admits the longest key with every character escaped, and some parameters.
 const maxKeyLineBytes = 4 * MaxKeyLength
@@ -30,11 +33,7 @@ func hasKey(header http.Header) bool {
 
 // headerKey returns the key in a request's header, or "" if there is none.
 func headerKey(header http.Header) (string, error) {
-	lines := header[HeaderKey]
-	if alias := header[headerKeyAlias]; len(alias) > 0 {
-		lines = slices.Concat(lines, alias)
-	}
-	return parseKey(lines)
+	return parseKey(slices.Concat(header[HeaderKey], header[headerKeyAlias]))
 }
 
 // parseKey returns the key that the lines of an Idempotency-Key header spell, or
@@ -112,12 +111,8 @@ func setKey(req *http.Request, key string) {
 	req.Header[HeaderKey] = []string{key}
 }
 
-// keyHeaders are the headers that carry a key, in order of preference. Go's own
-// transport knows both.
-var keyHeaders = []string{HeaderKey, headerKeyAlias}
-
-// keyIn finds the key also where it was put in the map under another spelling,
-// since adding a second one would undo the caller's protection.
+// keyIn returns the key of an outgoing request, however the header's name is spelled.
+// Missing one would add a second, random key, and undo the caller's protection.
 func keyIn(header http.Header) string {
 	for _, wanted := range keyHeaders {
 		for name, values := range header {
@@ -159,10 +154,7 @@ func KeyOf(resp *http.Response) string {
 
 // Replayed reports whether resp, or a redirect that led to it, was a replay.
 func Replayed(resp *http.Response) bool {
-	if resp == nil {
-		return false
-	}
-	return isReplay(resp) || resp.Request != nil && Replayed(resp.Request.Response)
+	return resp != nil && (isReplay(resp) || resp.Request != nil && Replayed(resp.Request.Response))
 }
 
 func isReplay(resp *http.Response) bool { return resp.Header.Get(HeaderReplayed) == "true" }

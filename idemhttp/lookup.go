@@ -57,12 +57,7 @@ type lookupHandler struct {
 
 func (h *lookupHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	requestID := h.nameRequest(w, r)
-	if r.Method != http.MethodGet && r.Method != http.MethodHead {
-		w.Header().Set("Allow", "GET, HEAD")
-		h.refuse(w, r, requestID, newProblem(CodeMethodNotAllowed, "a lookup is a GET"))
-		return
-	}
-	found, p := h.lookUp(r)
+	found, p := h.lookUp(w, r)
 	if p != nil {
 		h.refuse(w, r, requestID, p)
 		return
@@ -71,7 +66,11 @@ func (h *lookupHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	writeJSON(w, http.StatusOK, "application/json", found)
 }
 
-func (h *lookupHandler) lookUp(r *http.Request) (found Lookup, p *Problem) {
+func (h *lookupHandler) lookUp(w http.ResponseWriter, r *http.Request) (found Lookup, p *Problem) {
+	if r.Method != http.MethodGet && r.Method != http.MethodHead {
+		w.Header().Set("Allow", "GET, HEAD")
+		return found, newProblem(CodeMethodNotAllowed, "a lookup is a GET")
+	}
 	scope, p := h.scopeOf(r) // an empty one would search every scope
 	if p != nil {
 		return found, p
@@ -118,11 +117,9 @@ func parseLookup(r *http.Request) (key, reference string, err error) {
 
 func (h *lookupHandler) byKey(ctx context.Context, scope, key string) (Lookup, error) {
 	rec, err := h.store.Get(ctx, scope, key)
-	if errors.Is(err, idem.ErrNotFound) {
-		// A client that quotes its key in the header may well quote it in ?key= too.
-		if bare, malformed := parseKeyLine(key); malformed == nil && bare != key {
-			rec, err = h.store.Get(ctx, scope, bare)
-		}
+	// A client that quotes its key in the header may well quote it in ?key= too.
+	if bare, malformed := parseKeyLine(key); errors.Is(err, idem.ErrNotFound) && malformed == nil && bare != key {
+		rec, err = h.store.Get(ctx, scope, bare)
 	}
 	if errors.Is(err, idem.ErrNotFound) {
 		return Lookup{}, nil

@@ -32,9 +32,9 @@ func TestMemoryIsASmallMultipleOfTheBody(t *testing.T) {
 		r.Header.Set("Content-Type", "application/json")
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
-		held, p := holdBody(nil, r, DefaultMaxBodyBytes)
+		held, p := readBody(nil, r, DefaultMaxBodyBytes)
 		require.Nil(t, p)
-		fingerprint(r, held.bytes(), nil)
+		fingerprint(r, held, nil)
 		runtime.ReadMemStats(&after)
 		multiple := float64(after.TotalAlloc-before.TotalAlloc) / size
 		assert.Less(t, multiple, 5.0, name)

@@ -1,6 +1,7 @@
 package idemhttp
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -40,7 +41,7 @@ type exchange struct {
 	w    http.ResponseWriter
 	gin  ginWriter // nil unless w is or wraps Gin's writer
 	r    *http.Request
-	body *heldBody
+	body []byte
 	req  idem.Request
 	ran  bool // the handler, under this exchange's claim
 }
@@ -59,7 +60,7 @@ func (g *guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	x.stopGinIfUnsafe(nil)
 	refuse := func(w http.ResponseWriter) { g.refuse(w, r, x.req.RequestID, p) }
-	// An outer instance with another key must not store a refusal that will pass.
+	// An outer instance with another key must not store a temporary refusal as its answer.
 	switch outer := AttemptFrom(r.Context()); {
 	case outer != nil && x.ran:
 		outer.SetOutcome(idem.Abandon)
@@ -73,11 +74,6 @@ func (g *guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 // serve answers the request, or returns the problem to answer it with.
 func (x *exchange) serve() *Problem {
-	defer func() {
-		if x.body != nil {
-			_ = x.body.Close()
-		}
-	}()
 	if p := x.checkMount(); p != nil {
 		return p
 	}
@@ -127,14 +123,8 @@ func (x *exchange) detach() (context.Context, context.CancelFunc) {
 }
 
 func (x *exchange) callHandler(ctx context.Context, w http.ResponseWriter) {
-	r := x.r.WithContext(ctx)
-	r.Body = x.body
-	defer func() {
-		// net/http removes the temporary files of its own Request only.
-		if r.MultipartForm != nil && r.MultipartForm != x.r.MultipartForm {
-			_ = r.MultipartForm.RemoveAll()
-		}
-	}()
+	r, cleanUp := withBody(ctx, x.r, x.body)
+	defer cleanUp()
 	x.next.ServeHTTP(w, r)
 }
 
@@ -162,8 +152,9 @@ func (x *exchange) run(claim *idem.Claim) *Problem {
 	var end ending
 	returned := false
 	defer func() {
-		if !returned && !rec.streaming && !rec.hijacked {
-			x.answerPanic()
+		// Echo's Recover writes its 500 to the recorder, which would leave the client an empty 200.
+		if !returned && x.bridge == echoBridge && !rec.streaming && !rec.hijacked {
+			http.Error(x.w, http.StatusText(http.StatusInternalServerError), http.StatusInternalServerError)
 		}
 	}()
 
@@ -180,10 +171,8 @@ func (x *exchange) run(claim *idem.Claim) *Problem {
 	}
 	outer.noteInnerRun(attempt, rec.response.Status, end.outcome)
 
-	// ErrSettled means that the handler has stored an outcome by its token.
-	if end.storeErr != nil {
-		err = end.storeErr
-	}
+	err = cmp.Or(end.storeErr, err)
+	// ErrSettled is no loss: the handler has stored an outcome itself, by its token.
 	lost := (end.storeErr != nil || errors.Is(err, idem.ErrNotStored)) && !errors.Is(err, idem.ErrSettled)
 	if lost {
 		x.Logger.ErrorContext(ctx, "idemhttp: outcome not stored", "request_id", x.req.RequestID, "status", rec.response.Status, "error", err)
@@ -200,8 +189,8 @@ func (x *exchange) run(claim *idem.Claim) *Problem {
 	return nil
 }
 
-// conclude fills in end once the handler has returned, and returns what makes
-// idem.Run settle accordingly.
+// conclude fills in end once the handler has returned. Its result and error tell
+// idem.Run how to settle the record.
 func (x *exchange) conclude(ctx context.Context, a *Attempt, rec *recorder, end *ending) (idem.Result, error) {
 	end.outcome = idem.Abandon
 	// net/http would turn this silence into a 200.
@@ -223,8 +212,8 @@ func (x *exchange) conclude(ctx context.Context, a *Attempt, rec *recorder, end 
 	if end.replayable {
 		return res, verdict(a.core, end.outcome)
 	}
-	// The operation finished with nothing to replay. After a plain error Run abandons
-	// the record only if it is still open, so it never stores an empty result.
+	// The operation finished with nothing to replay, so settle it here. The error makes
+	// Run try to abandon the record, which changes nothing once it is settled.
 	update := idem.Update{Kind: end.outcome, NoResult: true, RequestID: x.req.RequestID}
 	_, end.storeErr = x.store.Update(context.WithoutCancel(ctx), a.Token(), update)
 	return idem.Result{}, errNothingToReplay

@@ -1,10 +1,8 @@
 package idemhttp
 
 import (
-	"bytes"
 	"cmp"
 	"fmt"
-	"io"
 	"log/slog"
 	"net/http"
 	"net/url"
@@ -103,23 +101,6 @@ type Options struct {
 // handler still gets the whole body. Its error is shown to the client, with status 400.
 type Extractor func(r *http.Request, body []byte) (string, error)
 
-// withOwnBody gives e a copy of the request whose body is unread. On the original,
-// FormValue would find no key, and the request would pass through unguarded.
-func (e Extractor) withOwnBody() Extractor {
-	if e == nil {
-		return nil
-	}
-	return func(r *http.Request, body []byte) (string, error) {
-		own := *r
-		own.Body = io.NopCloser(bytes.NewReader(body))
-		value, err := e(&own, body)
-		if own.MultipartForm != nil && own.MultipartForm != r.MultipartForm {
-			_ = own.MultipartForm.RemoveAll()
-		}
-		return value, err
-	}
-}
-
 // resolve checks the options and fills in defaults.
 func (o *Options) resolve(store idem.Store) error {
 	switch {
@@ -156,20 +137,17 @@ func (o *Options) resolve(store idem.Store) error {
 	if len(o.Methods) == 0 {
 		o.Methods = defaultMethods
 	}
-	o.Key, o.Reference = o.Key.withOwnBody(), o.Reference.withOwnBody()
 	o.Wait = max(cmp.Or(o.Wait, DefaultWait), 0)
 	o.ReconcileAfter = cmp.Or(o.ReconcileAfter, DefaultReconcileAfter)
 	o.MaxRunTime = cmp.Or(o.MaxRunTime, DefaultMaxRunTime)
 	o.MaxBodyBytes = cmp.Or(o.MaxBodyBytes, DefaultMaxBodyBytes)
 	o.MaxResponseBytes = cmp.Or(o.MaxResponseBytes, DefaultMaxResponseBytes)
+	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
 	if o.Outcome == nil {
 		o.Outcome = DefaultOutcome
 	}
 	if o.WriteProblem == nil {
 		o.WriteProblem = writeProblem
-	}
-	if o.Logger == nil {
-		o.Logger = slog.New(slog.DiscardHandler)
 	}
 	return nil
 }

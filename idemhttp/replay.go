@@ -27,11 +27,11 @@ func (x *exchange) replay(rec *idem.Record) *Problem {
 	decompressed := resp.decompressFor(x.r.Header)
 	header := w.Header()
 	resp.setHeader(header)
-	values := []string{"true", rec.CreatedAt.UTC().Format(time.RFC3339), rec.ExpiresAt.UTC().Format(time.RFC3339), originalRequestID(rec)}
-	for i, name := range []string{HeaderReplayed, HeaderOriginalTime, HeaderExpires, HeaderOriginalRequestID} {
-		if values[i] != "" {
-			header[name] = values[i : i+1 : i+1]
-		}
+	header.Set(HeaderReplayed, "true")
+	header.Set(HeaderOriginalTime, rec.CreatedAt.UTC().Format(time.RFC3339))
+	header.Set(HeaderExpires, rec.ExpiresAt.UTC().Format(time.RFC3339))
+	if id := originalRequestID(rec); id != "" {
+		header.Set(HeaderOriginalRequestID, id)
 	}
 	if !kept {
 		detail := "the first request " + rec.State.String() + "; do not send it under a new key to get its response"
@@ -144,17 +144,15 @@ func decompressor(coding string, body []byte) io.ReadCloser {
 // no such header RFC 9110 allows any, but clients like curl then decompress none.
 func accepts(lines []string, coding string) bool {
 	byWildcard := false
-	for _, line := range lines {
-		for item := range strings.SplitSeq(line, ",") {
-			name, parameter, weighted := strings.Cut(item, ";")
-			_, weight, _ := strings.Cut(parameter, "=")
-			q, _ := strconv.ParseFloat(strings.TrimSpace(weight), 64) // zero if malformed
-			switch allowed := !weighted || q > 0; codingName(name) {
-			case coding:
-				return allowed
-			case "*":
-				byWildcard = allowed
-			}
+	for _, item := range listedNames(lines) {
+		name, parameter, weighted := strings.Cut(item, ";")
+		_, weight, _ := strings.Cut(parameter, "=")
+		q, _ := strconv.ParseFloat(strings.TrimSpace(weight), 64) // zero if malformed
+		switch allowed := !weighted || q > 0; codingName(name) {
+		case coding:
+			return allowed
+		case "*":
+			byWildcard = allowed
 		}
 	}
 	return byWildcard

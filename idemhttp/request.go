@@ -3,19 +3,19 @@ package idemhttp
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"strings"
-	"sync"
 	"sync/atomic"
 
 	"github.com/idemkv/idemkv/idem"
 )
 
-// admit reads the request's body, scope and key. The caller closes x.body if it is set.
+// admit reads the request's body, scope and key.
 func (x *exchange) admit() (p *Problem) {
 	// What the header alone can refuse is refused before the body is read.
 	if x.Key == nil {
@@ -23,16 +23,24 @@ func (x *exchange) admit() (p *Problem) {
 			return p
 		}
 	}
-	if x.body, p = holdBody(x.w, x.r, x.MaxBodyBytes); p != nil {
+	if x.body, p = readBody(x.w, x.r, x.MaxBodyBytes); p != nil {
 		return p
 	}
-	if p = checkBody(x.r, x.body.bytes(), !x.KeyOnly || x.Key != nil); p != nil {
+	if p = checkBody(x.r, x.body, !x.KeyOnly || x.Key != nil); p != nil {
 		return p
 	}
 	if x.Key != nil {
-		return x.identify(x.Key(x.r, x.body.bytes()))
+		return x.identify(x.extract(x.Key))
 	}
 	return nil
+}
+
+// extract gives e a request whose body is unread. On the original, FormValue would
+// find no key, and the request would pass through unguarded.
+func (x *exchange) extract(e Extractor) (string, error) {
+	r, cleanUp := withBody(x.r.Context(), x.r, x.body)
+	defer cleanUp()
+	return e(r, x.body)
 }
 
 // identify sets the record's identity, unless the request has no key and needs none.
@@ -68,7 +76,7 @@ func (x *exchange) describe() *Problem {
 	req := &x.req
 	if x.Reference != nil {
 		var err error
-		if req.Reference, err = x.Reference(x.r, x.body.bytes()); err == nil {
+		if req.Reference, err = x.extract(x.Reference); err == nil {
 			err = checkReferenceLength(req.Reference)
 		}
 		if err != nil {
@@ -77,7 +85,7 @@ func (x *exchange) describe() *Problem {
 	}
 	req.Operation, req.Fingerprint = operation(x.r), idem.KeyOnly
 	if !x.KeyOnly {
-		req.Fingerprint = fingerprint(x.r, x.body.bytes(), x.FingerprintHeaders)
+		req.Fingerprint = fingerprint(x.r, x.body, x.FingerprintHeaders)
 	}
 	// The store keeps these strings, and servers built on fasthttp reuse the bytes behind them.
 	for _, s := range []*string{&req.Scope, &req.Key, &req.Reference, &req.RequestID} {
@@ -121,40 +129,26 @@ func (o *Options) nameRequest(w http.ResponseWriter, r *http.Request) string {
 // trustedLength is how much memory a Content-Length can reserve until that many bytes have arrived.
 const trustedLength = 1 << 20
 
-// maxPooledBytes keeps one huge request from pinning its buffers.
-const maxPooledBytes = 4 << 20
-
-var bodyBuffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
-
-// A heldBody is a request's body in pooled memory. The lock keeps a goroutine
-// that outlives its handler from reading the next request's bytes.
-type heldBody struct {
-	mu   sync.Mutex
-	buf  *bytes.Buffer // nil once closed
-	lent atomic.Int32  // writers that are reading buf, which must not be reused under them
-}
-
-// holdBody reads the whole body, so that nothing is claimed for half a request.
-func holdBody(w http.ResponseWriter, r *http.Request, limit int64) (*heldBody, *Problem) {
+// readBody reads the whole body, so that nothing is claimed for half a request.
+func readBody(w http.ResponseWriter, r *http.Request, limit int64) ([]byte, *Problem) {
 	if r.ContentLength > limit {
 		return nil, bodyTooLarge(limit)
 	}
-	body := &heldBody{buf: bodyBuffers.Get().(*bytes.Buffer)}
 	if r.Body == nil {
-		return body, nil
+		return nil, nil
 	}
-	body.buf.Grow(int(min(r.ContentLength, trustedLength)) + bytes.MinRead)
+	var body bytes.Buffer
+	body.Grow(int(min(r.ContentLength, trustedLength)) + bytes.MinRead)
 	src := http.MaxBytesReader(w, r.Body, limit)
 	if r.ContentLength > trustedLength {
-		if _, err := io.CopyN(body.buf, src, trustedLength); err == nil { // src repeats an error below
-			body.buf.Grow(int(r.ContentLength-trustedLength) + bytes.MinRead)
+		if _, err := io.CopyN(&body, src, trustedLength); err == nil { // src repeats an error below
+			body.Grow(int(r.ContentLength-trustedLength) + bytes.MinRead)
 		}
 	}
-	_, err := body.buf.ReadFrom(src)
+	_, err := body.ReadFrom(src)
 	if err == nil {
-		return body, nil
+		return body.Bytes(), nil
 	}
-	_ = body.Close()
 	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		return nil, bodyTooLarge(tooLarge.Limit)
 	}
@@ -164,46 +158,40 @@ func holdBody(w http.ResponseWriter, r *http.Request, limit int64) (*heldBody, *
 	return nil, newProblem(CodeBodyUnreadable, "this request did nothing; send it again unchanged")
 }
 
-func bodyTooLarge(limit int64) *Problem {
-	return newProblem(CodeBodyTooLarge, fmt.Sprintf("the limit is %d bytes", limit))
+// withBody returns a copy of r whose body is unread. cleanUp does for the copy what net/http
+// does for its own Request: it closes the body, and removes a parsed form's temporary files.
+func withBody(ctx context.Context, r *http.Request, body []byte) (own *http.Request, cleanUp func()) {
+	held := &heldBody{rest: bytes.NewReader(body)}
+	own = r.WithContext(ctx)
+	own.Body = held
+	return own, func() {
+		_ = held.Close()
+		if own.MultipartForm != nil && own.MultipartForm != r.MultipartForm {
+			_ = own.MultipartForm.RemoveAll()
+		}
+	}
 }
 
-// bytes is valid until the first Read or Close.
-func (b *heldBody) bytes() []byte { return b.buf.Bytes() }
+// A heldBody is a body in memory. Like net/http's, it cannot be read once it is closed.
+type heldBody struct {
+	rest   *bytes.Reader
+	closed atomic.Bool
+}
 
 func (b *heldBody) Read(p []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.buf == nil {
+	if b.closed.Load() {
 		return 0, http.ErrBodyReadAfterClose
 	}
-	return b.buf.Read(p)
-}
-
-// WriteTo spares io.Copy its copy. It holds no lock while it writes, so that Close
-// does not wait for a slow writer.
-func (b *heldBody) WriteTo(w io.Writer) (int64, error) {
-	b.mu.Lock()
-	if b.buf == nil {
-		b.mu.Unlock()
-		return 0, http.ErrBodyReadAfterClose
-	}
-	rest := b.buf.Next(b.buf.Len())
-	b.lent.Add(1)
-	defer b.lent.Add(-1)
-	b.mu.Unlock()
-	return bytes.NewBuffer(rest).WriteTo(w)
+	return b.rest.Read(p)
 }
 
 func (b *heldBody) Close() error {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.buf != nil && b.lent.Load() == 0 && b.buf.Cap() <= maxPooledBytes {
-		b.buf.Reset()
-		bodyBuffers.Put(b.buf)
-	}
-	b.buf = nil
+	b.closed.Store(true)
 	return nil
+}
+
+func bodyTooLarge(limit int64) *Problem {
+	return newProblem(CodeBodyTooLarge, fmt.Sprintf("the limit is %d bytes", limit))
 }
 
 var (

@@ -94,17 +94,12 @@ func ParseResult(res idem.Result) (Response, error) {
 	status, headBytes := int(min(envelope.Uvarint(), 1000)), envelope.Field()
 	r := Response{Status: status, Header: http.Header{}, Body: envelope.Rest()}
 
-	head, text := wire.NewReader(headBytes), string(headBytes)
-	next := func() string { // a slice of text, so that all strings are one allocation
-		size := len(head.Field())
-		end := len(text) - head.Len()
-		return text[end-size : end]
-	}
+	head := wire.NewReader(headBytes)
 	knownModes := true
 	for head.Len() > 0 {
-		name, mode, values := next(), head.Byte(), make([]string, head.Count())
+		name, mode, values := string(head.Field()), head.Byte(), make([]string, head.Count())
 		for i := range values {
-			values[i] = next()
+			values[i] = string(head.Field())
 		}
 		r.Header[name] = values
 		if mode == headerExtends {

@@ -115,12 +115,7 @@ func (t *Transport) CloseIdleConnections() {
 	(&http.Client{Transport: t.base()}).CloseIdleConnections()
 }
 
-func (t *Transport) base() http.RoundTripper {
-	if t.Base == nil {
-		return http.DefaultTransport
-	}
-	return t.Base
-}
+func (t *Transport) base() http.RoundTripper { return cmp.Or(t.Base, http.DefaultTransport) }
 
 func hasBody(req *http.Request) bool { return req.Body != nil && req.Body != http.NoBody }
 
@@ -288,13 +283,13 @@ func retryAfter(resp *http.Response, now time.Time) time.Duration {
 
 var errResendStopped = errors.New("the HTTP/2 stream ended without a response")
 
-// sendOnce sends req with body, and keeps http.Transport from resending it. That
-// takes a key as permission when a reused HTTP/1 connection dies, and needs none when
-// an HTTP/2 stream is reset, although in both cases the server may have acted.
+// sendOnce sends req with body, and keeps http.Transport from resending it although the
+// server may have acted. http.Transport resends a request with a key when a reused HTTP/1
+// connection dies, and any request when its HTTP/2 stream is reset.
 func sendOnce(base http.RoundTripper, req *http.Request, body io.ReadCloser) (*http.Response, error) {
 	once := req.WithContext(req.Context())
 	once.Body, once.GetBody = body, nil
-	if hasBody(once) { // which it cannot get again
+	if hasBody(once) { // without GetBody, it cannot be resent
 		return base.RoundTrip(once)
 	}
 	// An empty stand-in for the body would lose Content-Length: 0, which servers insist on.
@@ -324,10 +319,10 @@ func withKeyHidden(header http.Header) http.Header {
 	return header
 }
 
-// beforeHTTP2Resend calls stop when the transport turns to a connection although a
-// key that it sent over HTTP/2 has no final response. It checks its context after
-// that and before it writes. Other requests on the same context, such as Base's for
-// an access token, do not count.
+// beforeHTTP2Resend calls stop if the transport asks for a connection while a key that it
+// sent over HTTP/2 has no final response. That is early enough, since the transport checks
+// its context before it writes. Requests without a key, such as Base's own for an access
+// token, do not count.
 func beforeHTTP2Resend(stop func()) *httptrace.ClientTrace {
 	var isHTTP2, keySent, answered atomic.Bool
 	check := func() {
@@ -344,7 +339,7 @@ func beforeHTTP2Resend(stop func()) *httptrace.ClientTrace {
 		WroteHeaderField: func(name string, _ []string) {
 			if name == ":method" {
 				isHTTP2.Store(true)
-			} else if slices.ContainsFunc(keyHeaders, func(key string) bool { return strings.EqualFold(name, key) }) {
+			} else if containsFold(keyHeaders, name) {
 				keySent.Store(true)
 			}
 		},
