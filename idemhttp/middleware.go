@@ -1,6 +1,7 @@
 package idemhttp
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -30,16 +31,17 @@ type guard struct {
 	store  idem.Store
 	next   http.Handler
 	bridge bridge
-	// bypassed is set once a handler has written to Gin's writer and not to ours.
-	bypassed atomic.Bool
+	// Whether next has ever answered behind Gin, and whether it has ever failed to.
+	everAnswered, everSilent atomic.Bool
 }
 
 // An exchange is one guarded request on its way through the middleware.
 type exchange struct {
 	*guard
 	w    http.ResponseWriter
+	gin  ginWriter // nil unless w is or wraps Gin's writer
 	r    *http.Request
-	body *heldBody
+	body []byte
 	req  idem.Request
 	ran  bool // the handler, under this exchange's claim
 }
@@ -50,14 +52,15 @@ func (g *guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		g.next.ServeHTTP(w, r)
 		return
 	}
-	x := exchange{guard: g, w: w, r: r}
+	x := exchange{guard: g, w: w, gin: ginWriterIn(w), r: r}
 	x.req.RequestID = g.nameRequest(w, r)
 	p := x.serve()
 	if p == nil {
 		return
 	}
+	x.stopGinIfUnsafe(nil)
 	refuse := func(w http.ResponseWriter) { g.refuse(w, r, x.req.RequestID, p) }
-	// An outer instance with another key must not store a refusal that will pass.
+	// An outer instance with another key must not store a temporary refusal as its answer.
 	switch outer := AttemptFrom(r.Context()); {
 	case outer != nil && x.ran:
 		outer.SetOutcome(idem.Abandon)
@@ -71,11 +74,6 @@ func (g *guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 // serve answers the request, or returns the problem to answer it with.
 func (x *exchange) serve() *Problem {
-	defer func() {
-		if x.body != nil {
-			_ = x.body.Close()
-		}
-	}()
 	if p := x.checkMount(); p != nil {
 		return p
 	}
@@ -91,9 +89,11 @@ func (x *exchange) serve() *Problem {
 	}
 
 	claim, err := x.claim()
-	switch {
-	case err == nil:
+	if err == nil {
 		return x.run(&claim)
+	}
+	x.stopGinIfUnsafe(claim.Record.Checkpoint)
+	switch {
 	case errors.Is(err, idem.ErrCompleted):
 		AttemptFrom(x.r.Context()).beginEffect() // so that an outer instance does not take a 410 for a failure
 		return x.replay(&claim.Record)
@@ -123,13 +123,113 @@ func (x *exchange) detach() (context.Context, context.CancelFunc) {
 }
 
 func (x *exchange) callHandler(ctx context.Context, w http.ResponseWriter) {
-	r := x.r.WithContext(ctx)
-	r.Body = x.body
+	r, cleanUp := withBody(ctx, x.r, x.body)
+	defer cleanUp()
+	x.next.ServeHTTP(w, r)
+}
+
+var (
+	errOutcomeUnknown  = errors.New("idemhttp: the handler's answer does not tell whether it took effect")
+	errNothingToReplay = errors.New("idemhttp: the response is too large, or not whole")
+)
+
+// An ending is what one run of the handler came to.
+type ending struct {
+	outcome    idem.UpdateKind
+	replayable bool   // the response is whole, and was given to the store
+	timedOut   bool   // the handler wrote nothing, and its context had ended
+	blamed     bridge // this bridge kept the handler's answer from the recorder
+	storeErr   error  // from settling without a result
+}
+
+// run calls the handler for a claim that was acquired, stores its response, and
+// only then sends it.
+func (x *exchange) run(claim *idem.Claim) *Problem {
+	ctx, cancel := x.detach()
+	defer cancel()
+	rec := &recorder{client: x.w, limit: x.MaxResponseBytes}
+	outer, attempt := AttemptFrom(ctx), new(Attempt)
+	var end ending
+	returned := false
 	defer func() {
-		// net/http removes the temporary files of its own Request only.
-		if r.MultipartForm != nil && r.MultipartForm != x.r.MultipartForm {
-			_ = r.MultipartForm.RemoveAll()
+		// Echo's Recover writes its 500 to the recorder, which would leave the client an empty 200.
+		if !returned && x.bridge == echoBridge && !rec.streaming && !rec.hijacked {
+			http.Error(x.w, http.StatusText(http.StatusInternalServerError), http.StatusInternalServerError)
 		}
 	}()
-	x.next.ServeHTTP(w, r)
+
+	_, err := idem.Run(ctx, x.store, *claim, func(ctx context.Context, core *idem.Attempt) (idem.Result, error) {
+		x.ran = true
+		outer.beginEffect()
+		attempt.core = core
+		x.callHandler(context.WithValue(ctx, attemptKey{}, attempt), rec.writer())
+		return x.conclude(ctx, attempt, rec, &end)
+	})
+	returned = true
+	if !x.ran { // the claim took so long that it had to be renewed, and could not be
+		return storeUnavailable(err)
+	}
+	outer.noteInnerRun(attempt, rec.response.Status, end.outcome)
+
+	err = cmp.Or(end.storeErr, err)
+	// ErrSettled is no loss: the handler has stored an outcome itself, by its token.
+	lost := (end.storeErr != nil || errors.Is(err, idem.ErrNotStored)) && !errors.Is(err, idem.ErrSettled)
+	if lost {
+		x.Logger.ErrorContext(ctx, "idemhttp: outcome not stored", "request_id", x.req.RequestID, "status", rec.response.Status, "error", err)
+	}
+	switch {
+	case end.blamed != noBridge:
+		p := end.blamed.refusal()
+		p.Detail = "this request may have taken effect: " + p.Detail
+		return p
+	case end.timedOut:
+		return outcomeUnknown(&claim.Record)
+	}
+	rec.send(!isFinal(end.outcome) || end.replayable && !lost)
+	return nil
+}
+
+// conclude fills in end once the handler has returned. Its result and error tell
+// idem.Run how to settle the record.
+func (x *exchange) conclude(ctx context.Context, a *Attempt, rec *recorder, end *ending) (idem.Result, error) {
+	end.outcome = idem.Abandon
+	// net/http would turn this silence into a 200.
+	end.timedOut = rec.response.Status == 0 && !rec.hijacked && ctx.Err() != nil
+	end.blamed = x.bridgeThatHidAnswer(rec)
+	if x.gin != nil && !end.timedOut {
+		x.noteGinRun(ctx, a, end.blamed == noBridge)
+	}
+	if rec.hijacked || end.timedOut || end.blamed != noBridge {
+		return idem.Result{}, errOutcomeUnknown
+	}
+	rec.finish()
+	end.outcome = x.judge(ctx, a, rec)
+	if !isFinal(end.outcome) {
+		return idem.Result{}, verdict(a.core, end.outcome)
+	}
+	res, err := rec.response.Result()
+	end.replayable = err == nil && !rec.streaming && (x.r.Method == http.MethodHead || rec.hasDeclaredLength())
+	if end.replayable {
+		return res, verdict(a.core, end.outcome)
+	}
+	// The operation finished with nothing to replay, so settle it here. The error makes
+	// Run try to abandon the record, which changes nothing once it is settled.
+	update := idem.Update{Kind: end.outcome, NoResult: true, RequestID: x.req.RequestID}
+	_, end.storeErr = x.store.Update(context.WithoutCancel(ctx), a.Token(), update)
+	return idem.Result{}, errNothingToReplay
+}
+
+// verdict returns the error that makes idem.Run settle with outcome.
+func verdict(a *idem.Attempt, outcome idem.UpdateKind) error {
+	switch outcome {
+	case idem.Complete:
+		return nil
+	case idem.Fail:
+		return a.Fail(nil)
+	case idem.Release:
+		return a.Release(nil)
+	case idem.Void:
+		return a.Void(nil)
+	}
+	return errOutcomeUnknown
 }

@@ -1,16 +1,21 @@
 package idemhttp
 
 import (
+	"bytes"
 	"cmp"
+	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"strings"
+	"sync/atomic"
 
 	"github.com/idemkv/idemkv/idem"
 )
 
-// admit reads the request's body, scope and key. The caller closes x.body if it is set.
+// admit reads the request's body, scope and key.
 func (x *exchange) admit() (p *Problem) {
 	// What the header alone can refuse is refused before the body is read.
 	if x.Key == nil {
@@ -18,16 +23,24 @@ func (x *exchange) admit() (p *Problem) {
 			return p
 		}
 	}
-	if x.body, p = holdBody(x.w, x.r, x.MaxBodyBytes); p != nil {
+	if x.body, p = readBody(x.w, x.r, x.MaxBodyBytes); p != nil {
 		return p
 	}
-	if p = checkBody(x.r, x.body.bytes(), !x.KeyOnly || x.Key != nil); p != nil {
+	if p = checkBody(x.r, x.body, !x.KeyOnly || x.Key != nil); p != nil {
 		return p
 	}
 	if x.Key != nil {
-		return x.identify(x.Key(x.r, x.body.bytes()))
+		return x.identify(x.extract(x.Key))
 	}
 	return nil
+}
+
+// extract gives e a request whose body is unread. On the original, FormValue would
+// find no key, and the request would pass through unguarded.
+func (x *exchange) extract(e Extractor) (string, error) {
+	r, cleanUp := withBody(x.r.Context(), x.r, x.body)
+	defer cleanUp()
+	return e(r, x.body)
 }
 
 // identify sets the record's identity, unless the request has no key and needs none.
@@ -63,7 +76,7 @@ func (x *exchange) describe() *Problem {
 	req := &x.req
 	if x.Reference != nil {
 		var err error
-		if req.Reference, err = x.Reference(x.r, x.body.bytes()); err == nil {
+		if req.Reference, err = x.extract(x.Reference); err == nil {
 			err = checkReferenceLength(req.Reference)
 		}
 		if err != nil {
@@ -72,7 +85,7 @@ func (x *exchange) describe() *Problem {
 	}
 	req.Operation, req.Fingerprint = operation(x.r), idem.KeyOnly
 	if !x.KeyOnly {
-		req.Fingerprint = fingerprint(x.r, x.body.bytes(), x.FingerprintHeaders)
+		req.Fingerprint = fingerprint(x.r, x.body, x.FingerprintHeaders)
 	}
 	// The store keeps these strings, and servers built on fasthttp reuse the bytes behind them.
 	for _, s := range []*string{&req.Scope, &req.Key, &req.Reference, &req.RequestID} {
@@ -111,4 +124,108 @@ func (o *Options) nameRequest(w http.ResponseWriter, r *http.Request) string {
 		w.Header()[HeaderRequestID] = []string{id}
 	}
 	return id
+}
+
+// trustedLength is how much memory a Content-Length can reserve until that many bytes have arrived.
+const trustedLength = 1 << 20
+
+// readBody reads the whole body, so that nothing is claimed for half a request.
+func readBody(w http.ResponseWriter, r *http.Request, limit int64) ([]byte, *Problem) {
+	if r.ContentLength > limit {
+		return nil, bodyTooLarge(limit)
+	}
+	if r.Body == nil {
+		return nil, nil
+	}
+	var body bytes.Buffer
+	body.Grow(int(min(r.ContentLength, trustedLength)) + bytes.MinRead)
+	src := http.MaxBytesReader(w, r.Body, limit)
+	if r.ContentLength > trustedLength {
+		if _, err := io.CopyN(&body, src, trustedLength); err == nil { // src repeats an error below
+			body.Grow(int(r.ContentLength-trustedLength) + bytes.MinRead)
+		}
+	}
+	_, err := body.ReadFrom(src)
+	if err == nil {
+		return body.Bytes(), nil
+	}
+	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		return nil, bodyTooLarge(tooLarge.Limit)
+	}
+	if errors.Is(err, http.ErrBodyReadAfterClose) {
+		return nil, misconfigured(errBodyConsumed)
+	}
+	return nil, newProblem(CodeBodyUnreadable, "this request did nothing; send it again unchanged")
+}
+
+// withBody returns a copy of r whose body is unread. cleanUp does for the copy what net/http
+// does for its own Request: it closes the body, and removes a parsed form's temporary files.
+func withBody(ctx context.Context, r *http.Request, body []byte) (own *http.Request, cleanUp func()) {
+	held := &heldBody{rest: bytes.NewReader(body)}
+	own = r.WithContext(ctx)
+	own.Body = held
+	return own, func() {
+		_ = held.Close()
+		if own.MultipartForm != nil && own.MultipartForm != r.MultipartForm {
+			_ = own.MultipartForm.RemoveAll()
+		}
+	}
+}
+
+// A heldBody is a body in memory. Like net/http's, it cannot be read once it is closed.
+type heldBody struct {
+	rest   *bytes.Reader
+	closed atomic.Bool
+}
+
+func (b *heldBody) Read(p []byte) (int, error) {
+	if b.closed.Load() {
+		return 0, http.ErrBodyReadAfterClose
+	}
+	return b.rest.Read(p)
+}
+
+func (b *heldBody) Close() error {
+	b.closed.Store(true)
+	return nil
+}
+
+func bodyTooLarge(limit int64) *Problem {
+	return newProblem(CodeBodyTooLarge, fmt.Sprintf("the limit is %d bytes", limit))
+}
+
+var (
+	errBodyConsumed = errors.New("outer middleware has read the request body without putting it back, so requests cannot be told apart; " +
+		"if it replaces the body, it must set Request.ContentLength")
+	errBodyInDoubt = errors.New("a body of unknown length is empty, as it would be if outer middleware had read it")
+)
+
+// checkBody refuses a request whose body may have had more than rest, since two
+// different requests could then look the same. compared says whether the body has
+// a part in telling requests apart.
+func checkBody(r *http.Request, rest []byte, compared bool) *Problem {
+	short := r.ContentLength > int64(len(rest))
+	switch {
+	case (short || len(r.PostForm) > 0 || r.MultipartForm != nil) && isSpent(r, rest):
+		return misconfigured(errBodyConsumed)
+	case !compared:
+		return nil
+	case short && !mayBeDecompressed(r):
+		return misconfigured(errBodyConsumed)
+	case r.ContentLength < 0 && isSpent(r, rest):
+		// net/http offers no way to tell a drained body from one that was sent empty.
+		return newProblem(CodeMisconfigured, "this request did nothing; if its body is empty, send it with Content-Length: 0").because(errBodyInDoubt)
+	}
+	return nil
+}
+
+// mayBeDecompressed reports whether ContentLength may describe other bytes than those
+// of the body. Decompressing middleware keeps Content-Encoding or removes Content-Length.
+func mayBeDecompressed(r *http.Request) bool {
+	return len(r.Header["Content-Encoding"]) > 0 || len(r.Header["Content-Length"]) == 0
+}
+
+// isSpent reports whether rest is no more than a parser would leave behind.
+func isSpent(r *http.Request, rest []byte) bool {
+	return len(rest) == 0 || len(bytes.TrimLeft(rest, " \t\r\n")) == 0 && parseMedia(r.Header["Content-Type"]).isDocument()
 }

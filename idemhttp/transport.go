@@ -3,11 +3,20 @@ package idemhttp
 import (
 	"bytes"
 	"cmp"
+	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
+	"math"
+	"net"
 	"net/http"
+	"net/http/httptrace"
+	"net/textproto"
 	"slices"
+	"strconv"
+	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -80,10 +89,10 @@ func (t *Transport) RoundTrip(original *http.Request) (*http.Response, error) {
 // passThrough sends a request that has no key and needs none.
 func (t *Transport) passThrough(req *http.Request) (*http.Response, error) {
 	guarded := attemptAffectedBy(req)
-	guarded.beginEffect()
+	guarded.countSend(1)
 	resp, err := t.base().RoundTrip(req)
 	if err == nil && cleanlyRefused(resp, nil) { // an error may be that of Base's own resend
-		guarded.retractEffect()
+		guarded.countSend(-1)
 	}
 	if key := KeyOf(req.Response); err != nil && key != "" { // the GET that follows a 303
 		err = &SendError{Key: key, Attempts: 1, Err: err}
@@ -106,12 +115,7 @@ func (t *Transport) CloseIdleConnections() {
 	(&http.Client{Transport: t.base()}).CloseIdleConnections()
 }
 
-func (t *Transport) base() http.RoundTripper {
-	if t.Base == nil {
-		return http.DefaultTransport
-	}
-	return t.Base
-}
+func (t *Transport) base() http.RoundTripper { return cmp.Or(t.Base, http.DefaultTransport) }
 
 func hasBody(req *http.Request) bool { return req.Body != nil && req.Body != http.NoBody }
 
@@ -173,10 +177,10 @@ func (t *Transport) send(req *http.Request) (resp *http.Response, attempts int, 
 	pauses.InitialInterval = min(cmp.Or(t.MinBackoff, 100*time.Millisecond), pauses.MaxInterval)
 
 	for attempts = 1; ; attempts++ {
-		guarded.beginEffect()
+		guarded.countSend(1)
 		resp, err = sendOnce(t.base(), req, body)
 		if cleanlyRefused(resp, err) {
-			guarded.retractEffect()
+			guarded.countSend(-1)
 		}
 		if attempts > t.MaxRetries || ctx.Err() != nil || !shouldRetry(resp, err) {
 			return resp, attempts, err
@@ -195,4 +199,161 @@ func (t *Transport) send(req *http.Request) (resp *http.Response, attempts int, 
 			return nil, attempts, err
 		}
 	}
+}
+
+// A SendError is the error of a Transport that tried and got no final response.
+// The server may have acted, so send the request again only with this Key.
+//
+// http.Client.Timeout replaces the error with one of its own. With that, use
+// EnsureKey to know the key beforehand.
+type SendError struct {
+	Key      string
+	Attempts int
+	Err      error
+}
+
+// Error leaves the key out.
+func (e *SendError) Error() string {
+	return fmt.Sprintf("idemhttp: outcome unknown after attempt %d: %v", e.Attempts, e.Err)
+}
+
+// Unwrap returns e.Err.
+func (e *SendError) Unwrap() error { return e.Err }
+
+// Timeout keeps url.Error.Timeout working, which does not unwrap.
+func (e *SendError) Timeout() bool {
+	cause, ok := errors.AsType[net.Error](e.Err)
+	return ok && cause.Timeout()
+}
+
+// DefaultShouldRetry retries errors other than a bad certificate; 408, 425, 429,
+// 500, 502, 503 and 504; and a 400 or 409 that has Retry-After. It never retries
+// a replay, which would be the same again.
+func DefaultShouldRetry(resp *http.Response, err error) bool {
+	if err != nil {
+		_, badCertificate := errors.AsType[*tls.CertificateVerificationError](err)
+		return !badCertificate
+	}
+	if isReplay(resp) {
+		return false
+	}
+	switch resp.StatusCode {
+	case http.StatusRequestTimeout, http.StatusTooEarly, http.StatusTooManyRequests, http.StatusInternalServerError,
+		http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
+		return true
+	}
+	return invitesRetry(resp.StatusCode, resp.Header)
+}
+
+// maxDrainBytes is how much of an unwanted response is read to keep its connection.
+const maxDrainBytes = 64 << 10
+
+// wait pauses, and meanwhile disposes of the last response, whose body may never end.
+func wait(ctx context.Context, pause time.Duration, last *http.Response) error {
+	if last != nil && last.Body != nil {
+		defer last.Body.Close()
+		go func() { _, _ = io.CopyN(io.Discard, last.Body, maxDrainBytes) }()
+	}
+	select {
+	case <-time.After(pause):
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// retryAfter returns the pause that resp asks for, in seconds or as a date.
+func retryAfter(resp *http.Response, now time.Time) time.Duration {
+	if resp == nil {
+		return 0
+	}
+	value := resp.Header.Get("Retry-After")
+	if seconds, err := strconv.ParseFloat(value, 64); err == nil && seconds >= 0 {
+		return time.Duration(min(seconds, math.MaxInt32) * float64(time.Second))
+	}
+	then, err := http.ParseTime(value)
+	if err != nil {
+		return 0
+	}
+	if sent, err := http.ParseTime(resp.Header.Get("Date")); err == nil {
+		now = sent // the server's clock, which ours may be far from
+	}
+	return max(then.Sub(now), 0)
+}
+
+var errResendStopped = errors.New("the HTTP/2 stream ended without a response")
+
+// sendOnce sends req with body, and keeps http.Transport from resending it although the
+// server may have acted. http.Transport resends a request with a key when a reused HTTP/1
+// connection dies, and any request when its HTTP/2 stream is reset.
+func sendOnce(base http.RoundTripper, req *http.Request, body io.ReadCloser) (*http.Response, error) {
+	once := req.WithContext(req.Context())
+	once.Body, once.GetBody = body, nil
+	if hasBody(once) { // without GetBody, it cannot be resent
+		return base.RoundTrip(once)
+	}
+	// An empty stand-in for the body would lose Content-Length: 0, which servers insist on.
+	once.Header = withKeyHidden(req.Header)
+	ctx, cancel := context.WithCancelCause(req.Context())
+	resp, err := base.RoundTrip(once.WithContext(httptrace.WithClientTrace(ctx, beforeHTTP2Resend(func() { cancel(errResendStopped) }))))
+	if err != nil && errors.Is(context.Cause(ctx), errResendStopped) {
+		err = errResendStopped
+	}
+	if err != nil || resp.Body == nil || resp.StatusCode == http.StatusSwitchingProtocols {
+		cancel(nil)
+		return resp, err
+	}
+	resp.Body = cancelOnClose{resp.Body, cancel}
+	return resp, nil
+}
+
+// withKeyHidden respells the keys that the HTTP/1 transport looks for.
+func withKeyHidden(header http.Header) http.Header {
+	header = header.Clone()
+	for _, name := range keyHeaders {
+		if values, ok := header[name]; ok {
+			delete(header, name)
+			header[strings.ToLower(name)] = values
+		}
+	}
+	return header
+}
+
+// beforeHTTP2Resend calls stop if the transport asks for a connection while a key that it
+// sent over HTTP/2 has no final response. That is early enough, since the transport checks
+// its context before it writes. Requests without a key, such as Base's own for an access
+// token, do not count.
+func beforeHTTP2Resend(stop func()) *httptrace.ClientTrace {
+	var isHTTP2, keySent, answered atomic.Bool
+	check := func() {
+		if isHTTP2.Load() && keySent.Load() && !answered.Load() {
+			stop()
+		}
+		isHTTP2.Store(false)
+		keySent.Store(false)
+		answered.Store(false)
+	}
+	return &httptrace.ClientTrace{
+		GetConn: func(string) { check() },
+		GotConn: func(httptrace.GotConnInfo) { check() },
+		WroteHeaderField: func(name string, _ []string) {
+			if name == ":method" {
+				isHTTP2.Store(true)
+			} else if containsFold(keyHeaders, name) {
+				keySent.Store(true)
+			}
+		},
+		GotFirstResponseByte: func() { answered.Store(true) },
+		Got1xxResponse:       func(int, textproto.MIMEHeader) error { answered.Store(false); return nil },
+	}
+}
+
+type cancelOnClose struct {
+	io.ReadCloser
+	cancel context.CancelCauseFunc
+}
+
+func (b cancelOnClose) Close() error {
+	defer b.cancel(nil)
+	return b.ReadCloser.Close()
 }

@@ -2,12 +2,14 @@ package idemhttp
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"errors"
 	"hash"
 	"io"
 	"slices"
 	"sync"
+	"unicode"
 	"unicode/utf8"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -31,7 +33,7 @@ type canonicaliser struct {
 	input   bytes.Buffer
 	decoder jsontext.Decoder
 	hash    hash.Hash
-	out     []byte      // never longer than the input plus one, and with a word to spare
+	out     []byte      // never longer than the input plus one
 	open    []container // outermost first
 	members []member    // of the open objects
 	folded  []byte      // for hasCaseTwins
@@ -45,6 +47,9 @@ type container struct {
 	firstMember int
 }
 
+// maxPooledBytes keeps one huge request from pinning its buffers.
+const maxPooledBytes = 4 << 20
+
 var canonicalisers = sync.Pool{New: func() any { return &canonicaliser{hash: sha256.New()} }}
 
 // Repeated names keep their order, so the decoder need not remember names to refuse them.
@@ -56,7 +61,7 @@ func digestJSON(body []byte) (sum digest, ok bool) {
 	c := canonicalisers.Get().(*canonicaliser)
 	c.input = *bytes.NewBuffer(body) // which the decoder reads in place
 	c.decoder.Reset(&c.input, allowRepeatedNames)
-	c.out, c.open, c.members = slices.Grow(c.out[:0], len(body)+1+wordSize), c.open[:0], c.members[:0]
+	c.out, c.open, c.members = slices.Grow(c.out[:0], len(body)+1), c.open[:0], c.members[:0]
 	if ok = c.rewrite(body); ok {
 		sum = sha256.Sum256(c.out)
 	}
@@ -126,11 +131,7 @@ func (c *canonicaliser) beginMember(start, inputLeft int) {
 		c.members = slices.Grow(c.members, inputLeft/len(`,"":0`)+1)
 	}
 	c.members = append(c.members, member{start: uint32(start)})
-	var bits byte
-	for _, b := range c.out[start : len(c.out)-1] {
-		bits |= b
-	}
-	if bits >= utf8.RuneSelf {
+	if slices.ContainsFunc(c.out[start:len(c.out)-1], func(b byte) bool { return b >= utf8.RuneSelf }) {
 		c.open[len(c.open)-1].hasNonASCII = true
 	}
 }
@@ -150,7 +151,7 @@ func (c *canonicaliser) closeObject() bool {
 			return false
 		}
 	}
-	sortMembers(c.out[:cap(c.out)], members, nameOffset)
+	sortMembers(c.out, members)
 
 	if len(c.out)-object.start-1 > maxInlineObject {
 		c.hash.Reset()
@@ -166,4 +167,65 @@ func (c *canonicaliser) closeObject() bool {
 	}
 	c.out = append(append(c.out[:object.start+1], sorted...), '}')
 	return true
+}
+
+// A member of a JSON object is out[start:end]: a name as a canonical string, then a value.
+type member struct{ start, end uint32 }
+
+// sortMembers orders by name without regard to ASCII case. Equal names keep their
+// order, since it decides which of them a decoder uses.
+func sortMembers(out []byte, members []member) {
+	slices.SortStableFunc(members, func(a, b member) int { return compareNames(out, a, b) })
+}
+
+func compareNames(out []byte, a, b member) int {
+	for i := uint32(1); ; i++ { // from after the opening quote
+		x, y := lowerASCII(out[a.start+i]), lowerASCII(out[b.start+i])
+		if x != y || x == endOfString {
+			return cmp.Compare(x, y)
+		}
+	}
+}
+
+func lowerASCII(b byte) byte {
+	if 'A' <= b && b <= 'Z' {
+		return b + 'a' - 'A'
+	}
+	return b
+}
+
+// hasCaseTwins reports whether two names are equal under Unicode case folding, as
+// encoding/json matches fields. That folding grows with each Unicode version, so
+// it only vetoes the order and never decides it.
+//
+// The folded names go to the same offsets in folded. They fit, since no rune folds to
+// a longer one.
+func hasCaseTwins(out, folded []byte, members []member) bool {
+	for _, m := range members {
+		name := folded[:m.start+1]
+		for text := out[m.start+1:]; text[0] != endOfString; {
+			r, size := utf8.DecodeRune(text)
+			name, text = utf8.AppendRune(name, foldRune(r)), text[size:]
+		}
+		folded[len(name)] = endOfString
+	}
+	sortMembers(folded, members)
+	for i := 1; i < len(members); i++ {
+		if compareNames(folded, members[i-1], members[i]) == 0 {
+			return true
+		}
+	}
+	return false
+}
+
+// foldRune returns the least rune that differs from r only in case.
+func foldRune(r rune) rune {
+	if r < utf8.RuneSelf {
+		return unicode.ToUpper(r)
+	}
+	least := r
+	for other := unicode.SimpleFold(r); other != r; other = unicode.SimpleFold(other) {
+		least = min(least, other)
+	}
+	return least
 }
