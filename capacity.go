@@ -63,11 +63,11 @@ func (e *Engine) measureDisk(path string) (free, floor int64) {
 	return free, cmp.Or(e.opts.MinFreeBytes, defaultFreeFloor(total))
 }
 
-// stretchBytes bounds what a restart scans and what a drop can leave behind. It
-// keeps a stretch small enough to be copied when the disk is at its floor.
-func (e *Engine) stretchBytes(path string) int64 {
+// segmentBytes bounds what a restart scans and what a drop can leave behind. It
+// keeps a segment small enough to be copied when the disk is at its floor.
+func (e *Engine) segmentBytes(path string) int64 {
 	_, floor := e.measureDisk(path)
-	return cmp.Or(e.opts.tuning.stretchBytes, min(max(floor/6, 4<<20), 32<<20))
+	return cmp.Or(e.opts.tuning.segmentBytes, min(max(floor/6, 4<<20), 32<<20))
 }
 
 // checkFreeSpace updates sh.lowSpace, and returns the free bytes.

@@ -126,7 +126,7 @@ func TestTimesThatLeaveTheStoreAreWallTimes(t *testing.T) {
 		near(t, m.wall(), rec.CreatedAt)
 		near(t, m.wall(), rec.UpdatedAt)
 	}
-	require.NoError(t, m.Compact(ctx)) // so that Find has sealed stretches to skip
+	require.NoError(t, m.Compact(ctx)) // so that Find has sealed segments to skip
 	for range 2 {
 		near(t, before, m.record("before").CreatedAt)
 		near(t, m.wall().Add(DefaultRetention), m.record("before").ExpiresAt)

@@ -51,7 +51,7 @@ func (f *fuse) step(name string) {
 // TestPowerLoss crashes one store again and again, from its creation on.
 func TestPowerLoss(t *testing.T) {
 	const crashesPerStore = 40
-	crashes, gapped, acks, when := 0, 0, int64(0), map[string]int{}
+	crashes, withHoles, acks, when := 0, 0, int64(0), map[string]int{}
 	for store := 0; crashes < rounds(160, 10_000) && !t.Failed(); store++ {
 		random := seeded(store)
 		l := &ledger{t: t, failure: func(err error) { assert.ErrorIs(t, err, errPowerLoss, "store %d", store) }}
@@ -82,13 +82,13 @@ func TestPowerLoss(t *testing.T) {
 		opts.FS, opts.tuning.compactionStep = fs, nil
 		l.life("data/store", opts, random, 0)
 		acks += l.acks.Load()
-		gapped += l.gapped
+		withHoles += l.withHoles
 	}
 	for _, step := range []string{"opening", "swept", "copied", "dropped"} {
 		require.Positive(t, when[step], "no crash after %s", step)
 	}
-	require.Positive(t, gapped, "no log was recovered with a gap")
-	t.Logf("%d power losses, %d acknowledged writes, %d recoveries of a log with a gap; the last step before each loss: %v", crashes, acks, gapped, when)
+	require.Positive(t, withHoles, "no log was recovered with a hole")
+	t.Logf("%d power losses, %d acknowledged writes, %d recoveries of a log with a hole; the last step before each loss: %v", crashes, acks, withHoles, when)
 }
 
 // randomCrash keeps none, some or all of what was not synced. One in five only

@@ -20,10 +20,10 @@ import (
 
 const damageKeys = 60
 
-// storeFiles returns a store with tables, summaries, a gap and a WAL, as a kill leaves it or as Close does.
+// storeFiles returns a store with tables, summaries, a hole and a WAL, as a kill leaves it or as Close does.
 func storeFiles(t *testing.T, killed bool) map[string][]byte {
 	opts := small(Options{})
-	opts.tuning.stretchBytes = 4 << 10
+	opts.tuning.segmentBytes = 4 << 10
 	f := newFixture(t, opts)
 	for k := range damageKeys {
 		if f.put(fmt.Sprint(k), 0); k == damageKeys/3 || k == 2*damageKeys/3 {
@@ -34,7 +34,7 @@ func storeFiles(t *testing.T, killed bool) map[string][]byte {
 	f.waste()
 	f.seal()
 	f.tick()
-	require.True(t, hasGap(f.Engine))
+	require.True(t, hasHole(f.Engine))
 	f.acquire(request("open"))
 	f.seal()
 	f.put("tail", 0)

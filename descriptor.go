@@ -16,9 +16,9 @@ import (
 // A format covers the descriptor, the logs and backups. A store keeps the lowest one
 // that describes it, so that a service can be rolled back for as long as possible.
 const (
-	firstFormat    = 1
-	formatWithGaps = 2 // a log can lack stretches above its floor
-	latestFormat   = formatWithGaps
+	firstFormat     = 1
+	formatWithHoles = 2 // a log can lack segments after its oldest
+	latestFormat    = formatWithHoles
 )
 
 const (

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/idemkv/idemkv/driver"
-
 	"github.com/idemkv/idemkv/internal/ctxwait"
 	"github.com/idemkv/idemkv/internal/index"
 	"github.com/idemkv/idemkv/internal/logdb"

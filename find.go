@@ -78,18 +78,18 @@ func (s *search) run() error {
 }
 
 func (s *search) searchLog(log *logdb.Log) error {
-	stretches := log.Stretches()
-	for len(stretches) > 0 {
-		u := stretches[0]
-		stretches = stretches[1:]
-		// A stretch that was last written before Since has no record created after it,
+	segments := log.Segments()
+	for len(segments) > 0 {
+		u := segments[0]
+		segments = segments[1:]
+		// A segment that was last written before Since has no record created after it,
 		// unless the clock went back.
-		if len(stretches) > 0 && s.opts.Now == nil && !s.query.Since.IsZero() && timeOf(s.clock.timeline.Load().latestWallUpTo(u.Time)).Before(s.query.Since) {
+		if len(segments) > 0 && s.opts.Now == nil && !s.query.Since.IsZero() && timeOf(s.clock.timeline.Load().latestWallUpTo(u.Time)).Before(s.query.Since) {
 			continue
 		}
-		err := s.searchStretch(log, u.Stretch)
+		err := s.searchSegment(log, u.Segment)
 		if errors.Is(err, logdb.ErrDropped) { // its survivors are now at the end
-			stretches = slices.DeleteFunc(log.Stretches(), func(next logdb.Usage) bool { return next.Stretch <= u.Stretch })
+			segments = slices.DeleteFunc(log.Segments(), func(next logdb.Usage) bool { return next.Segment <= u.Segment })
 		} else if err != nil {
 			return err
 		}
@@ -97,11 +97,11 @@ func (s *search) searchLog(log *logdb.Log) error {
 	return nil
 }
 
-func (s *search) searchStretch(log *logdb.Log, stretch uint64) error {
+func (s *search) searchSegment(log *logdb.Log, segment uint64) error {
 	if err := s.ctx.Err(); err != nil {
 		return err
 	}
-	positions, err := s.candidates(log, stretch)
+	positions, err := s.candidates(log, segment)
 	if err != nil {
 		return unavailable(err)
 	}
@@ -124,14 +124,14 @@ func (s *search) searchStretch(log *logdb.Log, stretch uint64) error {
 	return nil
 }
 
-// candidates returns the settled entries of a stretch that may match.
-func (s *search) candidates(log *logdb.Log, stretch uint64) (positions []logdb.Position, err error) {
+// candidates returns the settled entries of a segment that may match.
+func (s *search) candidates(log *logdb.Log, segment uint64) (positions []logdb.Position, err error) {
 	if label := cmp.Or(s.query.RequestID, s.query.Reference); label != "" {
-		return log.Labelled(stretch, s.labelOf(label))
+		return log.Labelled(segment, s.labelOf(label))
 	}
 	var stored Stored
 	now := s.clock.now()
-	err = log.Scan(stretch, func(pos logdb.Position, entry []byte) error {
+	err = log.Scan(segment, func(pos logdb.Position, entry []byte) error {
 		if !stateOfEntry(entry).Settled() {
 			return nil
 		}

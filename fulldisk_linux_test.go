@@ -77,7 +77,7 @@ func TestReallyFullDisk(t *testing.T) {
 func TestDefaultFloorKeepsADiskFromFilling(t *testing.T) {
 	f, _ := onSmallDisk(t, Options{Retention: time.Second})
 	f.put("long-lived", time.Hour)
-	for k := range 40 { // the oldest stretches must be copied while the disk is at its floor
+	for k := range 40 { // the oldest segments must be copied while the disk is at its floor
 		req := request(fmt.Sprint("ballast", k))
 		req.Retention = time.Hour
 		require.NoError(t, f.Complete(ctx, f.acquire(req), Result{Body: noise[:512<<10]}))

@@ -59,7 +59,7 @@ func TestWriteGolden(t *testing.T) {
 			f.seal()
 			f.tick()
 		}
-		require.True(t, hasGap(f.Engine))
+		require.True(t, hasHole(f.Engine))
 		req := request("open")
 		_, err = f.Update(ctx, f.acquire(req), Update{Kind: Abandon, Checkpoint: []byte("step 1"), Reference: "order-1"})
 		require.NoError(t, err)
@@ -93,14 +93,14 @@ func TestGoldenStoresOpen(t *testing.T) {
 					f.start()
 					defer func() { _ = f.Close() }()
 					assert.Equal(t, format, f.desc.Format)
-					assert.Equal(t, format >= formatWithGaps, hasGap(f.Engine))
+					assert.Equal(t, format >= formatWithHoles, hasHole(f.Engine))
 
-					// The records must also outlast a new gap.
+					// The records must also outlast a new hole.
 					f.seal()
 					f.seal()
 					f.tick()
 					f.reopen()
-					require.True(t, hasGap(f.Engine))
+					require.True(t, hasHole(f.Engine))
 					if form == "directory" {
 						f.requireReplay("last")
 					}

@@ -65,9 +65,9 @@ type fixture struct {
 // collide leaves four hashes for all keys.
 const collide = (1<<40 - 1) &^ (1<<39 | 1<<10)
 
-// small makes a store seal a stretch every few records, and compact only when asked.
+// small makes a store seal a segment every few records, and compact only when asked.
 func small(opts Options) Options {
-	opts.tuning.stretchBytes, opts.tuning.manualCompaction = 2<<10, true
+	opts.tuning.segmentBytes, opts.tuning.manualCompaction = 2<<10, true
 	return opts
 }
 

@@ -35,7 +35,7 @@ func runVictim(dir string) {
 		return f
 	}
 	effects, answers := appender("effects"), appender("answers")
-	e, err := Open(filepath.Join(dir, "store"), Options{Shards: 2, tuning: tuning{stretchBytes: 256 << 10}})
+	e, err := Open(filepath.Join(dir, "store"), Options{Shards: 2, tuning: tuning{segmentBytes: 256 << 10}})
 	check(err)
 	var next atomic.Int64
 	first, _ := strconv.ParseInt(os.Args[1], 10, 64)

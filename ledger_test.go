@@ -17,13 +17,13 @@ import (
 // is opened again: for each key, what was last acknowledged or shown, or else a
 // write that was under way.
 type ledger struct {
-	t       *testing.T
-	time    fakeClock
-	keys    [48]ledgerKey
-	ids     atomic.Int64
-	acks    atomic.Int64
-	gapped  int         // how many of its lives began with a gap in the log
-	failure func(error) // is given each error that is not an answer of the rules
+	t         *testing.T
+	time      fakeClock
+	keys      [48]ledgerKey
+	ids       atomic.Int64
+	acks      atomic.Int64
+	withHoles int         // how many of its lives began with a hole in the log
+	failure   func(error) // is given each error that is not an answer of the rules
 }
 
 type ledgerKey struct {
@@ -188,8 +188,8 @@ func (l *ledger) life(dir string, opts Options, random *rand.Rand, steps int) {
 		l.failure(err)
 		return
 	}
-	if hasGap(e) {
-		l.gapped++
+	if hasHole(e) {
+		l.withHoles++
 	}
 	for second := 0; l.audit(e) && second < 3; second++ {
 		l.work(e, random, steps)

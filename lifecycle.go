@@ -1,11 +1,205 @@
 package idemkv
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"runtime"
+	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/idemkv/idemkv/driver"
+	"github.com/idemkv/idemkv/internal/crypt"
+	"github.com/idemkv/idemkv/internal/index"
+	"github.com/idemkv/idemkv/internal/logdb"
 )
+
+// newEngine locks dir and returns an engine that has no shards yet.
+func newEngine(dir string, opts Options) (e *Engine, found contents, err error) {
+	e = &Engine{opts: opts, meter: NewMeter(opts.Observer)}
+	if e.rules, err = e.opts.resolve(); err != nil {
+		return nil, 0, err
+	}
+	e.Shorthands, e.waiting.Capacity = driver.ShorthandsOf(e), e.opts.MaxWaiters
+	if err = e.clock.init(opts.Now, e.opts.tuning.system); err != nil {
+		return nil, 0, err
+	}
+	if e.dir, found, err = lockDirectory(dir, &e.opts, !e.opts.MustExist); err != nil {
+		return nil, 0, err
+	}
+	e.life, e.endLife = context.WithCancel(context.Background())
+	e.compacting = make(chan struct{}, 1)
+	return e, found, nil
+}
+
+func (e *Engine) open(found contents) error {
+	switch found {
+	case holdsPartialRestore:
+		return fmt.Errorf("%w: a restore into %s did not finish; run it again", ErrNotStore, e.dir.path)
+	case holdsNothing:
+		if err := e.create(); err != nil {
+			return err
+		}
+	case holdsStore:
+	}
+
+	var err error
+	if e.desc, err = e.dir.readDescriptor(); err != nil {
+		return err
+	}
+	if e.opts.Shards != 0 && e.opts.Shards != e.desc.Shards {
+		return fmt.Errorf("%w: Shards is %d, but the store at %s was created with %d", ErrInvalid, e.opts.Shards, e.dir.path, e.desc.Shards)
+	}
+	keys, rotate, err := e.desc.unlock(&e.opts)
+	if err != nil {
+		return err
+	}
+	if keys == nil && e.opts.EncryptionKey != nil {
+		return fmt.Errorf("%w: the store is not encrypted; to encrypt it, restore a backup of it with the key", ErrEncryptionKey)
+	}
+	if e.opts.ReadOnly {
+		return e.openShards(keys, 0)
+	}
+
+	if rotate { // before any frame is written under the new data key
+		e.desc.rekey(keys, e.opts.EncryptionKey)
+		if err := e.dir.writeDescriptor(&e.desc); err != nil {
+			return err
+		}
+	}
+	if err := e.openShards(keys, 0); err != nil {
+		return err
+	}
+	if _, err := e.refreshDescriptor(); err != nil {
+		return err
+	}
+	return e.dir.finish()
+}
+
+func (e *Engine) create() error {
+	e.desc = descriptor{
+		Format: firstFormat, ID: randomUint64(), Seed: randomUint64(), Shards: cmp.Or(e.opts.Shards, 1),
+		Created: e.clock.now().UTC(), Retention: e.rules.Retention,
+	}
+	keys := e.desc.newKeys(e.opts.EncryptionKey)
+	if err := e.dir.begin(creatingName); err != nil {
+		return err
+	}
+	for i := range e.desc.Shards {
+		if err := logdb.Create(e.logConfig(i, keys), e.clock.nanos()); err != nil {
+			return err
+		}
+	}
+	return e.dir.writeDescriptor(&e.desc)
+}
+
+func (e *Engine) logConfig(shard int, keys *crypt.Keyring) logdb.Config {
+	if e.caches == nil {
+		e.caches = logdb.NewCaches(e.opts.CacheBytes, e.desc.Shards)
+	}
+	return logdb.Config{
+		Dir: e.dir.shardPath(shard), Disk: e.dir.disk, ID: e.desc.ID + uint64(shard),
+		ReadOnly: e.opts.ReadOnly, SegmentBytes: e.segmentBytes(e.dir.shardPath(shard)),
+		Caches: e.caches, Keys: keys, Logger: e.opts.Logger,
+		Describe: e.describe,
+	}
+}
+
+// openShards opens the logs and rebuilds the index from their summaries. The clock
+// goes on from the logs' last time, or from latest if that is later.
+func (e *Engine) openShards(keys *crypt.Keyring, latest int64) error {
+	e.shards = make([]shard, e.desc.Shards)
+	var loading errgroup.Group
+	for i := range e.shards {
+		sh, cfg := &e.shards[i], e.logConfig(i, keys)
+		sh.path, sh.segmentBytes = cfg.Dir, cfg.SegmentBytes
+		cfg.Committed = func(entries, bytes int, took time.Duration) {
+			e.meter.Synced(entries, took)
+			e.noteWritten(sh, bytes)
+		}
+		loading.Go(func() error { return e.openShard(sh, cfg) })
+	}
+	if err := loading.Wait(); err != nil {
+		return err
+	}
+
+	loading.SetLimit(runtime.GOMAXPROCS(0))
+	for from := 0; from < index.Stripes; from += 64 {
+		loading.Go(func() error {
+			for i := from; i < from+64; i++ {
+				e.records.Add(int64(e.stripes[i].FinishLoad()))
+			}
+			return nil
+		})
+	}
+	_ = loading.Wait()
+
+	for i := range e.shards {
+		for _, usage := range e.shards[i].log.Segments() {
+			latest = max(latest, usage.Time)
+		}
+		e.checkFreeSpace(&e.shards[i])
+	}
+	e.clock.resume(e.desc.timeline, latest)
+	e.opened, e.saved = e.clock.now(), e.desc
+	return nil
+}
+
+func (e *Engine) openShard(sh *shard, cfg logdb.Config) (err error) {
+	var pinned []logdb.Item
+	sh.log, err = logdb.Open(cfg, func(item logdb.Item) {
+		e.stripeOf(item.Hash).Load(item.Hash, item.Position)
+		if item.Pinned {
+			pinned = append(pinned, item)
+		}
+	})
+	if err != nil {
+		return err
+	}
+	for _, item := range pinned {
+		entry, err := sh.log.Read(item.Position)
+		if err == nil {
+			err = decodeEntry(entry, new(Stored))
+		}
+		if err != nil {
+			return err
+		}
+		e.stripeOf(item.Hash).LoadPinned(item.Position, entry)
+	}
+	return nil
+}
+
+// maintain is the background work of an open store.
+func (e *Engine) maintain() {
+	tick := time.NewTicker(min(max(e.rules.Retention/32, 20*time.Millisecond), time.Second))
+	defer tick.Stop()
+	var reported string
+	for {
+		select {
+		case <-tick.C:
+		case <-e.life.Done():
+			return
+		case <-e.dir.disk.Failed():
+			e.opts.Logger.Error("idemkv: a write failed, and the store must be reopened", "error", e.dir.disk.Err())
+			e.endLife() // releases the waiters
+			return
+		}
+		for i := range e.shards {
+			e.checkFreeSpace(&e.shards[i])
+		}
+		e.clock.watch()
+		_, _ = e.refreshDescriptor() // a failure is latched
+		if e.opts.tuning.manualCompaction {
+			continue
+		}
+		if err := e.compact(e.life, false); err != nil && e.usable() == nil && err.Error() != reported {
+			reported = err.Error()
+			e.opts.Logger.Warn("idemkv: compaction failed, and will be retried", "error", err)
+		}
+	}
+}
 
 const (
 	phaseOpen = iota

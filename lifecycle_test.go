@@ -19,7 +19,7 @@ import (
 func TestCloseRacesWithEveryCall(t *testing.T) {
 	defer goleak.VerifyNone(t, goleak.IgnoreCurrent())
 	for round := range rounds(20, 500) {
-		opts := Options{FS: vfs.NewMem(), Retention: time.Second, tuning: tuning{stretchBytes: 4 << 10}}
+		opts := Options{FS: vfs.NewMem(), Retention: time.Second, tuning: tuning{segmentBytes: 4 << 10}}
 		f := newFixture(t, opts)
 		f.acquire(request("held"))
 		var ids atomic.Int64

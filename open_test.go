@@ -85,7 +85,7 @@ func TestShards(t *testing.T) {
 		f.put(fmt.Sprint(k), 0)
 	}
 	for i := range f.shards {
-		assert.Positive(t, logBytes(f.shards[i].log.Stretches()))
+		assert.Positive(t, logBytes(f.shards[i].log.Segments()))
 	}
 	f.given.Shards = 0
 	f.reopen()

@@ -6,10 +6,9 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/idemkv/idemkv/driver"
-
 	"github.com/cockroachdb/pebble/v2/vfs"
 
+	"github.com/idemkv/idemkv/driver"
 	"github.com/idemkv/idemkv/internal/crypt"
 	"github.com/idemkv/idemkv/internal/disk"
 )
@@ -64,7 +63,7 @@ type Options struct {
 
 // tuning lets tests reach in seconds what takes a real store gigabytes or luck.
 type tuning struct {
-	stretchBytes int64
+	segmentBytes int64
 	hashMask     uint64 // the bits of each hash that are forced to zero
 	system       system
 	// manualCompaction turns background compaction off.

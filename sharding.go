@@ -18,7 +18,7 @@ import (
 type shard struct {
 	log          *logdb.Log
 	path         string
-	stretchBytes int64
+	segmentBytes int64
 
 	lowSpace   atomic.Pointer[error] // set while its disk is below the floor
 	dropFailed bool                  // in the last compaction that tried

@@ -4,22 +4,23 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/idemkv/idemkv/internal/index"
 	"github.com/idemkv/idemkv/internal/logdb"
 )
 
-// TTL compaction has two halves. A sweep reads a stretch's summary and takes
-// expired entries out of the index. A drop copies a stretch's survivors to the end
-// of the log, and removes the stretch from the disk.
+// TTL compaction has two halves. A sweep reads a segment's summary and takes
+// expired entries out of the index. A drop copies a segment's survivors to the end
+// of the log, and removes the segment from the disk.
 //
 // What must stay true:
 //   - A survivor is copied under its key's reservation, only if it is still
-//     current, and the index points at the synced copy before the stretch goes.
+//     current, and the index points at the synced copy before the segment goes.
 //   - The time of a sweep is in the log before the sweep evicts anything, so that
 //     a restart leaves out the same entries whatever its clock says.
-//   - No entry comes back to life. A stretch that goes before an older one leaves
+//   - No entry comes back to life. A segment that goes before an older one leaves
 //     behind which of that one's entries it replaced, and a time as late as its own.
 
 // Compact removes every record that has expired, and every result that was
@@ -70,17 +71,17 @@ func (c *compaction) run() error {
 	}
 	c.step("sealed")
 
-	// A stretch that cannot be swept or dropped must not hold up the others.
+	// A segment that cannot be swept or dropped must not hold up the others.
 	var failures error
-	stretches := log.Stretches()
-	sealed := len(stretches) - 1 // any that are sealed from now on lie behind the mark
+	segments := log.Segments()
+	sealed := len(segments) - 1 // any that are sealed from now on lie behind the mark
 	dirty, pressed := 0, c.lowSpace || c.atRecordLimit()
-	for i, u := range stretches[:sealed] {
+	for i, u := range segments[:sealed] {
 		if c.thorough || u.Due <= c.now || pressed && u.FirstDeadline <= c.now {
 			_, holdsRemoved, err := c.sweep(u, c.thorough)
 			failures = errors.Join(failures, err)
-			// Earlier entries of a removed record can be in any older stretch.
-			if followedByGap := stretches[i+1].Stretch != u.Stretch+1; c.thorough && (holdsRemoved || followedByGap) {
+			// Earlier entries of a removed record can be in any older segment.
+			if followedByHole := segments[i+1].Segment != u.Segment+1; c.thorough && (holdsRemoved || followedByHole) {
 				dirty = i + 1
 			}
 		}
@@ -90,13 +91,13 @@ func (c *compaction) run() error {
 	}
 	c.step("swept")
 
-	stretches = log.Stretches()
-	picks := slices.Concat(stretches[:dirty], c.worthDropping(stretches[dirty:sealed], stretches[sealed:]))
+	segments = log.Segments()
+	picks := slices.Concat(segments[:dirty], c.worthDropping(segments[dirty:sealed], segments[sealed:]))
 	dropped, err := c.dropAll(picks)
 	if failures = errors.Join(failures, err); c.interrupted() != nil {
 		return cmp.Or(failures, c.interrupted())
 	}
-	if c.thorough || dropped && (c.lowSpace || logBytes(log.Stretches()) < smallLog) {
+	if c.thorough || dropped && (c.lowSpace || logBytes(log.Segments()) < smallLog) {
 		failures = errors.Join(failures, log.Scrub(c.ctx))
 		c.step("scrubbed")
 	}
@@ -116,8 +117,8 @@ func (c *compaction) interrupted() error {
 	return c.ctx.Err()
 }
 
-// sweep evicts a sealed stretch's expired entries. It returns those that may still
-// be current, and whether the stretch holds a settled or expired entry that no longer is.
+// sweep evicts a sealed segment's expired entries. It returns those that may still
+// be current, and whether the segment holds a settled or expired entry that no longer is.
 // Unless exact, it spares the index a look at the settled entries that have not expired.
 func (c *compaction) sweep(u logdb.Usage, exact bool) (survivors []logdb.Item, holdsRemoved bool, err error) {
 	if !c.marked {
@@ -127,7 +128,7 @@ func (c *compaction) sweep(u logdb.Usage, exact bool) (survivors []logdb.Item, h
 		c.marked = true
 	}
 	evicted := 0
-	survivors, err = c.shard.log.Survey(u.Stretch, func(item logdb.Item) bool {
+	survivors, err = c.shard.log.Survey(u.Segment, func(item logdb.Item) bool {
 		expired, presence := item.Expired(c.now), index.Unsure
 		switch {
 		case expired && item.Deadline < u.FirstDeadline: // an earlier sweep saw it go
@@ -157,7 +158,7 @@ func (c *compaction) dropAll(picks []logdb.Usage) (dropped bool, err error) {
 		if stop := c.interrupted(); stop != nil {
 			return dropped, stop
 		}
-		if u.Stretch != c.shard.log.Oldest() && !c.mayLeaveGap(u) {
+		if u.Segment != c.shard.log.Oldest() && !c.mayLeaveHole(u) {
 			continue // an older one was to go first, and could not
 		}
 		dropErr := c.drop(u)
@@ -170,13 +171,13 @@ func (c *compaction) dropAll(picks []logdb.Usage) (dropped bool, err error) {
 	return dropped, err
 }
 
-// mayLeaveGap is false if the stretch was sealed during this pass, or Options.Now went back.
-func (c *compaction) mayLeaveGap(u logdb.Usage) bool { return u.Time <= c.now }
+// mayLeaveHole is false if the segment was sealed during this pass, or Options.Now went back.
+func (c *compaction) mayLeaveHole(u logdb.Usage) bool { return u.Time <= c.now }
 
-// drop removes a stretch from the log.
+// drop removes a segment from the log.
 func (c *compaction) drop(u logdb.Usage) error {
-	if u.Stretch != c.shard.log.Oldest() {
-		if err := c.raiseFormat(formatWithGaps); err != nil {
+	if u.Segment != c.shard.log.Oldest() {
+		if err := c.raiseFormat(formatWithHoles); err != nil {
 			return err
 		}
 	}
@@ -184,13 +185,79 @@ func (c *compaction) drop(u logdb.Usage) error {
 	if err != nil {
 		return err
 	}
-	if err := c.rescue(survivors); err != nil {
+	if err := c.relocate(survivors); err != nil {
 		return err
 	}
 	c.step("copied")
-	if err := c.shard.log.Drop(u.Stretch, c.now); err != nil {
+	if err := c.shard.log.Drop(u.Segment, c.now); err != nil {
 		return err
 	}
 	c.step("dropped")
 	return nil
+}
+
+// relocate copies a segment's survivors to the end of the log. When it returns nil,
+// the index no longer points into the segment.
+func (c *compaction) relocate(survivors []logdb.Item) error {
+	var size int64
+	var pinned []logdb.Item
+	settled, positions := survivors[:0], make([]logdb.Position, 0, len(survivors))
+	for _, item := range survivors {
+		if size += int64(item.Size); item.Pinned {
+			pinned = append(pinned, item)
+		} else {
+			settled, positions = append(settled, item), append(positions, item.Position)
+		}
+	}
+	// Each copy is written twice, and filling the disk would stop replays too.
+	if size > 0 && c.checkFreeSpace(c.shard) < 2*size+smallLog {
+		return fmt.Errorf("%w: no room to copy %d bytes of live records", ErrFull, size)
+	}
+
+	if err := c.copy(pinned, make([][]byte, len(pinned))); err != nil {
+		return err
+	}
+	for done := 0; done < len(settled); {
+		// An entry never changes, so it can be read before its key is reserved.
+		entries, err := c.shard.log.ReadRun(positions[done:])
+		if err == nil {
+			err = c.copy(settled[done:], entries)
+		}
+		if err != nil {
+			return err
+		}
+		done += len(entries)
+	}
+	return nil
+}
+
+// copy writes each entry again if its item is still current. A nil entry is a pinned one.
+func (c *compaction) copy(items []logdb.Item, entries [][]byte) error {
+	if err := c.interrupted(); err != nil {
+		return err
+	}
+	return c.rewrite(c.ctx, len(entries), func(i int) uint64 { return items[i].Hash },
+		func(i int, op *operation) (<-chan struct{}, error) {
+			if i == len(entries)-1 {
+				defer c.step("copying")
+			}
+			return c.beginCopy(op, items[i].Position, entries[i])
+		})
+}
+
+func (c *compaction) beginCopy(op *operation, pos logdb.Position, entry []byte) (busy <-chan struct{}, err error) {
+	var space [4]index.Candidate
+	var candidates []index.Candidate
+	if candidates, op.reserved, busy = op.stripe.Lookup(op.hash, index.Reserve, space[:0]); busy != nil {
+		return busy, nil
+	}
+	i := slices.IndexFunc(candidates, func(c index.Candidate) bool { return c.Position == pos })
+	if i < 0 {
+		return nil, op.abort(nil)
+	}
+	if entry == nil {
+		entry = candidates[i].Pinned
+	}
+	op.old = logdb.Ref{Position: pos, Size: len(entry)}
+	return nil, c.write(op, logdb.Entry{Head: entry}, c.clock.nanos())
 }

@@ -24,7 +24,7 @@ func bothHashes(t *testing.T, test func(t *testing.T, opts Options)) {
 	})
 }
 
-func (f *fixture) logBytes() int64 { return logBytes(f.shards[0].log.Stretches()) }
+func (f *fixture) logBytes() int64 { return logBytes(f.shards[0].log.Segments()) }
 
 func (f *fixture) fileBytes() (total int) {
 	for _, data := range readTree(f.t, f.path) {
@@ -81,7 +81,7 @@ func TestIdleStoreReturnsDiskAndMemoryByItself(t *testing.T) {
 func TestSteadySize(t *testing.T) {
 	soak := func(t *testing.T, retentionOf func(i int) time.Duration) (worst, copies float64) {
 		opts := small(Options{FS: vfs.NewMem(), Retention: 10 * time.Second})
-		opts.tuning.stretchBytes = 1 << 20
+		opts.tuning.segmentBytes = 1 << 20
 		f := newFixture(t, opts)
 		f.acquire(request("stuck"))
 		const seconds, rate = 400, 20
@@ -278,9 +278,9 @@ func TestCallWhosePositionIsDropped(t *testing.T) {
 			caller.Go(func() { call(f, tok) })
 			<-held
 			f.time.Advance(time.Second)
-			floor := f.shards[0].log.Stretches()[0].Stretch
+			oldest := f.shards[0].log.Segments()[0].Segment
 			f.tick()
-			require.Equal(t, floor+2, f.shards[0].log.Stretches()[0].Stretch)
+			require.Equal(t, oldest+2, f.shards[0].log.Segments()[0].Segment)
 			close(resume)
 			caller.Wait()
 		})

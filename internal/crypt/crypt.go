@@ -3,9 +3,9 @@
 // The user's master key only wraps the store's random data keys, so changing it
 // rewrites no frame. A frame is encrypted under a key that HKDF-SHA-256 derives
 // from a data key and a random salt, with the frame's number as the nonce. A
-// salt serves one stretch of one log for one run of one process: no nonce
+// salt serves one segment of one log for one run of one process: no nonce
 // repeats even if a crash or a restore reuses frame numbers, and no derived key
-// covers more than a stretch, however long a master key is in use.
+// covers more than a segment, however long a master key is in use.
 package crypt
 
 import (
@@ -37,7 +37,7 @@ var ErrAuthentication = errors.New("authentication failed")
 // A Keyring holds a store's data keys, oldest first. The zero value is empty.
 type Keyring struct {
 	keys    []byte
-	derived [4096]atomic.Pointer[Sealer] // by salt; deriving costs more than decrypting a frame
+	derived [4096]atomic.Pointer[Encrypter] // by salt; deriving costs more than decrypting a frame
 }
 
 // Unwrap opens what Wrap returned.
@@ -54,29 +54,29 @@ func (k *Keyring) Wrap(master []byte) []byte {
 	return must(cipher.NewGCMWithRandomNonce(must(aes.NewCipher(master)))).Seal(nil, nil, k.keys, nil)
 }
 
-// AddKey adds the data key that new Sealers use. The keyring must not be in use.
+// AddKey adds the data key that new Encrypters use. The keyring must not be in use.
 func (k *Keyring) AddKey() {
 	key := make([]byte, KeySize)
 	_, _ = rand.Read(key) // never fails
 	k.keys = append(k.keys, key...)
 }
 
-// A Sealer encrypts frames under one derived key.
-type Sealer struct {
+// An Encrypter encrypts frames under one derived key.
+type Encrypter struct {
 	prefix [prefixSize]byte
 	aead   cipher.AEAD
 }
 
-// NewSealer returns a Sealer with a fresh salt.
-func (k *Keyring) NewSealer() *Sealer {
+// NewEncrypter returns an Encrypter with a fresh salt.
+func (k *Keyring) NewEncrypter() *Encrypter {
 	var prefix [prefixSize]byte
 	binary.LittleEndian.PutUint32(prefix[:], uint32(len(k.keys)/KeySize-1))
 	_, _ = rand.Read(prefix[generationSize:]) // never fails
-	return k.sealer(prefix)
+	return k.encrypter(prefix)
 }
 
-// sealer returns nil if prefix names no data key.
-func (k *Keyring) sealer(prefix [prefixSize]byte) *Sealer {
+// encrypter returns nil if prefix names no data key.
+func (k *Keyring) encrypter(prefix [prefixSize]byte) *Encrypter {
 	salt := prefix[generationSize:]
 	cached := &k.derived[int(binary.LittleEndian.Uint16(salt))%len(k.derived)]
 	if s := cached.Load(); s != nil && s.prefix == prefix {
@@ -87,26 +87,26 @@ func (k *Keyring) sealer(prefix [prefixSize]byte) *Sealer {
 		return nil
 	}
 	key := must(hkdf.Key(sha256.New, k.keys[generation*KeySize:][:KeySize], salt, "idemkv frame", KeySize))
-	s := &Sealer{prefix: prefix, aead: must(cipher.NewGCM(must(aes.NewCipher(key))))}
+	s := &Encrypter{prefix: prefix, aead: must(cipher.NewGCM(must(aes.NewCipher(key))))}
 	cached.Store(s)
 	return s
 }
 
-// Seal appends the encrypted frame to dst. Each number may be used only once.
-func (s *Sealer) Seal(dst []byte, number uint64, frame []byte) []byte {
+// Encrypt appends the encrypted frame to dst. Each number may be used only once.
+func (s *Encrypter) Encrypt(dst []byte, number uint64, frame []byte) []byte {
 	return s.aead.Seal(append(dst, s.prefix[:]...), nonce(number), frame, nil)
 }
 
-// Open appends the decrypted frame to dst.
-func (k *Keyring) Open(dst []byte, number uint64, sealed []byte) ([]byte, error) {
-	if len(sealed) < Overhead {
+// Decrypt appends the decrypted frame to dst.
+func (k *Keyring) Decrypt(dst []byte, number uint64, encrypted []byte) ([]byte, error) {
+	if len(encrypted) < Overhead {
 		return nil, ErrAuthentication
 	}
-	s := k.sealer([prefixSize]byte(sealed))
+	s := k.encrypter([prefixSize]byte(encrypted))
 	if s == nil {
 		return nil, ErrAuthentication
 	}
-	frame, err := s.aead.Open(dst, nonce(number), sealed[prefixSize:], nil)
+	frame, err := s.aead.Open(dst, nonce(number), encrypted[prefixSize:], nil)
 	if err != nil {
 		return nil, ErrAuthentication
 	}

@@ -11,24 +11,24 @@ import (
 func TestFramesAreBoundToTheirBytesAndNumber(t *testing.T) {
 	keys := new(Keyring)
 	keys.AddKey()
-	sealed := keys.NewSealer().Seal(nil, 5, []byte("frame"))
-	assert.NotEqual(t, sealed[prefixSize:], keys.NewSealer().Seal(nil, 5, []byte("frame"))[prefixSize:], "a reused number must not reuse a key")
+	encrypted := keys.NewEncrypter().Encrypt(nil, 5, []byte("frame"))
+	assert.NotEqual(t, encrypted[prefixSize:], keys.NewEncrypter().Encrypt(nil, 5, []byte("frame"))[prefixSize:], "a reused number must not reuse a key")
 
 	keys.AddKey()
 	master := make([]byte, KeySize)
 	keys, err := Unwrap(master, keys.Wrap(master))
 	require.NoError(t, err)
-	frame, err := keys.Open(nil, 5, sealed)
+	frame, err := keys.Decrypt(nil, 5, encrypted)
 	require.NoError(t, err)
 	assert.Equal(t, "frame", string(frame))
 
-	_, err = keys.Open(nil, 6, sealed)
+	_, err = keys.Decrypt(nil, 6, encrypted)
 	assert.ErrorIs(t, err, ErrAuthentication)
-	for i := range sealed {
-		altered := slices.Clone(sealed)
+	for i := range encrypted {
+		altered := slices.Clone(encrypted)
 		altered[i] ^= 1
-		for _, bad := range [][]byte{altered, sealed[:i]} {
-			_, err = keys.Open(nil, 5, bad)
+		for _, bad := range [][]byte{altered, encrypted[:i]} {
+			_, err = keys.Decrypt(nil, 5, bad)
 			assert.ErrorIs(t, err, ErrAuthentication)
 		}
 	}

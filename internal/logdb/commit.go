@@ -1,6 +1,7 @@
 package logdb
 
 import (
+	"math"
 	"slices"
 	"time"
 
@@ -15,7 +16,7 @@ import (
 //     prefix of the log, and a later sync covers every earlier batch.
 //   - A batch succeeds only if the disk guard is clean after its sync. Pebble's
 //     own answer says nothing, since the guard hides errors from it.
-//   - A stretch's summary is written before any frame of the next one.
+//   - A segment's summary is written before any frame of the next one.
 func (l *Log) commitLoop() {
 	defer close(l.stopped)
 	var spent []queued
@@ -68,7 +69,7 @@ func (l *Log) commit(b *batch) time.Duration {
 
 	w, entries := &l.writer, b.entries
 	for id := b.first; id <= b.last; id++ {
-		w.begin(id, frame{kind: kindEntries, time: b.time, floor: b.floor})
+		w.begin(id, frame{kind: kindEntries, time: b.time, oldest: b.oldest})
 		for len(entries) > 0 && entries[0].pos>>slotBits == id.position(0)>>slotBits {
 			w.buf = appendEntry(w.buf, entries[0].pos, entries[0].replaces.Position, entries[0].entry)
 			entries = entries[1:]
@@ -83,14 +84,14 @@ func (l *Log) commit(b *batch) time.Duration {
 	return took
 }
 
-// seal ends the stretch of b and begins the next, so that a log never ends in a
+// seal ends the segment of b and begins the next, so that a log never ends in a
 // summary, whose damage would hide where it ends. It needs no sync of its own:
-// without it, the stretch is still the active one after a restart.
+// without it, the segment is still the active one after a restart.
 func (l *Log) seal(b *batch) error {
-	w, next := &l.writer, frameOf(b.last.stretch()+1, 0)
-	w.put(b.last+1, frame{kind: kindEnd, time: l.active.usage.Time, floor: b.floor})
-	w.putDerived(&l.active, b.floor)
-	w.put(next, frame{kind: kindEntries, floor: b.floor})
+	w, next := &l.writer, frameOf(b.last.segment()+1, 0)
+	w.put(b.last+1, frame{kind: kindEnd, time: l.active.usage.Time, oldest: b.oldest})
+	w.putDerived(&l.active, b.oldest)
+	w.put(next, frame{kind: kindEntries, oldest: b.oldest})
 	if err := w.commit(pebble.NoSync); err != nil {
 		return err
 	}
@@ -98,7 +99,7 @@ func (l *Log) seal(b *batch) error {
 	l.usageMu.Lock()
 	defer l.usageMu.Unlock()
 	l.sealed = append(l.sealed, l.active.usage)
-	l.active.reset(next.stretch())
+	l.active.reset(next.segment())
 	l.active.reach(next, 0)
 	return nil
 }
@@ -110,3 +111,146 @@ func (l *Log) Stalled() time.Duration {
 	}
 	return 0
 }
+
+// maxBatchBytes keeps a batch well below half a memtable, from where on Pebble
+// would give it a WAL of its own.
+const maxBatchBytes = 2 << 20
+
+// A Ref is the place and size of an entry.
+type Ref struct {
+	Position Position
+	Size     int
+}
+
+// An Entry comes in two parts, so that a large body is not copied on its way to
+// the committer. The log stores them as one. Head must never change, and must be
+// enough for Config.Describe. Body must not change until the write is done.
+type Entry struct{ Head, Body []byte }
+
+// Size returns the length of both parts.
+func (e Entry) Size() int { return len(e.Head) + len(e.Body) }
+
+type queued struct {
+	entry    Entry
+	pos      Position
+	replaces Ref
+}
+
+// A batch is what one sync makes durable: consecutive frames of one segment.
+type batch struct {
+	entries     []queued
+	first, last frameID
+	slot        int // the last one taken in the last frame
+	frameBytes  int
+	bytes       int
+	time        int64
+	oldest      uint64
+	seals       bool // its segment ends with it
+
+	began time.Time
+	err   error // valid once done is closed
+	done  chan struct{}
+}
+
+// A Ticket stands for a queued write.
+type Ticket struct {
+	Position Position
+	batch    *batch
+}
+
+// Done returns a channel that is closed when Wait would not block.
+func (t Ticket) Done() <-chan struct{} { return t.batch.done }
+
+// Wait returns nil once the write and all earlier ones are durable.
+func (t Ticket) Wait() error {
+	<-t.batch.done
+	return t.batch.err
+}
+
+// Append queues an entry in the place of an earlier one, or of none. An empty
+// entry only ends the earlier one's life.
+func (l *Log) Append(entry Entry, replaces Ref, now int64) (Ticket, error) {
+	l.queueMu.Lock()
+	defer l.queueMu.Unlock()
+	b, err := l.openBatchLocked(now)
+	if err != nil {
+		return Ticket{}, err
+	}
+	if b.slot == lastSlot || b.slot > 0 && b.frameBytes+entry.Size() > frameTarget {
+		b.last, b.slot, b.frameBytes = l.nextFrame, 0, 0
+		l.nextFrame++
+	}
+	b.slot++
+	b.frameBytes += entry.Size()
+	b.bytes += entry.Size()
+	l.activeBytes += int64(entry.Size())
+	pos := b.last.position(b.slot)
+	b.entries = append(b.entries, queued{entry, pos, replaces})
+	l.sealIfLocked(b, l.activeBytes >= l.cfg.SegmentBytes)
+	return Ticket{pos, b}, nil
+}
+
+// Mark stores the time and waits until that is durable. From then on, no restart
+// brings back an entry of a sealed segment whose deadline is not after now.
+func (l *Log) Mark(now int64) error { return l.mark(now, 0, false) }
+
+// Seal ends the active segment, and waits until its summary is durable.
+func (l *Log) Seal(now int64) error {
+	if err := l.mark(now, 0, true); err != nil {
+		return err
+	}
+	return l.Mark(now)
+}
+
+func (l *Log) mark(now int64, oldest uint64, seal bool) error {
+	l.queueMu.Lock()
+	b, err := l.openBatchLocked(now)
+	if err != nil {
+		l.queueMu.Unlock()
+		return err
+	}
+	l.nextOldest = max(l.nextOldest, oldest)
+	b.oldest = l.nextOldest
+	l.sealIfLocked(b, seal)
+	l.queueMu.Unlock()
+	return Ticket{batch: b}.Wait()
+}
+
+// openBatchLocked returns the batch that takes the next write.
+func (l *Log) openBatchLocked(now int64) (*batch, error) {
+	if l.closing {
+		return nil, ErrClosed
+	}
+	if n := len(l.queue); n > 0 {
+		if b := l.queue[n-1]; !b.seals && b.bytes < maxBatchBytes {
+			b.time = max(b.time, now)
+			return b, nil
+		}
+	}
+	switch {
+	case l.cfg.ReadOnly:
+		return nil, ErrReadOnly
+	case l.nextFrame.segment()-l.oldest.Load() >= MaxSegments:
+		return nil, ErrFull
+	}
+	b := &batch{
+		entries: l.spare, first: l.nextFrame, last: l.nextFrame,
+		time: now, oldest: l.nextOldest, done: make(chan struct{}),
+	}
+	l.spare = nil
+	l.nextFrame++
+	l.queue = append(l.queue, b)
+	nudge(l.wake)
+	return b, nil
+}
+
+// sealIfLocked ends the segment with b if due, or if it has run out of frames.
+func (l *Log) sealIfLocked(b *batch, due bool) {
+	if due || b.last.index() >= lastDataFrame {
+		b.seals = true
+		l.nextFrame, l.activeBytes = frameOf(b.last.segment()+1, 1), 0 // seal writes frame 0
+	}
+}
+
+// never is the deadline of what does not expire, where deadlines are compared.
+const never = math.MaxInt64

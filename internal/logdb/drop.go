@@ -1,66 +1,70 @@
 package logdb
 
 import (
+	"cmp"
 	"context"
 	"slices"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/idemkv/idemkv/internal/disk"
 )
 
-// Drop removes a sealed stretch whose entries the caller no longer refers to. Only
-// one goroutine may drop at a time. Unless the stretch is the oldest, it leaves a
-// gap, and now must not be before its Time, which goes with it.
+// Drop removes a sealed segment whose entries the caller no longer refers to. Only
+// one goroutine may drop at a time. Unless the segment is the oldest, it leaves a
+// hole, and now must not be before its Time, which goes with it.
 //
-// The new floor or the gap's marker is synced first. That sync covers any copies
+// The new oldest segment or the hole's marker is synced first. That sync covers any copies
 // of survivors, which Excise would not, and tells a restart that the loss is meant.
-func (l *Log) Drop(stretch uint64, now int64) error {
+func (l *Log) Drop(segment uint64, now int64) error {
 	l.usageMu.Lock()
-	i, _ := l.searchLocked(stretch)
-	floor := l.floor.Load()
+	i, _ := l.searchLocked(segment)
+	oldest := l.oldest.Load()
 	if i == 0 {
-		floor = l.followerLocked(0)
+		oldest = l.followerLocked(0)
 	}
 	l.usageMu.Unlock()
 
 	if i > 0 {
 		var s summary
-		if err := l.readSummary(stretch, &s); err != nil {
+		if err := l.readSummary(segment, &s); err != nil {
 			return err
 		}
-		for _, pos := range l.bequest(stretch, s.ends) {
+		for _, pos := range l.tombstones(segment, s.replaces) {
 			if _, err := l.Append(Entry{}, Ref{Position: pos}, now); err != nil {
 				return err
 			}
 		}
 	}
-	if err := l.mark(now, floor, false); err != nil {
+	if err := l.mark(now, oldest, false); err != nil {
 		return err
 	}
 
 	l.usageMu.Lock()
 	l.sealed = slices.Delete(l.sealed, i, i+1)
-	l.floor.Store(floor)
+	l.oldest.Store(oldest)
 	l.usageMu.Unlock()
-	return l.excise(gap{stretch, 1})
+	return l.excise(hole{segment, 1})
 }
 
-// excise removes whatever Pebble holds of a gap.
-func (l *Log) excise(g gap) error {
+// excise removes whatever Pebble holds of a hole.
+func (l *Log) excise(g hole) error {
 	return l.use(func() error {
 		span := pebble.KeyRange{Start: frameOf(g.first, 0).key(), End: frameOf(g.first+g.length, 0).key()}
 		return l.db.Excise(context.Background(), span)
 	})
 }
 
-// finishDrops excises what a crash has left of dropped stretches. It is for Open.
+// finishDrops excises what a crash has left of dropped segments. It is for Open.
 func (l *Log) finishDrops() error {
-	gaps := []gap{{0, l.floor.Load()}}
+	holes := []hole{{0, l.oldest.Load()}}
 	for i := range l.sealed {
-		if g := l.gapAfterLocked(i); g.length > 0 {
-			gaps = append(gaps, g)
+		if g := l.holeAfterLocked(i); g.length > 0 {
+			holes = append(holes, g)
 		}
 	}
-	for _, g := range gaps {
+	for _, g := range holes {
 		empty := false
 		err := l.iterate(frameOf(g.first, 0), frameOf(g.first+g.length, 0)-1, func(it *pebble.Iterator) error {
 			empty = !it.First()
@@ -73,4 +77,89 @@ func (l *Log) finishDrops() error {
 		}
 	}
 	return l.cfg.Disk.Err()
+}
+
+// A hole is a run of segments that were dropped while an older one stayed. The log
+// states each hole, or a restart would take it for damage.
+//
+// The statement is a marker: an empty entry that replaces a position with slot zero,
+// which no entry has. Its segment is the hole's first, and its frame the hole's length.
+type hole struct{ first, length uint64 }
+
+// maxMarkedHole is what one marker can state.
+const maxMarkedHole = 1<<frameBits - 1
+
+func isMarker(pos Position) bool { return slotOf(pos) == 0 }
+
+func holeOf(marker frameID) hole { return hole{marker.segment(), uint64(marker.index())} }
+
+func (g hole) appendMarkers(dst []Position) []Position {
+	for done := uint64(0); done < g.length; done += maxMarkedHole {
+		dst = append(dst, frameOf(g.first+done, int(min(g.length-done, maxMarkedHole))).position(0))
+	}
+	return dst
+}
+
+// searchLocked returns where a segment is, or would be, among the sealed ones.
+func (l *Log) searchLocked(segment uint64) (i int, found bool) {
+	return slices.BinarySearchFunc(l.sealed, segment, func(u Usage, segment uint64) int { return cmp.Compare(u.Segment, segment) })
+}
+
+// followerLocked returns the segment that comes after the i-th sealed one.
+func (l *Log) followerLocked(i int) uint64 {
+	if i+1 < len(l.sealed) {
+		return l.sealed[i+1].Segment
+	}
+	return l.active.usage.Segment
+}
+
+// holeAfterLocked returns the hole behind the i-th sealed segment. It may be empty.
+func (l *Log) holeAfterLocked(i int) hole {
+	first := l.sealed[i].Segment + 1
+	return hole{first, l.followerLocked(i) - first}
+}
+
+// tombstones returns what must be stated again before a segment leaves from the middle
+// of the log: that it replaced entries of segments that stay, and the holes that it
+// marked. Its own marker comes last, so that no prefix of these loses anything.
+func (l *Log) tombstones(segment uint64, replaces []Position) (restated []Position) {
+	l.usageMu.Lock()
+	defer l.usageMu.Unlock()
+	marked := map[int]bool{}
+	for _, pos := range replaces {
+		target := locate(pos, l.oldest.Load()).segment()
+		switch i, stays := l.searchLocked(target); {
+		case target >= segment: // it lies before the oldest segment
+		case stays:
+			restated = append(restated, pos)
+		case isMarker(pos) && !marked[i]:
+			// All of the hole as it is now, so that the markers of neighbours merge.
+			restated, marked[i] = l.holeAfterLocked(i-1).appendMarkers(restated), true
+		}
+	}
+	return hole{segment, 1}.appendMarkers(restated)
+}
+
+// Scrub clears the copies of old frames out of the WAL files that Pebble keeps
+// for reuse, and waits until dropped tables are deleted.
+func (l *Log) Scrub(ctx context.Context) error {
+	defer l.cfg.Disk.SuspendReuse()()
+	return l.use(func() error {
+		names, err := l.cfg.Disk.List(l.cfg.Dir)
+		if err != nil {
+			return err
+		}
+		if err := l.db.Flush(); err != nil { // starts a new WAL; those listed are now obsolete
+			return err
+		}
+		for _, name := range names {
+			if disk.IsWAL(name) {
+				l.cfg.Disk.Blank(l.cfg.Disk.PathJoin(l.cfg.Dir, name))
+			}
+		}
+		for l.db.Metrics().Table.ObsoleteCount > 0 && ctx.Err() == nil && l.cfg.Disk.Err() == nil {
+			time.Sleep(time.Millisecond)
+		}
+		return ctx.Err()
+	})
 }

@@ -2,8 +2,8 @@
 //
 // Entries are packed into frames, each the value of one Pebble key, and the keys
 // ascend. So tables never overlap and Pebble rewrites nothing. Frames form
-// stretches. A sealed stretch ends in a summary of its entries, from which the
-// caller rebuilds its index, and stretches leave the log whole.
+// segments. A sealed segment ends in a summary of its entries, from which the
+// caller rebuilds its index, and segments leave the log whole.
 package logdb
 
 import (
@@ -13,11 +13,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/idemkv/idemkv/idem"
-
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
 
+	"github.com/idemkv/idemkv/idem"
 	"github.com/idemkv/idemkv/internal/crypt"
 	"github.com/idemkv/idemkv/internal/disk"
 )
@@ -28,7 +27,7 @@ var (
 	ErrDamaged  = idem.ErrDamaged
 	ErrDropped  = errors.New("position has left the log")
 	ErrReadOnly = errors.New("opened read-only")
-	ErrFull     = errors.New("log holds as many stretches as it can address")
+	ErrFull     = errors.New("log holds as many segments as it can address")
 )
 
 // Config describes a log.
@@ -38,7 +37,7 @@ type Config struct {
 	// ID ties the directory to its owner, so that it cannot stand in for another.
 	ID           uint64
 	ReadOnly     bool
-	StretchBytes int64
+	SegmentBytes int64
 	Caches       *Caches
 	Keys         *crypt.Keyring // nil for no encryption
 	Logger       *slog.Logger
@@ -60,8 +59,8 @@ type Meta struct {
 //
 // Lock order: using, then any one of queueMu, usageMu and snapshotsMu.
 type Log struct {
-	cfg   Config
-	floor atomic.Uint64 // the oldest stretch
+	cfg    Config
+	oldest atomic.Uint64 // the oldest segment
 
 	// using is held for reading around each use of db outside the committer.
 	using sync.RWMutex
@@ -72,8 +71,8 @@ type Log struct {
 	queue       []*batch
 	spare       []queued // of the last batch, for the next
 	nextFrame   frameID
-	nextFloor   uint64
-	activeBytes int64 // in the stretch of nextFrame, queued entries included
+	nextOldest  uint64
+	activeBytes int64 // in the segment of nextFrame, queued entries included
 	closing     bool
 	wake        chan struct{}
 
@@ -85,7 +84,7 @@ type Log struct {
 	committing atomic.Pointer[batch]
 
 	usageMu sync.Mutex
-	sealed  []Usage // ascending, from the floor
+	sealed  []Usage // ascending, from the oldest segment
 	active  builder
 
 	snapshotsMu sync.Mutex

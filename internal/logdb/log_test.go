@@ -15,9 +15,9 @@ import (
 	"github.com/idemkv/idemkv/internal/disk"
 )
 
-func testConfig(t *testing.T, firstStretch uint64) Config {
+func testConfig(t *testing.T, firstSegment uint64) Config {
 	cfg := Config{
-		Dir: "log", Disk: disk.NewGuard(vfs.NewMem()), StretchBytes: 32 << 20, Caches: NewCaches(1<<20, 1),
+		Dir: "log", Disk: disk.NewGuard(vfs.NewMem()), SegmentBytes: 32 << 20, Caches: NewCaches(1<<20, 1),
 		Logger: slog.New(slog.DiscardHandler), Committed: func(int, int, time.Duration) {},
 		Describe: func(entry []byte, meta *Meta) error {
 			*meta = Meta{Hash: uint64(entry[0]), Labels: []uint32{uint32(entry[0])}}
@@ -25,7 +25,7 @@ func testConfig(t *testing.T, firstStretch uint64) Config {
 		},
 	}
 	t.Cleanup(cfg.Caches.Close)
-	require.NoError(t, createAt(cfg, firstStretch, 1))
+	require.NoError(t, createAt(cfg, firstSegment, 1))
 	return cfg
 }
 
@@ -44,7 +44,7 @@ func write(t *testing.T, l *Log, text string, replaces Position) Position {
 }
 
 func TestPositionsWrapAround(t *testing.T) {
-	const first = 1<<stretchBits - 1
+	const first = 1<<segmentBits - 1
 	cfg := testConfig(t, first)
 	l, _ := open(t, cfg)
 	kept, old := write(t, l, "kept", 0), write(t, l, "old", 0)
@@ -63,8 +63,8 @@ func TestPositionsWrapAround(t *testing.T) {
 	assert.Equal(t, "new", string(entry))
 }
 
-func TestStretchEndsWhenItRunsOutOfFrames(t *testing.T) {
-	cfg := testConfig(t, firstStretch)
+func TestSegmentEndsWhenItRunsOutOfFrames(t *testing.T) {
+	cfg := testConfig(t, firstSegment)
 	l, _ := open(t, cfg)
 	var want []Position
 	for i := range lastDataFrame + 10 {
@@ -72,14 +72,14 @@ func TestStretchEndsWhenItRunsOutOfFrames(t *testing.T) {
 	}
 	require.NoError(t, l.Close())
 	l, loaded := open(t, cfg)
-	assert.Len(t, l.Stretches(), 2)
+	assert.Len(t, l.Segments(), 2)
 	assert.Len(t, loaded, len(want))
-	assert.NoError(t, l.Verify(firstStretch))
+	assert.NoError(t, l.Verify(firstSegment))
 }
 
 func TestLogThatEndsRightAfterADamagedSummary(t *testing.T) {
-	cfg := testConfig(t, firstStretch)
-	cfg.StretchBytes = 1
+	cfg := testConfig(t, firstSegment)
+	cfg.SegmentBytes = 1
 	l, _ := open(t, cfg)
 	pos := write(t, l, "entry", 0)
 	require.NoError(t, l.Close())
@@ -96,33 +96,33 @@ func TestLogThatEndsRightAfterADamagedSummary(t *testing.T) {
 
 	l, loaded := open(t, cfg)
 	assert.Equal(t, []Position{pos}, loaded)
-	assert.ErrorIs(t, l.Verify(firstStretch), ErrDamaged)
+	assert.ErrorIs(t, l.Verify(firstSegment), ErrDamaged)
 }
 
-func TestOpenFinishesTheSealOfAFullStretch(t *testing.T) {
-	cfg := testConfig(t, firstStretch)
+func TestOpenFinishesTheSealOfAFullSegment(t *testing.T) {
+	cfg := testConfig(t, firstSegment)
 	cfg.Dir = "crashed"
 	im, err := NewImporter(cfg, nil)
 	require.NoError(t, err)
 	for i := range lastDataFrame + 1 {
-		im.writer.put(frameOf(firstStretch, i), frame{kind: kindEntries, floor: firstStretch})
+		im.writer.put(frameOf(firstSegment, i), frame{kind: kindEntries, oldest: firstSegment})
 	}
 	require.NoError(t, im.Close())
 
 	l, _ := open(t, cfg)
-	assert.Equal(t, frameOf(firstStretch+1, 1), locate(write(t, l, "next", 0), firstStretch))
-	assert.NoError(t, l.Verify(firstStretch))
+	assert.Equal(t, frameOf(firstSegment+1, 1), locate(write(t, l, "next", 0), firstSegment))
+	assert.NoError(t, l.Verify(firstSegment))
 }
 
 func TestNoTableIsRewrittenOrLeftInLevelZero(t *testing.T) {
-	cfg := testConfig(t, firstStretch)
-	cfg.StretchBytes = 300 << 10
+	cfg := testConfig(t, firstSegment)
+	cfg.SegmentBytes = 300 << 10
 	l, _ := open(t, cfg)
 	for range 100 {
 		write(t, l, string(make([]byte, 100<<10)), 0)
 	}
-	for _, stretch := range []uint64{1, 2, 5, 7, 6} {
-		require.NoError(t, l.Drop(stretch, 1))
+	for _, segment := range []uint64{1, 2, 5, 7, 6} {
+		require.NoError(t, l.Drop(segment, 1))
 	}
 	require.Eventually(t, func() bool { return l.db.Metrics().Levels[0].TablesCount == 0 }, time.Minute, time.Millisecond)
 	metrics := l.db.Metrics()

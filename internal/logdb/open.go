@@ -1,10 +1,30 @@
 package logdb
 
 import (
+	"encoding/binary"
 	"errors"
+	"fmt"
+	"hash/crc32"
+	"slices"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/idemkv/idemkv/internal/disk"
 )
+
+const firstSegment = 1
+
+// Create makes an empty log in a directory that holds none.
+func Create(cfg Config, now int64) error { return createAt(cfg, firstSegment, now) }
+
+func createAt(cfg Config, segment uint64, now int64) error {
+	im, err := NewImporter(cfg, nil)
+	if err != nil {
+		return err
+	}
+	im.writer.put(frameOf(segment, 0), frame{kind: kindEntries, time: now, oldest: segment})
+	return im.Close()
+}
 
 // Open opens an existing log and passes load each entry that no later one has
 // replaced or outlived.
@@ -50,22 +70,22 @@ func Open(cfg Config, load func(Item)) (*Log, error) {
 	return l, nil
 }
 
-// lastFrame finds the end of the log, at or after the stretch of from. It keeps
-// within the last stretch, since a step back from it would read a summary.
+// lastFrame finds the end of the log, at or after the segment of from. It keeps
+// within the last segment, since a step back from it would read a summary.
 func (l *Log) lastFrame(from frameID) (last frameID, err error) {
 	err = l.use(func() error {
 		it, err := l.db.NewIter(nil)
 		if err != nil {
 			return err
 		}
-		stretch := from.stretch()
-		for it.SeekGE(frameOf(stretch+1, 0).key()) {
-			stretch = max(frameOfKey(it.Key()).stretch(), stretch+1)
+		segment := from.segment()
+		for it.SeekGE(frameOf(segment+1, 0).key()) {
+			segment = max(frameOfKey(it.Key()).segment(), segment+1)
 		}
 		if err := it.Error(); err != nil {
 			return errors.Join(err, it.Close())
 		}
-		if it.SetBounds(frameOf(stretch, 0).key(), nil); it.Last() {
+		if it.SetBounds(frameOf(segment, 0).key(), nil); it.Last() {
 			last = frameOfKey(it.Key())
 		}
 		return it.Close()
@@ -82,9 +102,139 @@ func (l *Log) resume(last frameID) error {
 	}
 	l.cfg.Disk.Fail(writeHead(l.head, l.cfg.ID, last))
 	if last.index() == lastDataFrame {
-		l.nextFrame = frameOf(last.stretch()+1, 1)
+		l.nextFrame = frameOf(last.segment()+1, 1)
 		l.activeBytes = 0
-		l.cfg.Disk.Fail(l.seal(&batch{last: last, floor: l.floor.Load()}))
+		l.cfg.Disk.Fail(l.seal(&batch{last: last, oldest: l.oldest.Load()}))
 	}
 	return l.finishDrops()
+}
+
+// recover reads the summaries from the newest to the oldest, so that it knows of
+// each entry whether a later one replaced it, and of each segment whether it was dropped.
+func (l *Log) recover(last frameID, load func(Item)) error {
+	err := l.readFrame(last, func(f frame) error {
+		if l.oldest.Store(f.oldest); f.kind != kindEntries || last.index() > lastDataFrame {
+			return damaged(last, "is not one that a log can end in")
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	oldest := l.oldest.Load()
+	l.nextOldest, l.nextFrame = oldest, last+1
+	if err := l.rebuild(&l.active, last); err != nil {
+		return err
+	}
+	l.activeBytes = l.active.usage.Bytes
+
+	active := l.active.usage.Segment
+	r := recovery{oldest: oldest, load: load, replaced: map[uint64][]Position{}, dropped: make([]bool, active-oldest)}
+	l.sealed = make([]Usage, active-oldest) // until a marker says otherwise, a missing segment is damage
+	for i := range l.sealed {
+		l.sealed[i].Segment = oldest + uint64(i)
+	}
+	var s summary
+	if err := s.parse(active, l.active.summaryFrame()); err != nil {
+		return err
+	}
+	if _, err := r.take(active, &s); err != nil {
+		return err
+	}
+	for i := len(l.sealed) - 1; i >= 0; i-- {
+		if r.dropped[i] {
+			continue
+		}
+		if err := l.readSummary(oldest+uint64(i), &s); err != nil {
+			return err
+		}
+		if l.sealed[i], err = r.take(oldest+uint64(i), &s); err != nil {
+			return err
+		}
+	}
+	l.sealed = slices.DeleteFunc(l.sealed, func(u Usage) bool { return r.dropped[u.Segment-oldest] })
+	return nil
+}
+
+// A recovery is what the later segments have said about the earlier ones.
+type recovery struct {
+	oldest   uint64
+	load     func(Item)
+	later    int64                 // the latest time
+	replaced map[uint64][]Position // by segment
+	dropped  []bool                // from the oldest segment on
+}
+
+// take loads the current entries of the next older segment.
+func (r *recovery) take(segment uint64, s *summary) (Usage, error) {
+	usage, replaced := s.emptyUsage(segment), r.replaced[segment]
+	slices.Sort(replaced) // as the items are
+	for _, item := range s.items {
+		for len(replaced) > 0 && replaced[0] < item.Position {
+			replaced = replaced[1:]
+		}
+		// An entry that expired before a later segment may have left the index, and
+		// its key may have a new entry that does not name it. It must stay out.
+		if !item.replaced && !item.Expired(r.later) && (len(replaced) == 0 || replaced[0] != item.Position) {
+			usage.keep(item)
+			r.load(item)
+		}
+	}
+	delete(r.replaced, segment)
+	r.later = max(r.later, s.time)
+
+	for _, pos := range s.replaces {
+		switch id := locate(pos, r.oldest); {
+		case id.segment() >= segment: // it lies before the oldest segment
+		case isMarker(pos):
+			g := holeOf(id)
+			if g.first == r.oldest || g.first+g.length > segment {
+				return usage, damaged(frameOf(segment, summaryFrame), "marks a hole that cannot be")
+			}
+			for i := range g.length {
+				r.dropped[g.first-r.oldest+i] = true
+			}
+		case !r.dropped[id.segment()-r.oldest]:
+			r.replaced[id.segment()] = append(r.replaced[id.segment()], pos)
+		}
+	}
+	return usage, nil
+}
+
+// The head file names a frame that was durable. Pebble takes a WAL or manifest
+// that is missing or cut short for the trace of a crash, and opens without what
+// was in it. A log that ends before its head is known to be damaged instead.
+//
+// The file is overwritten after each sync, within one sector, and is itself
+// synced only on Close. It can lag after a power loss, but is never ahead.
+const (
+	headName = "HEAD"
+	headSize = 8 + 8 + 4
+)
+
+func encodeHead(id uint64, last frameID) []byte {
+	buf := binary.LittleEndian.AppendUint64(make([]byte, 0, headSize), id)
+	buf = binary.LittleEndian.AppendUint64(buf, uint64(last))
+	return binary.LittleEndian.AppendUint32(buf, crc32.ChecksumIEEE(buf))
+}
+
+func writeHead(f vfs.File, id uint64, last frameID) error {
+	_, err := f.WriteAt(encodeHead(id, last), 0)
+	return err
+}
+
+func (c *Config) headPath() string { return c.Disk.PathJoin(c.Dir, headName) }
+
+func (c *Config) readHead() (frameID, error) {
+	buf, err := disk.ReadFile(c.Disk, c.headPath(), headSize+1)
+	if err != nil {
+		return 0, classify(err)
+	}
+	if len(buf) != headSize || crc32.ChecksumIEEE(buf[:16]) != binary.LittleEndian.Uint32(buf[16:]) {
+		return 0, fmt.Errorf("%w: %s fails its checksum", ErrDamaged, c.headPath())
+	}
+	if binary.LittleEndian.Uint64(buf) != c.ID {
+		return 0, fmt.Errorf("%w: %s belongs to another shard or store", ErrDamaged, c.Dir)
+	}
+	return frameID(binary.LittleEndian.Uint64(buf[8:])), nil
 }

@@ -13,7 +13,7 @@ import (
 
 // Read returns a copy of the entry at pos, or ErrDropped.
 func (l *Log) Read(pos Position) (entry []byte, err error) {
-	id := locate(pos, l.floor.Load())
+	id := locate(pos, l.oldest.Load())
 	err = l.readFrame(id, func(f frame) (err error) {
 		entry, err = copyEntry(id, f.payload, pos)
 		return err
@@ -27,15 +27,15 @@ const (
 	maxRunBytes   = 1 << 20
 )
 
-// ReadRun is Read for positions that ascend within one stretch, at a fraction of
+// ReadRun is Read for positions that ascend within one segment, at a fraction of
 // the cost. It returns the entries at the first of them, and at least one.
 func (l *Log) ReadRun(positions []Position) (entries [][]byte, err error) {
 	positions = positions[:min(len(positions), maxRunEntries)]
 	entries = make([][]byte, 0, len(positions))
-	floor, bytes := l.floor.Load(), 0
+	oldest, bytes := l.oldest.Load(), 0
 	// take copies the next entries from their frame.
 	take := func(id frameID, f frame) error {
-		for len(entries) < len(positions) && locate(positions[len(entries)], floor) == id {
+		for len(entries) < len(positions) && locate(positions[len(entries)], oldest) == id {
 			entry, err := copyEntry(id, f.payload, positions[len(entries)])
 			if err != nil {
 				return err
@@ -44,10 +44,10 @@ func (l *Log) ReadRun(positions []Position) (entries [][]byte, err error) {
 		}
 		return nil
 	}
-	last := locate(positions[len(positions)-1], floor)
-	err = l.iterate(locate(positions[0], floor), last, func(it *pebble.Iterator) (err error) {
+	last := locate(positions[len(positions)-1], oldest)
+	err = l.iterate(locate(positions[0], oldest), last, func(it *pebble.Iterator) (err error) {
 		for err == nil && len(entries) < len(positions) && bytes < maxRunBytes {
-			id, step := locate(positions[len(entries)], floor), it.Next
+			id, step := locate(positions[len(entries)], oldest), it.Next
 			if !it.Valid() || frameOfKey(it.Key()) != id-1 {
 				it.SetBounds(id.key(), (last + 1).key()) // SeekGE would read the blocks in between
 				step = it.First
@@ -55,7 +55,7 @@ func (l *Log) ReadRun(positions []Position) (entries [][]byte, err error) {
 			if !step() || frameOfKey(it.Key()) != id {
 				return l.missing(id)
 			}
-			err = openFrame(l.cfg.Keys, id, it.Value(), func(f frame) error { return take(id, f) })
+			err = decodeFrame(l.cfg.Keys, id, it.Value(), func(f frame) error { return take(id, f) })
 		}
 		return err
 	})
@@ -88,10 +88,10 @@ func copyEntry(id frameID, payload []byte, pos Position) (entry []byte, err erro
 	return entry, err
 }
 
-func (l *Log) lastStretch() uint64 {
+func (l *Log) lastSegment() uint64 {
 	l.queueMu.Lock()
 	defer l.queueMu.Unlock()
-	return l.nextFrame.stretch()
+	return l.nextFrame.segment()
 }
 
 // readFrame passes visit a frame that is valid until it returns.
@@ -104,16 +104,16 @@ func (l *Log) readFrame(id frameID, visit func(frame) error) error {
 		if err != nil {
 			return err
 		}
-		return errors.Join(openFrame(l.cfg.Keys, id, value, visit), closer.Close())
+		return errors.Join(decodeFrame(l.cfg.Keys, id, value, visit), closer.Close())
 	})
 }
 
 // missing explains why a frame is not there.
 func (l *Log) missing(id frameID) error {
 	l.usageMu.Lock()
-	dropped := id.stretch() < l.active.usage.Stretch && l.sealedLocked(id.stretch()) == nil
+	dropped := id.segment() < l.active.usage.Segment && l.sealedLocked(id.segment()) == nil
 	l.usageMu.Unlock()
-	if dropped || id.stretch() > l.lastStretch() {
+	if dropped || id.segment() > l.lastSegment() {
 		return ErrDropped
 	}
 	return damaged(id, "is missing")
@@ -121,11 +121,11 @@ func (l *Log) missing(id frameID) error {
 
 var plaintexts = sync.Pool{New: func() any { return new([]byte) }}
 
-func openFrame(keys *crypt.Keyring, id frameID, value []byte, visit func(frame) error) (err error) {
+func decodeFrame(keys *crypt.Keyring, id frameID, value []byte, visit func(frame) error) (err error) {
 	if keys != nil {
 		buf := plaintexts.Get().(*[]byte)
 		defer plaintexts.Put(buf)
-		if value, err = keys.Open((*buf)[:0], uint64(id), value); err != nil {
+		if value, err = keys.Decrypt((*buf)[:0], uint64(id), value); err != nil {
 			return damaged(id, "fails authentication")
 		}
 		*buf = value
@@ -135,4 +135,51 @@ func openFrame(keys *crypt.Keyring, id frameID, value []byte, visit func(frame) 
 		return err
 	}
 	return visit(f)
+}
+
+// scan visits the frames of a segment in order, from its start to last or to its
+// end frame, and fails if one is missing. Visit must not call the log.
+func (l *Log) scan(last frameID, visit func(frameID, frame) error) error {
+	id := frameOf(last.segment(), 0)
+	return l.iterate(id, last, func(it *pebble.Iterator) error {
+		ended := false
+		for ok := it.First(); ok && frameOfKey(it.Key()) == id; ok = it.Next() {
+			err := decodeFrame(l.cfg.Keys, id, it.Value(), func(f frame) error {
+				ended = id == last || f.kind == kindEnd
+				return visit(id, f)
+			})
+			if err != nil || ended {
+				return err
+			}
+			id++
+		}
+		return l.missing(id)
+	})
+}
+
+// Scan visits the entries of a segment that were committed before the call, with
+// bytes that are valid during the visit. Visit must not call the log.
+func (l *Log) Scan(segment uint64, visit func(pos Position, entry []byte) error) error {
+	last := l.lastFrameOf(segment)
+	if last < frameOf(segment, 0) {
+		return nil
+	}
+	return l.scan(last, func(id frameID, f frame) error {
+		return eachEntry(id, f.payload, func(pos, _ Position, entry []byte) error {
+			if len(entry) == 0 {
+				return nil
+			}
+			return visit(pos, entry)
+		})
+	})
+}
+
+// lastFrameOf bounds a scan of a segment.
+func (l *Log) lastFrameOf(segment uint64) frameID {
+	l.usageMu.Lock()
+	defer l.usageMu.Unlock()
+	if segment < l.active.usage.Segment {
+		return frameOf(segment, labelsFrame-1)
+	}
+	return frameOf(l.active.usage.Segment, len(l.active.frames)) - 1
 }

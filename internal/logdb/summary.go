@@ -1,6 +1,7 @@
 package logdb
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"slices"
@@ -15,15 +16,15 @@ type Item struct {
 	Deadline int64
 	Size     int32
 	Pinned   bool
-	replaced bool // by a later entry of the same stretch
+	replaced bool // by a later entry of the same segment
 }
 
-// A summary is all that a restart needs of a stretch.
+// A summary is all that a restart needs of a segment.
 type summary struct {
-	time  int64
-	bytes int64
-	items []Item     // without empty entries and replaced pinned ones, which are half of a log
-	ends  []Position // entries of earlier stretches that this one replaces
+	time     int64
+	bytes    int64
+	items    []Item     // without empty entries and replaced pinned ones, which are half of a log
+	replaces []Position // entries of earlier segments that this one replaces
 }
 
 // Flags of an item, below its size.
@@ -41,8 +42,8 @@ const (
 
 func (b *builder) appendSummary(dst []byte) []byte {
 	dst = binary.AppendUvarint(dst, uint64(b.usage.Bytes))
-	dst = binary.AppendUvarint(dst, uint64(len(b.ends)))
-	for _, pos := range b.ends {
+	dst = binary.AppendUvarint(dst, uint64(len(b.replaces)))
+	for _, pos := range b.replaces {
 		dst = binary.AppendUvarint(dst, pos)
 	}
 	var offset uint64
@@ -74,14 +75,14 @@ func (b *builder) appendSummary(dst []byte) []byte {
 }
 
 // parse reuses the summary's slices.
-func (s *summary) parse(stretch uint64, f frame) error {
+func (s *summary) parse(segment uint64, f frame) error {
 	r := wire.NewReader(f.payload)
-	s.time, s.bytes, s.items, s.ends = f.time, int64(r.Uvarint()), s.items[:0], s.ends[:0]
+	s.time, s.bytes, s.items, s.replaces = f.time, int64(r.Uvarint()), s.items[:0], s.replaces[:0]
 	for range r.Count() {
-		s.ends = append(s.ends, r.Uvarint())
+		s.replaces = append(s.replaces, r.Uvarint())
 	}
 	s.items = slices.Grow(s.items, r.Len()/usualItemSize)
-	pos, deadline := frameOf(stretch, 0).position(0), int64(0)
+	pos, deadline := frameOf(segment, 0).position(0), int64(0)
 	for r.Len() > 0 {
 		hash := r.Bytes(hashSize)
 		pos += r.Uvarint()
@@ -100,20 +101,20 @@ func (s *summary) parse(stretch uint64, f frame) error {
 		s.items = append(s.items, item)
 	}
 	if r.Bad() {
-		return damaged(frameOf(stretch, summaryFrame), "is a malformed summary")
+		return damaged(frameOf(segment, summaryFrame), "is a malformed summary")
 	}
 	return nil
 }
 
-// summaryFrame returns the frame that sealing the stretch would write.
+// summaryFrame returns the frame that sealing the segment would write.
 func (b *builder) summaryFrame() frame {
 	return frame{kind: kindSummary, time: b.usage.Time, payload: b.appendSummary(nil)}
 }
 
-// derive returns a sealed stretch's summary or labels, made from its entries.
+// derive returns a sealed segment's summary or labels, made from its entries.
 func (l *Log) derive(id frameID) (frame, error) {
 	var b builder
-	if err := l.rebuild(&b, frameOf(id.stretch(), labelsFrame-1)); err != nil {
+	if err := l.rebuild(&b, frameOf(id.segment(), labelsFrame-1)); err != nil {
 		return frame{}, err
 	}
 	if id.index() == labelsFrame {
@@ -129,7 +130,7 @@ func (l *Log) readDerived(id frameID, visit func(frame) error) error {
 	if !errors.Is(err, ErrDamaged) {
 		return err
 	}
-	l.cfg.Logger.Warn("idemkv: rebuilding a damaged summary", "dir", l.cfg.Dir, "stretch", id.stretch())
+	l.cfg.Logger.Warn("idemkv: rebuilding a damaged summary", "dir", l.cfg.Dir, "segment", id.segment())
 	f, err := l.derive(id)
 	if err != nil {
 		return err
@@ -137,6 +138,171 @@ func (l *Log) readDerived(id frameID, visit func(frame) error) error {
 	return visit(f)
 }
 
-func (l *Log) readSummary(stretch uint64, s *summary) error {
-	return l.readDerived(frameOf(stretch, summaryFrame), func(f frame) error { return s.parse(stretch, f) })
+func (l *Log) readSummary(segment uint64, s *summary) error {
+	return l.readDerived(frameOf(segment, summaryFrame), func(f frame) error { return s.parse(segment, f) })
+}
+
+// A builder makes the summary and the labels of a segment from its entries.
+type builder struct {
+	usage    Usage
+	items    []Item  // one for each entry
+	frames   []int32 // the index of each frame's first item
+	replaces []Position
+	labels   labels
+	meta     Meta
+}
+
+func (b *builder) reset(segment uint64) {
+	*b = builder{
+		usage: Usage{Segment: segment, FirstDeadline: never, Due: never},
+		items: b.items[:0], frames: b.frames[:0], replaces: b.replaces[:0],
+		labels: labels{b.labels.hashes[:0], b.labels.offsets[:0]}, meta: b.meta,
+	}
+}
+
+// reach notes that the segment has frames up to id.
+func (b *builder) reach(id frameID, time int64) {
+	b.usage.Time = max(b.usage.Time, time)
+	for len(b.frames) <= id.index() {
+		b.frames = append(b.frames, int32(len(b.items)))
+	}
+}
+
+// add takes the next entry, whose frame has been reached. It reports whether the
+// entry replaces one of an earlier segment.
+func (b *builder) add(pos, replaces Position, entry Entry, describe func([]byte, *Meta) error) (earlier bool, err error) {
+	if earlier = replaces != 0 && replaces-offsetOf(replaces) != pos-offsetOf(pos); earlier {
+		b.replaces = append(b.replaces, replaces)
+		b.usage.Replaces++
+	} else if replaces != 0 {
+		old := b.item(replaces)
+		if old == nil {
+			return false, damaged(locate(pos, b.usage.Segment), "replaces an entry that does not exist")
+		}
+		old.replaced = true
+		b.usage.Live -= int64(old.Size)
+	}
+
+	item := Item{Position: pos, Size: int32(entry.Size())}
+	if entry.Size() > 0 {
+		if err := describe(entry.Head, &b.meta); err != nil {
+			return false, err
+		}
+		item.Hash, item.Deadline, item.Pinned = b.meta.Hash, b.meta.Deadline, b.meta.Pinned
+		b.labels.add(b.meta.Labels, pos)
+		b.usage.Bytes += int64(entry.Size())
+		b.usage.keep(item)
+	}
+	b.items = append(b.items, item)
+	return earlier, nil
+}
+
+func (b *builder) item(pos Position) *Item {
+	if frame := int(offsetOf(pos) >> slotBits); frame < len(b.frames) {
+		if i := int(b.frames[frame]) + slotOf(pos) - 1; i >= 0 && i < len(b.items) && b.items[i].Position == pos {
+			return &b.items[i]
+		}
+	}
+	return nil
+}
+
+// rebuild fills b from the frames of a segment up to last.
+func (l *Log) rebuild(b *builder, last frameID) error {
+	b.reset(last.segment())
+	return l.scan(last, func(id frameID, f frame) error { return b.addFrame(id, f, l.cfg.Describe) })
+}
+
+func (b *builder) addFrame(id frameID, f frame, describe func([]byte, *Meta) error) error {
+	b.reach(id, f.time)
+	return eachEntry(id, f.payload, func(pos, replaces Position, entry []byte) error {
+		_, err := b.add(pos, replaces, Entry{Head: entry}, describe)
+		return err
+	})
+}
+
+const (
+	labelSize  = 4
+	offsetSize = 3
+)
+
+// labels pairs the labels of a segment's entries with their offsets. The labels
+// stand apart, unsorted: one pass of bytes.Index costs less than reading them.
+type labels struct {
+	hashes, offsets []byte
+}
+
+func (ls *labels) add(hashes []uint32, pos Position) {
+	offset := offsetOf(pos)
+	for _, hash := range hashes {
+		ls.hashes = binary.LittleEndian.AppendUint32(ls.hashes, hash)
+		ls.offsets = append(ls.offsets, byte(offset), byte(offset>>8), byte(offset>>16))
+	}
+}
+
+func (b *builder) appendLabels(dst []byte) []byte {
+	return append(append(dst, b.labels.hashes...), b.labels.offsets...)
+}
+
+func parseLabels(segment uint64, payload []byte) (labels, error) {
+	if len(payload)%(labelSize+offsetSize) != 0 {
+		return labels{}, damaged(frameOf(segment, labelsFrame), "has malformed labels")
+	}
+	split := len(payload) / (labelSize + offsetSize) * labelSize
+	return labels{payload[:split], payload[split:]}, nil
+}
+
+func (ls *labels) find(segment uint64, label uint32) (found []Position) {
+	needle := binary.LittleEndian.AppendUint32(nil, label)
+	for at := 0; ; at++ {
+		n := bytes.Index(ls.hashes[at:], needle)
+		if n < 0 {
+			return found
+		}
+		if at += n; at%labelSize == 0 {
+			o := ls.offsets[at/labelSize*offsetSize:]
+			found = append(found, frameOf(segment, 0).position(0)|offsetOf(uint64(o[0])|uint64(o[1])<<8|uint64(o[2])<<16))
+		}
+	}
+}
+
+// Labelled returns the positions of a segment's entries that carry label.
+func (l *Log) Labelled(segment uint64, label uint32) (found []Position, err error) {
+	l.usageMu.Lock()
+	if segment >= l.active.usage.Segment {
+		defer l.usageMu.Unlock()
+		return l.active.labels.find(l.active.usage.Segment, label), nil
+	}
+	l.usageMu.Unlock()
+	err = l.readDerived(frameOf(segment, labelsFrame), func(f frame) error {
+		ls, err := parseLabels(segment, f.payload)
+		found = ls.find(segment, label)
+		return err
+	})
+	return found, err
+}
+
+// Verify reads every frame of a segment, and checks its summary and labels
+// against its entries.
+func (l *Log) Verify(segment uint64) error {
+	last := l.lastFrameOf(segment)
+	if last < frameOf(segment, 0) {
+		return nil
+	}
+	var b builder
+	if err := l.rebuild(&b, last); err != nil || last.index() != labelsFrame-1 {
+		return err
+	}
+	for index, want := range map[int][]byte{labelsFrame: b.appendLabels(nil), summaryFrame: b.appendSummary(nil)} {
+		id := frameOf(segment, index)
+		err := l.readFrame(id, func(f frame) error {
+			if !bytes.Equal(f.payload, want) {
+				return damaged(id, "does not match the segment's entries")
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -1,18 +1,20 @@
 package logdb
 
 import (
+	"errors"
+	"io/fs"
 	"math/bits"
 	"slices"
 )
 
-// Usage tells how much of a stretch still matters. It guides what to drop and
+// Usage tells how much of a segment still matters. It guides what to drop and
 // when, and no live entry's safety rests on it.
 type Usage struct {
-	Stretch uint64
-	Bytes   int64 // of its entries
-	Live    int64 // of those not known to be replaced or expired
-	Ends    int   // how many entries of earlier stretches it replaces, which Drop may have to restate
-	Time    int64 // the latest stored in it
+	Segment  uint64
+	Bytes    int64 // of its entries
+	Live     int64 // of those not known to be replaced or expired
+	Replaces int   // how many entries of earlier segments it replaces, which Drop may have to restate
+	Time     int64 // the latest stored in it
 	// No live entry expires before FirstDeadline. Due is when enough of them will
 	// have expired to pay for another Survey.
 	FirstDeadline, Due int64
@@ -25,21 +27,21 @@ func (u *Usage) keep(item Item) {
 	}
 }
 
-func (s *summary) emptyUsage(stretch uint64) Usage {
-	return Usage{Stretch: stretch, Bytes: s.bytes, Ends: len(s.ends), Time: s.time, FirstDeadline: never, Due: never}
+func (s *summary) emptyUsage(segment uint64) Usage {
+	return Usage{Segment: segment, Bytes: s.bytes, Replaces: len(s.replaces), Time: s.time, FirstDeadline: never, Due: never}
 }
 
-// Stretches returns the usage of each stretch, oldest first. The last one is active.
-func (l *Log) Stretches() []Usage {
+// Segments returns the usage of each segment, oldest first. The last one is active.
+func (l *Log) Segments() []Usage {
 	l.usageMu.Lock()
 	defer l.usageMu.Unlock()
 	return append(append(make([]Usage, 0, len(l.sealed)+1), l.sealed...), l.active.usage)
 }
 
-// Oldest returns the oldest stretch.
-func (l *Log) Oldest() uint64 { return l.floor.Load() }
+// Oldest returns the oldest segment.
+func (l *Log) Oldest() uint64 { return l.oldest.Load() }
 
-// ActiveLive returns the bytes of the active stretch that are live at now.
+// ActiveLive returns the bytes of the active segment that are live at now.
 func (l *Log) ActiveLive(now int64) (live int64) {
 	l.usageMu.Lock()
 	defer l.usageMu.Unlock()
@@ -57,10 +59,10 @@ func (l *Log) ActiveLive(now int64) (live int64) {
 // Expired reports whether the item's deadline has come.
 func (item Item) Expired(now int64) bool { return item.Deadline != 0 && item.Deadline <= now }
 
-// accountLocked adds a committed batch to the active stretch.
+// accountLocked adds a committed batch to the active segment.
 func (l *Log) accountLocked(b *batch) error {
 	for _, q := range b.entries {
-		l.active.reach(locate(q.pos, b.first.stretch()), b.time)
+		l.active.reach(locate(q.pos, b.first.segment()), b.time)
 		earlier, err := l.active.add(q.pos, q.replaces.Position, q.entry, l.cfg.Describe)
 		if err != nil {
 			return err
@@ -68,7 +70,7 @@ func (l *Log) accountLocked(b *batch) error {
 		if !earlier {
 			continue
 		}
-		if u := l.sealedLocked(locate(q.replaces.Position, l.floor.Load()).stretch()); u != nil {
+		if u := l.sealedLocked(locate(q.replaces.Position, l.oldest.Load()).segment()); u != nil {
 			u.Live = max(u.Live-int64(q.replaces.Size), 0)
 		}
 	}
@@ -76,21 +78,21 @@ func (l *Log) accountLocked(b *batch) error {
 	return nil
 }
 
-func (l *Log) sealedLocked(stretch uint64) *Usage {
-	if i, found := l.searchLocked(stretch); found {
+func (l *Log) sealedLocked(segment uint64) *Usage {
+	if i, found := l.searchLocked(segment); found {
 		return &l.sealed[i]
 	}
 	return nil
 }
 
-// Survey shows keep the items of a sealed stretch, sets the stretch's usage by
+// Survey shows keep the items of a sealed segment, sets the segment's usage by
 // those that it keeps, and returns them in log order. Keep may err towards true.
-func (l *Log) Survey(stretch uint64, keep func(Item) bool) ([]Item, error) {
+func (l *Log) Survey(segment uint64, keep func(Item) bool) ([]Item, error) {
 	var s summary
-	if err := l.readSummary(stretch, &s); err != nil {
+	if err := l.readSummary(segment, &s); err != nil {
 		return nil, err
 	}
-	usage := s.emptyUsage(stretch)
+	usage := s.emptyUsage(segment)
 	kept := slices.DeleteFunc(s.items, func(item Item) bool { return !keep(item) })
 	for _, item := range kept {
 		usage.keep(item)
@@ -99,7 +101,7 @@ func (l *Log) Survey(stretch uint64, keep func(Item) bool) ([]Item, error) {
 
 	l.usageMu.Lock()
 	defer l.usageMu.Unlock()
-	if u := l.sealedLocked(stretch); u != nil {
+	if u := l.sealedLocked(segment); u != nil {
 		usage.Live = min(usage.Live, u.Live)
 		*u = usage
 	}
@@ -131,4 +133,35 @@ func (u *Usage) due(live []Item) int64 {
 		}
 	}
 	return latest
+}
+
+// Footprint is what a log has cost the disk.
+type Footprint struct {
+	DiskBytes      int64 // of the files in the log's directory
+	RewrittenBytes int64 // by Pebble's own compactions, since Open
+}
+
+// Footprint measures the log. It asks the file system for sizes, because Pebble
+// does not count the WAL files that it has only read, nor the zeros that pad them.
+func (l *Log) Footprint() (f Footprint, err error) {
+	err = l.use(func() error {
+		for _, level := range l.db.Metrics().Levels {
+			f.RewrittenBytes += int64(level.TableBytesCompacted)
+		}
+		names, err := l.cfg.Disk.List(l.cfg.Dir)
+		if err != nil {
+			return err
+		}
+		for _, name := range names {
+			info, err := l.cfg.Disk.Stat(l.cfg.Disk.PathJoin(l.cfg.Dir, name))
+			if errors.Is(err, fs.ErrNotExist) {
+				continue // deleted since the listing
+			} else if err != nil {
+				return err
+			}
+			f.DiskBytes += info.Size()
+		}
+		return nil
+	})
+	return f, err
 }

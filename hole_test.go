@@ -16,18 +16,18 @@ import (
 	"github.com/idemkv/idemkv/internal/disk"
 )
 
-// hasGap reports whether a stretch of e has left before an older one.
-func hasGap(e *Engine) bool {
+// hasHole reports whether a segment of e has left before an older one.
+func hasHole(e *Engine) bool {
 	for i := range e.shards {
-		stretches := e.shards[i].log.Stretches()
-		if stretches[len(stretches)-1].Stretch-stretches[0].Stretch >= uint64(len(stretches)) {
+		segments := e.shards[i].log.Segments()
+		if segments[len(segments)-1].Segment-segments[0].Segment >= uint64(len(segments)) {
 			return true
 		}
 	}
 	return false
 }
 
-// sealByHand makes a store whose stretches end only where the test says.
+// sealByHand makes a store whose segments end only where the test says.
 func sealByHand(opts Options) Options {
 	opts.tuning.manualCompaction = true
 	return opts
@@ -40,14 +40,14 @@ func (f *fixture) seal() {
 	}
 }
 
-// anchor ends a stretch that is too full of live records to be dropped.
+// anchor ends a segment that is too full of live records to be dropped.
 func (f *fixture) anchor(name string) {
 	f.t.Helper()
 	f.putMany(name, 16, 16<<10)
 	f.seal()
 }
 
-// waste writes dead bytes, which make a stretch worth dropping.
+// waste writes dead bytes, which make a segment worth dropping.
 func (f *fixture) waste() {
 	f.t.Helper()
 	tok := f.acquire(request("waste"))
@@ -57,8 +57,8 @@ func (f *fixture) waste() {
 	require.NoError(f.t, err)
 }
 
-// Each case writes to a stretch that stays, and overrules that in one that goes.
-func TestNothingComesBackThroughAGap(t *testing.T) {
+// Each case writes to a segment that stays, and overrules that in one that goes.
+func TestNothingComesBackThroughAHole(t *testing.T) {
 	for name, overrule := range map[string]func(*fixture, Token) State{
 		"released": func(f *fixture, tok Token) State {
 			require.NoError(t, f.Release(ctx, tok))
@@ -81,13 +81,13 @@ func TestNothingComesBackThroughAGap(t *testing.T) {
 			tok := f.acquire(req)
 			f.anchor("old")
 			want := overrule(f, tok)
-			for range 4 { // each drop hands the word on to a stretch that the next one drops
+			for range 4 { // each drop hands the word on to a segment that the next one drops
 				f.waste()
 				f.seal()
 				f.tick()
-				require.Len(t, f.shards[0].log.Stretches(), 2)
+				require.Len(t, f.shards[0].log.Segments(), 2)
 				f.reopen()
-				require.True(t, hasGap(f.Engine))
+				require.True(t, hasHole(f.Engine))
 				require.Equal(t, want, f.state("k"))
 				require.Zero(t, f.stats().InFlight)
 			}
@@ -104,7 +104,7 @@ func TestNothingComesBackThroughAGap(t *testing.T) {
 	}
 }
 
-func TestTimeOfASweepOutlivesItsStretch(t *testing.T) {
+func TestTimeOfASweepOutlivesItsSegment(t *testing.T) {
 	f := newFixture(t, sealByHand(Options{FS: vfs.NewMem()}))
 	f.putMany("ballast", 16, 16<<10)
 	short := request("k")
@@ -137,12 +137,12 @@ func TestLongLivedRecordsAreNotCopiedAgainAndAgain(t *testing.T) {
 		f.tick()
 		require.Less(t, f.logBytes(), int64(300<<10))
 	}
-	// A claim, a completion, and the markers of the old gap and the new one.
+	// A claim, a completion, and the markers of the old hole and the new one.
 	assert.LessOrEqual(t, f.stats().Writes-before, uint64(4*rounds))
 	assert.Len(t, f.keys(f.Find(ctx, Query{})), 16)
 }
 
-func TestFormatIsRaisedOnlyByTheFirstGap(t *testing.T) {
+func TestFormatIsRaisedOnlyByTheFirstHole(t *testing.T) {
 	f := newFixture(t, sealByHand(Options{}))
 	header := func() string { return string(bytes.SplitN(readTree(t, f.path)[descriptorName], []byte("\n"), 2)[0]) }
 	expireOne := func() {
@@ -162,7 +162,7 @@ func TestFormatIsRaisedOnlyByTheFirstGap(t *testing.T) {
 	assert.Equal(t, "idemkv format 2", header())
 }
 
-func TestCompactRemovesWhatAGapLeftBehind(t *testing.T) {
+func TestCompactRemovesWhatAHoleLeftBehind(t *testing.T) {
 	f := newFixture(t, sealByHand(Options{FS: disk.OS}))
 	const checkpoint = "mB4%tL8&jY3c" // compression leaves it as it is
 	req := request("k")
@@ -175,13 +175,13 @@ func TestCompactRemovesWhatAGapLeftBehind(t *testing.T) {
 	f.seal()
 	f.time.Advance(time.Second)
 	f.tick()
-	require.True(t, hasGap(f.Engine) && f.onDisk(checkpoint))
+	require.True(t, hasHole(f.Engine) && f.onDisk(checkpoint))
 
 	require.NoError(t, f.Compact(ctx))
 	assert.False(t, f.onDisk(checkpoint))
 }
 
-func TestUnreadableRecordHoldsUpOnlyItsOwnStretch(t *testing.T) {
+func TestUnreadableRecordHoldsUpOnlyItsOwnSegment(t *testing.T) {
 	f := newFixture(t, sealByHand(Options{FS: disk.OS, EncryptionKey: testKey(1)})) // so that sizes are known
 	require.NoError(t, f.Complete(ctx, f.acquire(request("damaged")), Result{Body: make([]byte, 100<<10)}))
 	f.put("expired", time.Second)
@@ -207,7 +207,7 @@ func TestUnreadableRecordHoldsUpOnlyItsOwnStretch(t *testing.T) {
 	assert.ErrorIs(t, err, ErrDamaged)
 }
 
-func TestFindFollowsRecordsOutOfAGap(t *testing.T) {
+func TestFindFollowsRecordsOutOfAHole(t *testing.T) {
 	f := newFixture(t, sealByHand(Options{FS: vfs.NewMem()}))
 	f.anchor("old")
 	f.put("moved", 0)
@@ -218,9 +218,9 @@ func TestFindFollowsRecordsOutOfAGap(t *testing.T) {
 	for rec, err := range f.Find(ctx, Query{}) {
 		require.NoError(t, err)
 		if found = append(found, rec.Key); len(found) == 1 {
-			f.seal() // the copy then lands in a stretch that the search has not heard of
+			f.seal() // the copy then lands in a segment that the search has not heard of
 			f.tick()
-			require.True(t, hasGap(f.Engine))
+			require.True(t, hasHole(f.Engine))
 		}
 	}
 	assert.Len(t, found, 33)

@@ -16,11 +16,11 @@ import (
 // entries and no others, while its positions wrap around.
 func TestDropsInAnyOrder(t *testing.T) {
 	for seed := range uint64(10) {
-		random, cfg := rand.New(rand.NewPCG(seed, 1)), testConfig(t, 1<<stretchBits-20)
+		random, cfg := rand.New(rand.NewPCG(seed, 1)), testConfig(t, 1<<segmentBits-20)
 		l, _ := open(t, cfg)
 		current := map[int]Position{}
 		for range 600 {
-			key, stretches := random.IntN(20), l.Stretches()
+			key, segments := random.IntN(20), l.Segments()
 			switch n := random.IntN(20); {
 			case n < 10:
 				current[key] = write(t, l, fmt.Sprint(key), current[key])
@@ -29,10 +29,10 @@ func TestDropsInAnyOrder(t *testing.T) {
 				delete(current, key)
 			case n < 16:
 				require.NoError(t, l.Seal(1))
-			case n < 19 && len(stretches) > 1:
-				doomed := stretches[random.IntN(len(stretches)-1)].Stretch
+			case n < 19 && len(segments) > 1:
+				doomed := segments[random.IntN(len(segments)-1)].Segment
 				for _, key := range slices.Sorted(maps.Keys(current)) {
-					if locate(current[key], l.Oldest()).stretch() == doomed {
+					if locate(current[key], l.Oldest()).segment() == doomed {
 						current[key] = write(t, l, fmt.Sprint(key), current[key])
 					}
 				}
@@ -43,33 +43,33 @@ func TestDropsInAnyOrder(t *testing.T) {
 				var loaded []Position
 				l, loaded = open(t, cfg)
 				require.ElementsMatch(t, slices.Collect(maps.Values(current)), loaded, "seed %d", seed)
-				require.Len(t, l.Stretches(), len(stretches))
+				require.Len(t, l.Segments(), len(segments))
 			}
 		}
 	}
 }
 
 func TestMarkersDoNotPileUp(t *testing.T) {
-	l, _ := open(t, testConfig(t, firstStretch))
+	l, _ := open(t, testConfig(t, firstSegment))
 	require.NoError(t, l.Seal(1))
-	for stretch := range uint64(50) {
+	for segment := range uint64(50) {
 		require.NoError(t, l.Seal(1))
-		require.NoError(t, l.Drop(firstStretch+1+stretch, 1))
+		require.NoError(t, l.Drop(firstSegment+1+segment, 1))
 	}
-	assert.Equal(t, 2, l.Stretches()[1].Ends)
+	assert.Equal(t, 2, l.Segments()[1].Replaces)
 }
 
-func TestLongGapTakesSeveralMarkers(t *testing.T) {
-	var gaps []gap
-	for _, marker := range (gap{7, 2*maxMarkedGap + 1}).appendMarkers(nil) {
+func TestLongHoleTakesSeveralMarkers(t *testing.T) {
+	var holes []hole
+	for _, marker := range (hole{7, 2*maxMarkedHole + 1}).appendMarkers(nil) {
 		require.True(t, isMarker(marker))
-		gaps = append(gaps, gapOf(locate(marker, firstStretch)))
+		holes = append(holes, holeOf(locate(marker, firstSegment)))
 	}
-	assert.Equal(t, []gap{{7, maxMarkedGap}, {7 + maxMarkedGap, maxMarkedGap}, {7 + 2*maxMarkedGap, 1}}, gaps)
+	assert.Equal(t, []hole{{7, maxMarkedHole}, {7 + maxMarkedHole, maxMarkedHole}, {7 + 2*maxMarkedHole, 1}}, holes)
 }
 
-func threeStretches(t *testing.T) (Config, *Log) {
-	cfg := testConfig(t, firstStretch)
+func threeSegments(t *testing.T) (Config, *Log) {
+	cfg := testConfig(t, firstSegment)
 	l, _ := open(t, cfg)
 	for range 2 {
 		require.NoError(t, l.Seal(1))
@@ -77,20 +77,20 @@ func threeStretches(t *testing.T) (Config, *Log) {
 	return cfg, l
 }
 
-func TestGapWithoutAMarkerIsDamage(t *testing.T) {
-	cfg, l := threeStretches(t)
-	require.NoError(t, l.excise(gap{firstStretch + 1, 1}))
+func TestHoleWithoutAMarkerIsDamage(t *testing.T) {
+	cfg, l := threeSegments(t)
+	require.NoError(t, l.excise(hole{firstSegment + 1, 1}))
 	require.NoError(t, l.Close())
 	_, err := Open(cfg, func(Item) {})
 	assert.ErrorIs(t, err, ErrDamaged)
 }
 
 func TestOpenFinishesADropInTheMiddle(t *testing.T) {
-	cfg, l := threeStretches(t)
-	write(t, l, "", gap{firstStretch + 1, 1}.appendMarkers(nil)[0])
+	cfg, l := threeSegments(t)
+	write(t, l, "", hole{firstSegment + 1, 1}.appendMarkers(nil)[0])
 	require.NoError(t, l.Close())
 	l, _ = open(t, cfg)
-	_, _, err := l.db.Get(frameOf(firstStretch+1, 0).key())
+	_, _, err := l.db.Get(frameOf(firstSegment+1, 0).key())
 	assert.ErrorIs(t, err, pebble.ErrNotFound)
-	assert.NoError(t, l.Verify(firstStretch))
+	assert.NoError(t, l.Verify(firstSegment))
 }

@@ -1,0 +1,124 @@
+package idemkv
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/idemkv/idemkv/driver"
+	"github.com/idemkv/idemkv/internal/logdb"
+)
+
+// stallLimit is how long a sync may take before Health reports it.
+const stallLimit = 10 * time.Second
+
+// usable returns nil if what the index says can be trusted.
+func (e *Engine) usable() error {
+	if e.phase.Load() == phaseClosed {
+		return ErrClosed
+	}
+	if err := e.dir.disk.Err(); err != nil {
+		return fmt.Errorf("%w: a write failed, and the store must be reopened: %w", ErrUnavailable, err)
+	}
+	return nil
+}
+
+// Health returns nil if the store takes new keys, and otherwise why not. It is
+// for a readiness probe, and does no I/O.
+//
+// ErrFull and a stalled disk pass by themselves, and a full store still replays
+// and settles. After any other ErrUnavailable every call fails: Close the store,
+// remove the cause, and Open it again.
+func (e *Engine) Health() error {
+	if err := e.usable(); err != nil {
+		return err
+	}
+	switch {
+	case e.phase.Load() == phaseDraining:
+		return driver.ErrShuttingDown
+	case e.opts.ReadOnly:
+		return fmt.Errorf("%w: opened read-only", ErrUnavailable)
+	case e.atRecordLimit():
+		return e.errTooManyRecords()
+	}
+	for i := range e.shards {
+		sh := &e.shards[i]
+		if low := sh.lowSpace.Load(); low != nil {
+			return *low
+		}
+		if stalled := sh.log.Stalled(); stalled > stallLimit {
+			return fmt.Errorf("%w: a write to %s has been running for %v", ErrUnavailable, sh.path, stalled.Round(time.Second))
+		}
+	}
+	return nil
+}
+
+// Stats implements Operable. Its cost follows the number of open records and of
+// files. After a write has failed, it still returns the counters beside the error.
+func (e *Engine) Stats(context.Context) (Stats, error) {
+	stats := e.meter.Stats()
+	if err := e.usable(); err != nil {
+		return stats, err
+	}
+	stats.Records, stats.Waiters = e.records.Load(), e.waiting.Waiters()
+
+	now := e.clock.now()
+	for s := range openRecords(e.stripes[:]) {
+		if s.StateAt(now) == StateInFlight {
+			stats.InFlight++
+		} else if s.Live(now) {
+			stats.Indeterminate++
+			stats.OldestIndeterminate = max(stats.OldestIndeterminate, now.Sub(s.CreatedAt))
+		}
+	}
+	for i := range e.stripes {
+		stats.IndexBytes += int64(e.stripes[i].TableBytes())
+	}
+	descriptor, err := e.dir.disk.Stat(e.dir.join(descriptorName))
+	if err == nil { // a store that is being restored has none yet
+		stats.DiskBytes = descriptor.Size()
+	}
+	for i := range e.shards {
+		log := e.shards[i].log
+		footprint, err := log.Footprint()
+		if err != nil {
+			return stats, unavailable(err)
+		}
+		stats.DiskBytes += footprint.DiskBytes
+		stats.RewrittenBytes += footprint.RewrittenBytes
+		stats.LiveBytes += liveBytes(log.Segments())
+	}
+	return stats, nil
+}
+
+// Verify reads every entry and summary in the store. It goes on past damage, and
+// returns all that it found as ErrDamaged. That includes summaries, which the
+// store itself works around. If progress is not nil, it is told how many of the
+// log's bytes are done.
+func (e *Engine) Verify(ctx context.Context, progress func(done, total int64)) error {
+	if err := e.usable(); err != nil {
+		return err
+	}
+	var done, total int64
+	segments := make([][]logdb.Usage, len(e.shards))
+	for i := range e.shards {
+		segments[i] = e.shards[i].log.Segments()
+		total += logBytes(segments[i])
+	}
+	var damage error
+	for i := range e.shards {
+		for _, u := range segments[i] {
+			err := errors.Join(ctx.Err(), e.shards[i].log.Verify(u.Segment))
+			if errors.Is(err, ErrDamaged) {
+				damage = errors.Join(damage, fmt.Errorf("%s: %w", e.shards[i].path, err))
+			} else if err != nil && !errors.Is(err, logdb.ErrDropped) {
+				return unavailable(errors.Join(damage, err))
+			}
+			if done += u.Bytes; progress != nil {
+				progress(done, total)
+			}
+		}
+	}
+	return unavailable(damage)
+}
