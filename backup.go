@@ -1,17 +1,17 @@
 package idemkv
 
 import (
-	"bufio"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
 	"time"
 
+	"github.com/idemkv/idemkv/internal/backupfile"
 	"github.com/idemkv/idemkv/internal/crypt"
 	"github.com/idemkv/idemkv/internal/index"
 	"github.com/idemkv/idemkv/internal/logdb"
+	"github.com/idemkv/idemkv/internal/storedir"
 )
 
 // Backup writes a backup to w while the store goes on working, and returns its
@@ -31,37 +31,28 @@ func (e *Engine) Backup(ctx context.Context, w io.Writer) (time.Time, error) {
 		defer snapshot.Close()
 		snapshots[i] = snapshot
 	}
-	// After the snapshots, so that its format covers them.
+	// Read after the snapshots, so that its format is at least the one that they need.
 	desc, err := e.refreshDescriptor()
 	if err != nil {
 		return time.Time{}, unavailable(err)
 	}
 
-	sum := sha256.New()
-	out := bufio.NewWriterSize(io.MultiWriter(w, sum), 1<<20) // keeps its first error for Flush
-	_, _ = out.WriteString(backupMagic)
-	_ = writeChunk(out, 0, uint64(taken.UnixNano()), desc.encode())
+	out := backupfile.NewWriter(w, taken.UnixNano(), &desc)
 	for shard, snapshot := range snapshots {
-		var buf []byte
-		for {
-			number, frame, err := snapshot.Next(buf[:0])
+		for c := (backupfile.Chunk{Shard: shard}); ; {
+			c.Number, c.Data, err = snapshot.Next(c.Data[:0])
 			if err = errors.Join(ctx.Err(), err); err != nil {
 				return time.Time{}, unavailable(err)
 			}
-			if buf = frame; number == 0 || writeChunk(out, shard, number, frame) != nil {
+			if c.Number == 0 || out.Add(c) != nil { // Close reports the error
 				break
 			}
 		}
 	}
-	_ = writeChunk(out, 0, 0, nil)
-	err = out.Flush()
-	if err == nil {
-		_, err = w.Write(sum.Sum(nil))
-	}
-	if err != nil {
+	if err := out.Close(); err != nil {
 		return time.Time{}, fmt.Errorf("idemkv: writing the backup: %w", err)
 	}
-	return e.clock.wallOf(taken), nil
+	return e.clock.WallOf(taken), nil
 }
 
 // Restored tells what a restore brought back, and what it could not.
@@ -94,68 +85,58 @@ func Restore(ctx context.Context, backup io.Reader, dir string, opts Options) (R
 type restoration struct {
 	*Engine
 	ctx    context.Context
-	backup *backupReader
-	taken  int64 // the backup's time, in store time
+	backup *backupfile.Reader
 	report Restored
 }
 
 func (r *restoration) run(backup io.Reader, dir string, opts Options) (err error) {
-	// What can be refused from the backup's start is refused before dir is created.
-	if r.backup, err = newBackupReader(backup); err != nil {
+	// Check the options and the backup's descriptor first, so that a mistake creates no directory.
+	if r.backup, err = backupfile.NewReader(backup); err != nil {
 		return err
 	}
-	header, text, err := r.backup.next()
-	if err != nil {
-		return err
-	}
-	desc, err := decodeDescriptor(text)
-	if err != nil {
-		return err
-	}
+	desc := r.backup.Descriptor
 	if _, err := opts.resolve(); err != nil {
 		return err
 	}
 	if opts.Shards != 0 && opts.Shards != desc.Shards {
 		return fmt.Errorf("%w: Shards is %d, but the backup has %d", ErrInvalid, opts.Shards, desc.Shards)
 	}
-	source, _, err := desc.unlock(&opts)
+	source, _, err := desc.OpenKeys(opts.EncryptionKey, opts.OldEncryptionKeys)
 	if err != nil {
 		return err
 	}
 
-	var found contents
-	if r.Engine, found, err = newEngine(dir, opts); err != nil {
+	if r.Engine, err = newEngine(dir, opts); err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, r.dir.lock.Close()) }()
+	defer func() { err = errors.Join(err, r.dir.Unlock()) }()
 	defer r.endLife()
-	if found == holdsStore {
+	if r.dir.Found == storedir.HoldsStore {
 		return fmt.Errorf("%w: %s already holds a store; restore into an empty directory", ErrInvalid, dir)
 	}
-	r.desc, r.desc.ID = desc, randomUint64()
-	r.taken = int64(header.number)
-	if err := r.dir.begin(restoringName); err != nil {
+	r.desc, r.desc.ID = desc, storedir.RandomUint64()
+	if err := r.dir.Begin(storedir.Restoring); err != nil {
 		return err
 	}
 	if err := errors.Join(r.fill(source), r.closeShards()); err != nil {
-		return errors.Join(err, r.dir.clearShards())
+		return errors.Join(err, r.dir.ClearShards())
 	}
-	r.desc.Gaps, r.desc.timeline = append(r.desc.Gaps, r.report.Forgotten), *r.clock.timeline.Load()
-	if err := r.dir.writeDescriptor(&r.desc); err != nil {
+	r.desc.Gaps, r.desc.Timeline = append(r.desc.Gaps, r.report.Forgotten), *r.clock.Timeline()
+	if err := r.dir.WriteDescriptor(&r.desc); err != nil {
 		return err
 	}
-	return r.dir.finish()
+	return r.dir.Finish()
 }
 
 func (r *restoration) fill(source *crypt.Keyring) error {
-	keys := r.desc.newKeys(r.opts.EncryptionKey) // so that an old master key opens nothing here
+	keys := r.desc.NewKeys(r.opts.EncryptionKey) // fresh data keys, which no old master key can decrypt
 	if err := r.importLogs(source, keys); err != nil {
 		return err
 	}
-	if err := r.openShards(keys, r.taken); err != nil {
+	if err := r.openShards(keys, r.backup.Taken); err != nil {
 		return err
 	}
-	r.report.Forgotten = Gap{r.clock.wallOf(timeOf(r.taken)).UTC(), r.clock.wallOf(r.clock.now()).UTC()}
+	r.report.Forgotten = Gap{r.clock.WallOf(timeOf(r.backup.Taken)).UTC(), r.clock.WallOf(r.clock.Now()).UTC()}
 	if err := r.fenceAll(); err != nil {
 		return err
 	}
@@ -165,15 +146,15 @@ func (r *restoration) fill(source *crypt.Keyring) error {
 }
 
 func (r *restoration) importLogs(source, keys *crypt.Keyring) error {
-	header, frame, err := r.backup.next()
+	chunk, err := r.backup.Next()
 	for shard := 0; err == nil && shard < r.desc.Shards; shard++ {
 		var importer *logdb.Importer
 		if importer, err = logdb.NewImporter(r.logConfig(shard, keys), source); err != nil {
 			return err
 		}
-		for err == nil && header.number != 0 && int(header.shard) == shard {
-			if err = errors.Join(r.ctx.Err(), importer.Add(header.number, frame)); err == nil {
-				header, frame, err = r.backup.next()
+		for err == nil && chunk.Number != 0 && chunk.Shard == shard {
+			if err = errors.Join(r.ctx.Err(), importer.Add(chunk.Number, chunk.Data)); err == nil {
+				chunk, err = r.backup.Next()
 			}
 		}
 		err = errors.Join(err, importer.Close())
@@ -181,11 +162,11 @@ func (r *restoration) importLogs(source, keys *crypt.Keyring) error {
 	if err != nil {
 		return err
 	}
-	return r.backup.checkSum()
+	return r.backup.CheckSum()
 }
 
-// fenceAll makes every open record indeterminate as of now, under a token that
-// nobody has. The backup cannot know which of the old tokens were fenced out since.
+// fenceAll makes every open record indeterminate as of now, under a new token that nobody
+// holds. Any of the old tokens may have lost its record after the backup was taken.
 func (r *restoration) fenceAll() error {
 	var open []Token
 	for s := range openRecords(r.stripes[:]) {
@@ -197,13 +178,13 @@ func (r *restoration) fenceAll() error {
 			if busy != nil || err != nil {
 				return busy, err
 			}
-			if s == nil { // its summary has another hash for it
+			if s == nil { // the summary holds a wrong hash for this entry
 				return nil, op.abort(errMalformedEntry)
 			}
-			now := r.clock.now()
-			// Its attempt may have gone on after the backup, so the expiry that it had is void too.
+			now := r.clock.Now()
+			// The attempt may have gone on after the backup, so its old expiry no longer holds.
 			s.Fence, s.Restored, s.ExpiresAt = NewFence(), true, time.Time{}
-			next, _, _ := r.rules.Update(s, s.Token(), &Update{Kind: Abandon}, now) // which its own token always can
+			next, _, _ := r.rules.Update(s, s.Token(), &Update{Kind: Abandon}, now) // never refused with the record's own token
 			return nil, r.write(op, encodeEntry(&next), now.UnixNano())
 		})
 }

@@ -12,7 +12,7 @@ import (
 func (e *Engine) ClaimBatch(ctx context.Context, reqs []Request) []ClaimAnswer {
 	start := time.Now()
 	answers := make([]ClaimAnswer, len(reqs))
-	runBatch(len(reqs), batchSteps{
+	runBatch(ctx, len(reqs), batchSteps{
 		hash: func(i int) uint64 { return e.hashOf(reqs[i].Scope, reqs[i].Key) },
 		begin: func(i int, op *operation) (busy <-chan struct{}) {
 			a := &answers[i]
@@ -22,7 +22,6 @@ func (e *Engine) ClaimBatch(ctx context.Context, reqs []Request) []ClaimAnswer {
 			return busy
 		},
 		finish: func(i int, op *operation) { answers[i].Err = e.finishClaim(ctx, op, &answers[i].Claim) },
-		wait:   func(busy <-chan struct{}) { _ = ctxwait.For(ctx, busy) }, // begin reports a cancellation
 	})
 
 	AwaitBatch(reqs, answers, start, func(req Request) (a ClaimAnswer) {
@@ -31,7 +30,7 @@ func (e *Engine) ClaimBatch(ctx context.Context, reqs []Request) []ClaimAnswer {
 	})
 	for i := range reqs {
 		e.meter.Claimed(&reqs[i], &answers[i].Record, answers[i].Err)
-		e.clock.show(&answers[i].Record)
+		e.clock.Show(&answers[i].Record)
 	}
 	return answers
 }
@@ -40,7 +39,7 @@ func (e *Engine) ClaimBatch(ctx context.Context, reqs []Request) []ClaimAnswer {
 func (e *Engine) UpdateBatch(_ context.Context, updates []TokenUpdate) []UpdateAnswer {
 	answers := make([]UpdateAnswer, len(updates))
 	changed := make([]bool, len(updates))
-	runBatch(len(updates), batchSteps{
+	runBatch(context.Background(), len(updates), batchSteps{
 		hash: func(i int) uint64 { return e.hashOf(updates[i].Token.Scope(), updates[i].Token.Key()) },
 		begin: func(i int, op *operation) (busy <-chan struct{}) {
 			u, a := &updates[i], &answers[i]
@@ -52,11 +51,10 @@ func (e *Engine) UpdateBatch(_ context.Context, updates []TokenUpdate) []UpdateA
 		finish: func(i int, op *operation) {
 			changed[i], answers[i].Err = true, e.finishChange(op, &answers[i].Record)
 		},
-		wait: func(busy <-chan struct{}) { <-busy },
 	})
 	for i := range updates {
 		e.meter.Updated(updates[i].Token, &updates[i].Update, &answers[i].Record, changed[i], answers[i].Err)
-		e.clock.show(&answers[i].Record)
+		e.clock.Show(&answers[i].Record)
 	}
 	return answers
 }
@@ -65,16 +63,15 @@ type batchSteps struct {
 	hash   func(i int) uint64
 	begin  func(i int, op *operation) (busy <-chan struct{})
 	finish func(i int, op *operation) // for an item that begin queued
-	wait   func(busy <-chan struct{})
 }
 
 // maxRound bounds the reservations and the memory that one batch holds.
 const maxRound = 1024
 
-// runBatch goes in rounds. A round begins each item whose key is free and then
+// runBatch runs n items in rounds. A round begins each item whose key is free and then
 // finishes them together. An item whose key is held, by this round or by someone
-// else, moves to the next round, so a batch only waits while it holds nothing.
-func runBatch(n int, steps batchSteps) {
+// else, moves to the next round, so a batch waits only while it holds no key.
+func runBatch(ctx context.Context, n int, steps batchSteps) {
 	type item struct {
 		index int
 		op    operation
@@ -111,15 +108,15 @@ func runBatch(n int, steps batchSteps) {
 		}
 		queued = queued[:0]
 		if first != nil {
-			steps.wait(first)
+			_ = ctxwait.For(ctx, first) // begin reports a cancellation
 		}
 	}
 }
 
-// rewrite runs a batch of the store's own writes, up to the first error. It gives
-// begin an operation that is routed by hash.
+// rewrite runs a batch of the store's own writes, and stops at the first error. It sets
+// each operation's route before it calls begin.
 func (e *Engine) rewrite(ctx context.Context, n int, hash func(i int) uint64, begin func(i int, op *operation) (busy <-chan struct{}, err error)) (err error) {
-	runBatch(n, batchSteps{
+	runBatch(ctx, n, batchSteps{
 		hash: hash,
 		begin: func(i int, op *operation) (busy <-chan struct{}) {
 			if err = cmp.Or(err, ctx.Err()); err == nil {
@@ -129,7 +126,6 @@ func (e *Engine) rewrite(ctx context.Context, n int, hash func(i int) uint64, be
 			return busy
 		},
 		finish: func(_ int, op *operation) { err = cmp.Or(err, e.commit(op)) },
-		wait:   func(busy <-chan struct{}) { _ = ctxwait.For(ctx, busy) }, // begin reports a cancellation
 	})
 	return err
 }

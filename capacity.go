@@ -8,14 +8,14 @@ import (
 	"github.com/idemkv/idemkv/driver"
 )
 
-// spaceCheckBytes is how much a shard may write between looks at its disk.
+// spaceCheckBytes is how much a shard may write between checks of its free space.
 const spaceCheckBytes = 1 << 20
 
-// maxUndoing bounds the memory that claims which time out leave behind on a stalled disk.
+// maxUndoing limits the cancelled claims that wait for a stalled disk, and so their memory.
 const maxUndoing = 10_000
 
-// admit decides whether a claim that the rules allow may be written, and counts
-// its record. A take-over adds none, and is how a full store gets reconciled.
+// admit decides whether there is room for a claim that the rules allow, and counts its
+// record. A take-over adds no record and is let in, so that a full store can be reconciled.
 func (e *Engine) admit(op *operation) error {
 	if e.phase.Load() != phaseOpen {
 		return driver.ErrShuttingDown
@@ -39,32 +39,24 @@ func (e *Engine) errTooManyRecords() error {
 	return fmt.Errorf("%w: %w: it holds MaxRecords, %d", ErrUnavailable, ErrFull, e.opts.MaxRecords)
 }
 
-// defaultFreeFloor leaves room for the WAL, a flush, the copies of one
-// compaction step and the results of the attempts in flight.
+// defaultFreeFloor is the default of MinFreeBytes, the floor. It leaves room for the WAL,
+// a flush, the copies of one compaction step and the results of the attempts in flight.
 func defaultFreeFloor(volumeBytes int64) int64 {
 	return min(max(volumeBytes/50, 128<<20), 8<<30, volumeBytes/4)
-}
-
-// noteWritten runs on the shard's committer.
-func (e *Engine) noteWritten(sh *shard, bytes int) {
-	if sh.unchecked += bytes; sh.unchecked >= spaceCheckBytes {
-		sh.unchecked = 0
-		e.checkFreeSpace(sh)
-	}
 }
 
 // measureDisk returns the free bytes at path, and the floor for them. A file system
 // that cannot tell is taken to have room; if it has none, a write fails safely.
 func (e *Engine) measureDisk(path string) (free, floor int64) {
 	free, total := int64(math.MaxInt64), int64(math.MaxInt64)
-	if usage, err := e.dir.disk.GetDiskUsage(path); err == nil && usage.TotalBytes > 0 {
+	if usage, err := e.dir.Disk.GetDiskUsage(path); err == nil && usage.TotalBytes > 0 {
 		free, total = int64(usage.AvailBytes), int64(usage.TotalBytes)
 	}
 	return free, cmp.Or(e.opts.MinFreeBytes, defaultFreeFloor(total))
 }
 
-// segmentBytes bounds what a restart scans and what a drop can leave behind. It
-// keeps a segment small enough to be copied when the disk is at its floor.
+// segmentBytes returns the size of a segment, which bounds what a restart scans. A
+// segment must be small enough to relocate when free space is down to the floor.
 func (e *Engine) segmentBytes(path string) int64 {
 	_, floor := e.measureDisk(path)
 	return cmp.Or(e.opts.tuning.segmentBytes, min(max(floor/6, 4<<20), 32<<20))

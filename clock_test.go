@@ -11,6 +11,8 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/idemkv/idemkv/internal/storetime"
 )
 
 const year = 365 * 24 * time.Hour
@@ -24,9 +26,9 @@ type machine struct {
 func newMachine(t *testing.T) *machine {
 	m := new(machine)
 	opts := small(Options{FS: vfs.NewMem()})
-	opts.tuning.system = system{
-		wall: func(now time.Time) int64 { return now.UnixNano() + m.step.Load() },
-		uptime: func() (string, time.Duration) {
+	opts.tuning.system = storetime.System{
+		Wall: func(now time.Time) int64 { return now.UnixNano() + m.step.Load() },
+		Uptime: func() (string, time.Duration) {
 			return strconv.Itoa(int(m.boots.Load())), time.Since(epoch) + time.Duration(m.uptime.Load())
 		},
 	}
@@ -86,7 +88,7 @@ func TestWallClockIsBelievedOnlyBrieflyAfterAReboot(t *testing.T) {
 	m.whileClosed(0, year)
 	m.requireReplay("day")
 	assert.Equal(t, StateIndeterminate, m.state("killed"))
-	near(t, m.wall().Add(DefaultRetention-maxBlindDowntime), m.record("day").ExpiresAt)
+	near(t, m.wall().Add(DefaultRetention-storetime.MaxBlindDowntime), m.record("day").ExpiresAt)
 }
 
 func TestWallClockStepsDoNotEndTheQuietPeriod(t *testing.T) {
@@ -182,14 +184,6 @@ func TestCorrectedTimesStayPut(t *testing.T) {
 	assert.Equal(t, corrected, m.record("k").CreatedAt)
 }
 
-func TestClockResumesAfterItsLastStep(t *testing.T) {
-	var c clock
-	require.NoError(t, c.init(nil, thisSystem))
-	lastWrite := time.Now().Add(-10 * time.Hour).UnixNano()
-	c.resume(*timeline{}.stepped(time.Now().UnixNano(), time.Second), lastWrite)
-	near(t, time.Now(), c.wallOf(c.now()))
-}
-
 func TestOpeningWithNowFreesNoKey(t *testing.T) {
 	for name, corrected := range map[string]time.Duration{"after a step": 0, "after a step and its correction": -year} {
 		t.Run(name, func(t *testing.T) {
@@ -224,17 +218,4 @@ func TestDefaultClockNeverStartsBehindTheStore(t *testing.T) {
 	claim, err := f.Claim(ctx, request("new"))
 	require.NoError(t, err)
 	near(t, time.Now(), claim.Record.CreatedAt)
-}
-
-func TestTimelineStaysShortAndBoundsItsTimes(t *testing.T) {
-	random, line := seeded(0), new(timeline)
-	for at := range int64(2 * maxFormerLags) {
-		line = line.stepped(10*at, time.Duration(random.Int64N(2000)-1000))
-	}
-	assert.Len(t, line.FormerLags, maxFormerLags)
-	latest := line.wallOf(0)
-	for stored := range int64(30 * maxFormerLags) {
-		latest = max(latest, line.wallOf(stored))
-		require.GreaterOrEqual(t, line.latestWallUpTo(stored), latest)
-	}
 }

@@ -1,105 +1,69 @@
 package idemkv
 
 import (
-	"bytes"
-	"crypto/rand"
-	"encoding/binary"
-	"encoding/json"
-	"fmt"
-	"hash/crc32"
+	"context"
+	"reflect"
 	"slices"
 	"time"
 
-	"github.com/idemkv/idemkv/internal/crypt"
+	"github.com/idemkv/idemkv/internal/logdb"
+	"github.com/idemkv/idemkv/internal/storedir"
 )
 
-// A format covers the descriptor, the logs and backups. A store keeps the lowest one
-// that describes it, so that a service can be rolled back for as long as possible.
-const (
-	firstFormat     = 1
-	formatWithHoles = 2 // a log can lack segments after its oldest
-	latestFormat    = formatWithHoles
-)
-
-const (
-	descriptorHeader   = "idemkv format %d\n"
-	descriptorChecksum = "crc32 %08x\n"
-	maxDescriptorBytes = 1 << 20
-)
-
-// A descriptor is what a store keeps outside its logs.
-type descriptor struct {
-	Format  int       `json:"-"` // in the header
-	ID      uint64    `json:"id,string"`
-	Seed    uint64    `json:"seed,string"`
-	Shards  int       `json:"shards"`
-	Created time.Time `json:"created"`
-	// Keys are the data keys, encrypted under the user's key.
-	Keys []byte `json:"keys,omitempty"`
-
-	timeline
-
-	// The rest only serves Horizon. Gaps are in wall time, and the other times in store time.
-	Retention time.Duration   `json:"retention"`
-	Former    []pastRetention `json:"formerRetentions,omitempty"`
-	Gaps      []Gap           `json:"gaps,omitempty"`
-}
-
-func randomUint64() uint64 {
-	var b [8]byte
-	_, _ = rand.Read(b[:]) // never fails
-	return binary.LittleEndian.Uint64(b[:])
-}
-
-func (d *descriptor) encode() []byte {
-	body, _ := json.Marshal(d) // no field can fail
-	text := fmt.Appendf(nil, descriptorHeader+"%s\n", d.Format, body)
-	return fmt.Appendf(text, descriptorChecksum, crc32.ChecksumIEEE(text))
-}
-
-// decodeDescriptor insists on the checksum: under a wrong seed every key would look new.
-func decodeDescriptor(text []byte) (d descriptor, err error) {
-	lines := bytes.SplitAfter(text, []byte("\n"))
-	if _, err := fmt.Sscanf(string(lines[0]), descriptorHeader, &d.Format); err == nil && d.Format > latestFormat {
-		return d, fmt.Errorf("%w: the data has format %d, and this release reads up to %d", ErrNewerFormat, d.Format, latestFormat)
+// now returns the store time. If the wall clock has stepped, it first stores the new
+// lag, so that what is written next shows the right time even after a kill. Replays
+// use the clock directly, which spares them reading the wall clock.
+func (e *Engine) now() time.Time {
+	now, stepped := e.clock.Watch()
+	if stepped {
+		_, _ = e.refreshDescriptor() // a failure is latched
 	}
-	if d.Format < firstFormat || len(lines) != 4 || len(lines[3]) > 0 ||
-		string(lines[2]) != fmt.Sprintf(descriptorChecksum, crc32.ChecksumIEEE(slices.Concat(lines[0], lines[1]))) ||
-		json.Unmarshal(lines[1], &d) != nil || d.Shards < 1 || d.Shards > maxShards {
-		return d, fmt.Errorf("%w: the %s descriptor fails its checksum", ErrDamaged, descriptorName)
-	}
-	return d, nil
+	return timeOf(now)
 }
 
-// unlock returns the data keys, nil for a plain store, and whether they are
-// still under one of the old keys.
-func (d *descriptor) unlock(opts *Options) (keys *crypt.Keyring, old bool, err error) {
-	switch {
-	case d.Keys == nil:
-		return nil, false, nil
-	case opts.EncryptionKey == nil:
-		return nil, false, fmt.Errorf("%w: the data is encrypted, and no key was given", ErrEncryptionKey)
+// refreshDescriptor saves any change of the clock's lag or of the retention, and returns
+// the present descriptor.
+func (e *Engine) refreshDescriptor() (storedir.Descriptor, error) {
+	e.savedMu.Lock()
+	defer e.savedMu.Unlock()
+	next := e.saved
+	next.Timeline = *e.clock.Timeline()
+	if e.opts.ReadOnly || e.released {
+		return next, nil
 	}
-	for i, master := range opts.masterKeys() {
-		if keys, err := crypt.Unwrap(master, d.Keys); err == nil {
-			return keys, i > 0, nil
+	// A tool's retention is not the service's, and counts only once the tool has added a key.
+	if next.Retention != e.rules.Retention {
+		if counts := e.meter.Stats(); !e.opts.Tool || counts.Claims > counts.TakeOvers {
+			next.SetRetention(e.rules.Retention, e.opened)
 		}
 	}
-	return nil, false, fmt.Errorf("%w: the data is encrypted under another key", ErrEncryptionKey)
+	if reflect.DeepEqual(next, e.saved) {
+		return next, nil
+	}
+	e.saved = next
+	return next, e.dir.WriteDescriptor(&next)
 }
 
-// rekey adds a data key for all that is written from now on, and puts the ring under master.
-func (d *descriptor) rekey(keys *crypt.Keyring, master []byte) {
-	keys.AddKey()
-	d.Keys = keys.Wrap(master)
-}
-
-// newKeys gives a new store its first data key under master, or none if that is nil.
-func (d *descriptor) newKeys(master []byte) *crypt.Keyring {
-	if d.Keys = nil; master == nil {
+// raiseFormat saves a newer format number. It must succeed before a log uses that format.
+func (e *Engine) raiseFormat(format int) error {
+	e.savedMu.Lock()
+	defer e.savedMu.Unlock()
+	switch {
+	case e.released:
+		return ErrClosed
+	case e.opts.ReadOnly:
+		return logdb.ErrReadOnly
+	case e.saved.Format >= format:
 		return nil
 	}
-	keys := new(crypt.Keyring)
-	d.rekey(keys, master)
-	return keys
+	e.saved.Format = format
+	return e.dir.WriteDescriptor(&e.saved)
+}
+
+// Horizon implements Operable.
+func (e *Engine) Horizon(context.Context) (Horizon, error) {
+	now := e.now()
+	desc, _ := e.refreshDescriptor() // usable reports a failure
+	since := e.clock.WallOf(desc.RemembersSince(now))
+	return Horizon{since, slices.DeleteFunc(slices.Clone(desc.Gaps), func(g Gap) bool { return g.To.Before(since) })}, e.usable()
 }

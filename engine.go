@@ -11,6 +11,8 @@ import (
 	"github.com/idemkv/idemkv/internal/ctxwait"
 	"github.com/idemkv/idemkv/internal/index"
 	"github.com/idemkv/idemkv/internal/logdb"
+	"github.com/idemkv/idemkv/internal/storedir"
+	"github.com/idemkv/idemkv/internal/storetime"
 )
 
 // An Engine is an embedded store. It is safe for concurrent use, and protects
@@ -20,27 +22,31 @@ type Engine struct {
 
 	opts   Options
 	rules  Rules
-	clock  clock
+	clock  storetime.Clock
 	meter  *Meter
-	dir    *directory
-	desc   descriptor // as it was at Open
+	dir    *storedir.Dir
+	desc   storedir.Descriptor // as it was at Open
 	caches *logdb.Caches
 	shards []shard
 	opened time.Time
 
+	// Lock order: compacting, then reservations of keys (see operation), then one of
+	// savedMu, spawning, a stripe's mutex, the clock's mutex and the locks of a log.
+	// No lock of that last group is held while another one of it is taken.
+	compacting chan struct{} // held for a compaction; a channel, so that a context can end the wait
+
 	savedMu  sync.Mutex
-	saved    descriptor // as it is on disk
-	released bool       // the directory is no longer ours
+	saved    storedir.Descriptor // as it is on disk
+	released bool                // the directory is unlocked, so nothing may be written to it
 
 	undoing    atomic.Int64 // cancelled claims that wait for the disk
 	phase      atomic.Uint32
 	life       context.Context // ends when Close begins
 	endLife    context.CancelFunc
 	background sync.WaitGroup
-	spawning   sync.RWMutex // orders additions to background before its Wait
+	spawning   sync.RWMutex // keeps spawn from adding to background once Close waits for it
 	closeOnce  sync.Once
 	closeErr   error
-	compacting chan struct{} // a lock that a context can give up on
 
 	_       [64]byte     // keeps the counters below off the cache line of the read-only fields
 	records atomic.Int64 // in the index, or reserved for it
@@ -55,11 +61,11 @@ var (
 
 // Open opens the store in dir, and creates it if dir is empty or missing.
 func Open(dir string, opts Options) (*Engine, error) {
-	e, found, err := newEngine(dir, opts)
+	e, err := newEngine(dir, opts)
 	if err != nil {
 		return nil, openError(dir, err)
 	}
-	if err := e.open(found); err != nil {
+	if err := e.open(); err != nil {
 		_ = e.release() // err is the cause of any error here
 		return nil, openError(dir, err)
 	}
@@ -75,7 +81,7 @@ func (e *Engine) Claim(ctx context.Context, req Request) (claim Claim, err error
 		err = e.claim(ctx, &req, &claim)
 	}
 	e.meter.Claimed(&req, &claim.Record, err)
-	e.clock.show(&claim.Record)
+	e.clock.Show(&claim.Record)
 	return claim, err
 }
 
@@ -92,7 +98,7 @@ func (e *Engine) claim(ctx context.Context, req *Request, claim *Claim) error {
 			return e.finishClaim(ctx, &op, claim)
 		case req.Wait > 0 && errors.Is(err, ErrInFlight):
 			if left := waiter.Stay(&e.waiting, req.Wait); left > 0 {
-				e.awaitChange(ctx, &op, min(left, claim.Record.LeaseUntil.Sub(e.clock.now())))
+				e.awaitChange(ctx, &op, min(left, claim.Record.LeaseUntil.Sub(e.clock.Now())))
 				*claim, err = Claim{}, nil
 			}
 		}
@@ -114,8 +120,8 @@ func (e *Engine) awaitChange(ctx context.Context, op *operation, limit time.Dura
 	}
 }
 
-// beginClaim refuses a claim, or queues its write, or returns a channel to wait
-// on before trying again.
+// beginClaim refuses a claim or queues its write. If someone else holds the key, it
+// returns a channel to wait on before trying again.
 func (e *Engine) beginClaim(ctx context.Context, op *operation, req *Request, claim *Claim) (busy <-chan struct{}, err error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
@@ -123,7 +129,7 @@ func (e *Engine) beginClaim(ctx context.Context, op *operation, req *Request, cl
 	var stored Stored
 	op.route = e.routeOf(e.hashOf(req.Scope, req.Key))
 	// Refusals take no reservation, so that retries of one key do not queue up.
-	now := e.clock.now()
+	now := e.clock.Now()
 	cur, busy, err := e.load(op, req.Scope, req.Key, index.ReserveIfAbsent, &stored)
 	if !op.reserved && busy == nil && err == nil {
 		if err := cur.Refuse(req, now, &claim.Record); err != nil {
@@ -174,7 +180,7 @@ func (e *Engine) Update(_ context.Context, tok Token, u Update) (rec Record, err
 		err = e.change(&op, &rec, func() (<-chan struct{}, error) { return e.beginUpdate(&op, tok, &u, &rec) })
 	}
 	e.meter.Updated(tok, &u, &rec, op.queued, err)
-	e.clock.show(&rec)
+	e.clock.Show(&rec)
 	return rec, err
 }
 
@@ -205,7 +211,7 @@ func (e *Engine) Get(ctx context.Context, scope, key string) (Record, error) {
 		return Record{}, ErrNotFound
 	}
 	rec := cur.View(now)
-	e.clock.show(&rec)
+	e.clock.Show(&rec)
 	return rec, nil
 }
 
@@ -222,13 +228,13 @@ func (e *Engine) Erase(ctx context.Context, scope, key, reason string) (rec Reco
 		if busy != nil || err != nil {
 			return busy, err
 		}
-		now := e.clock.now()
+		now := e.clock.Now()
 		next, changed, err := e.rules.Erase(cur, now)
 		return nil, e.save(&op, &next, changed, err, now, &rec)
 	})
 	if err == nil {
 		e.meter.Erased(&rec, reason)
 	}
-	e.clock.show(&rec)
+	e.clock.Show(&rec)
 	return rec, err
 }

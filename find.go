@@ -35,8 +35,8 @@ func (e *Engine) Find(ctx context.Context, q Query) iter.Seq2[Record, error] {
 
 var errSearchDone = errors.New("search has all that it wants")
 
-// A search reads the open records first and the log second. A record only moves
-// that way, and within the log only towards its end, so none slips past.
+// A search reads the open records first, and then the log from its oldest segment. A record
+// only ever moves in that direction, when it is settled or relocated, so none is missed.
 type search struct {
 	*Engine
 	ctx   context.Context
@@ -49,7 +49,7 @@ func (s *search) run() error {
 	if err := cmp.Or(s.query.Check(), s.ctx.Err(), s.usable()); err != nil {
 		return err
 	}
-	s.now() // notices a step of the wall clock, which the query's times already have
+	s.now() // picks up any step of the wall clock, since the query's times are from after it
 	if q := &s.query; q.Scope != "" && q.Key != "" {
 		cur, err := s.read(s.ctx, q.Scope, q.Key, new(Stored))
 		if err != nil {
@@ -57,7 +57,7 @@ func (s *search) run() error {
 		}
 		return s.offer(cur, 0)
 	}
-	// A random start keeps a caller who reads only a part from always getting the same.
+	// Start at random, so that a caller who stops early does not always see the same records.
 	start := rand.IntN(len(s.stripes))
 	for _, stripes := range [][]stripe{s.stripes[start:], s.stripes[:start]} {
 		for stored := range openRecords(stripes) {
@@ -84,7 +84,7 @@ func (s *search) searchLog(log *logdb.Log) error {
 		segments = segments[1:]
 		// A segment that was last written before Since has no record created after it,
 		// unless the clock went back.
-		if len(segments) > 0 && s.opts.Now == nil && !s.query.Since.IsZero() && timeOf(s.clock.timeline.Load().latestWallUpTo(u.Time)).Before(s.query.Since) {
+		if len(segments) > 0 && s.opts.Now == nil && !s.query.Since.IsZero() && timeOf(s.clock.Timeline().LatestWallUpTo(u.Time)).Before(s.query.Since) {
 			continue
 		}
 		err := s.searchSegment(log, u.Segment)
@@ -130,7 +130,7 @@ func (s *search) candidates(log *logdb.Log, segment uint64) (positions []logdb.P
 		return log.Labelled(segment, s.labelOf(label))
 	}
 	var stored Stored
-	now := s.clock.now()
+	now := s.clock.Now()
 	err = log.Scan(segment, func(pos logdb.Position, entry []byte) error {
 		if !stateOfEntry(entry).Settled() {
 			return nil
@@ -149,14 +149,14 @@ func (s *search) candidates(log *logdb.Log, segment uint64) (positions []logdb.P
 // selected is Query.Select in wall time.
 func (s *search) selected(stored *Stored, now time.Time) (Record, bool) {
 	rec, live := (&Query{WithResults: s.query.WithResults}).Select(stored, now)
-	s.clock.show(&rec)
+	s.clock.Show(&rec)
 	return rec, live && s.query.Matches(&rec)
 }
 
-// offer yields a record if it matches. One from the log, at a pos other than zero,
-// may have been replaced, and then stands for whatever its key has now.
+// offer yields a record if it matches and has not been yielded. A record from the log has
+// a non-zero pos. If that entry has been replaced, the key's current record is offered instead.
 func (s *search) offer(stored *Stored, pos logdb.Position) error {
-	rec, ok := s.selected(stored, s.clock.now())
+	rec, ok := s.selected(stored, s.clock.Now())
 	if !ok {
 		return nil
 	}
@@ -168,7 +168,7 @@ func (s *search) offer(stored *Stored, pos logdb.Position) error {
 		if err != nil {
 			return err
 		}
-		if rec, ok = s.selected(cur, s.clock.now()); !ok {
+		if rec, ok = s.selected(cur, s.clock.Now()); !ok {
 			return nil
 		}
 	}
@@ -186,8 +186,8 @@ func (s *search) offer(stored *Stored, pos logdb.Position) error {
 	return nil
 }
 
-// detach gives a record bytes of its own. Otherwise it would share a pinned
-// entry's checkpoint, and keep alive a result that was not asked for.
+// detach gives a record memory of its own. Otherwise it would share the checkpoint of an
+// entry in the index, and keep alive a result that was not asked for.
 func detach(rec *Record) {
 	for _, s := range []*string{&rec.Scope, &rec.Key, &rec.Operation, &rec.Reference, &rec.Result.Type} {
 		*s = strings.Clone(*s)

@@ -8,6 +8,8 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/stretchr/testify/require"
+
+	"github.com/idemkv/idemkv/internal/storedir"
 )
 
 // FuzzDecoders gives the same bytes to the decoders of entries, tokens and
@@ -22,7 +24,7 @@ func FuzzDecoders(f *testing.F) {
 	require.NoError(f, err)
 	token, _ := claimed.Token().MarshalText()
 	binaryToken, _ := claimed.Token().MarshalBinary()
-	for _, sample := range [][]byte{wholeEntry(&claimed), wholeEntry(&completed), token, binaryToken, (&descriptor{Shards: 1}).encode()} {
+	for _, sample := range [][]byte{wholeEntry(&claimed), wholeEntry(&completed), token, binaryToken, (&storedir.Descriptor{Shards: 1}).Encode()} {
 		f.Add(sample)
 	}
 
@@ -41,10 +43,10 @@ func FuzzDecoders(f *testing.F) {
 			require.NoError(t, back.UnmarshalText(text))
 			require.True(t, tok == back)
 		}
-		if desc, err := decodeDescriptor(data); err == nil {
-			same, err := decodeDescriptor(desc.encode())
+		if desc, err := storedir.DecodeDescriptor(data); err == nil {
+			same, err := storedir.DecodeDescriptor(desc.Encode())
 			require.NoError(t, err)
-			require.Equal(t, desc.encode(), same.encode())
+			require.Equal(t, desc.Encode(), same.Encode())
 		}
 	})
 }
@@ -121,7 +123,7 @@ func FuzzOperations(f *testing.F) {
 // FuzzRestore reaches every decoder of the log: it changes a backup and repairs
 // its checksum. Restore may refuse it, but then leaves nothing that opens.
 func FuzzRestore(f *testing.F) {
-	backup := golden(f, latestFormat, "plain.backup")
+	backup := golden(f, storedir.LatestFormat, "plain.backup")
 	f.Add(backup[:len(backup)-sha256.Size])
 	f.Fuzz(func(t *testing.T, body []byte) {
 		sum := sha256.Sum256(body)

@@ -12,6 +12,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/idemkv/idemkv/internal/storedir"
 )
 
 // The files under testdata are what users have on disk. They must open
@@ -79,7 +81,7 @@ func TestWriteGolden(t *testing.T) {
 }
 
 func TestGoldenStoresOpen(t *testing.T) {
-	for format := firstFormat; format <= latestFormat; format++ {
+	for format := storedir.FirstFormat; format <= storedir.LatestFormat; format++ {
 		for name, key := range goldenKeys {
 			for _, form := range []string{"directory", "backup"} {
 				t.Run(fmt.Sprintf("format%d/%s/%s", format, name, form), func(t *testing.T) {
@@ -93,7 +95,7 @@ func TestGoldenStoresOpen(t *testing.T) {
 					f.start()
 					defer func() { _ = f.Close() }()
 					assert.Equal(t, format, f.desc.Format)
-					assert.Equal(t, format >= formatWithHoles, hasHole(f.Engine))
+					assert.Equal(t, format >= storedir.FormatWithHoles, hasHole(f.Engine))
 
 					// The records must also outlast a new hole.
 					f.seal()

@@ -14,9 +14,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/idemkv/idemkv/internal/disk"
+	"github.com/idemkv/idemkv/internal/storedir"
 )
 
-// hasHole reports whether a segment of e has left before an older one.
+// hasHole reports whether a segment of e was dropped before an older one.
 func hasHole(e *Engine) bool {
 	for i := range e.shards {
 		segments := e.shards[i].log.Segments()
@@ -36,7 +37,7 @@ func sealByHand(opts Options) Options {
 func (f *fixture) seal() {
 	f.t.Helper()
 	for i := range f.shards {
-		require.NoError(f.t, f.shards[i].log.Seal(f.clock.nanos()))
+		require.NoError(f.t, f.shards[i].log.Seal(f.clock.Nanos()))
 	}
 }
 
@@ -81,7 +82,7 @@ func TestNothingComesBackThroughAHole(t *testing.T) {
 			tok := f.acquire(req)
 			f.anchor("old")
 			want := overrule(f, tok)
-			for range 4 { // each drop hands the word on to a segment that the next one drops
+			for range 4 { // each drop writes the tombstone again, into a segment that the next one drops
 				f.waste()
 				f.seal()
 				f.tick()
@@ -144,7 +145,9 @@ func TestLongLivedRecordsAreNotCopiedAgainAndAgain(t *testing.T) {
 
 func TestFormatIsRaisedOnlyByTheFirstHole(t *testing.T) {
 	f := newFixture(t, sealByHand(Options{}))
-	header := func() string { return string(bytes.SplitN(readTree(t, f.path)[descriptorName], []byte("\n"), 2)[0]) }
+	header := func() string {
+		return string(bytes.SplitN(readTree(t, f.path)[storedir.DescriptorName], []byte("\n"), 2)[0])
+	}
 	expireOne := func() {
 		f.put("short", time.Second)
 		f.seal()

@@ -6,93 +6,89 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/idemkv/idemkv/driver"
 	"github.com/idemkv/idemkv/internal/crypt"
-	"github.com/idemkv/idemkv/internal/index"
 	"github.com/idemkv/idemkv/internal/logdb"
+	"github.com/idemkv/idemkv/internal/storedir"
 )
 
 // newEngine locks dir and returns an engine that has no shards yet.
-func newEngine(dir string, opts Options) (e *Engine, found contents, err error) {
-	e = &Engine{opts: opts, meter: NewMeter(opts.Observer)}
+func newEngine(dir string, opts Options) (e *Engine, err error) {
+	e = &Engine{opts: opts, meter: NewMeter(opts.Observer), compacting: make(chan struct{}, 1)}
 	if e.rules, err = e.opts.resolve(); err != nil {
-		return nil, 0, err
+		return nil, err
 	}
 	e.Shorthands, e.waiting.Capacity = driver.ShorthandsOf(e), e.opts.MaxWaiters
-	if err = e.clock.init(opts.Now, e.opts.tuning.system); err != nil {
-		return nil, 0, err
+	if err = e.clock.Init(opts.Now, e.opts.tuning.system); err != nil {
+		return nil, err
 	}
-	if e.dir, found, err = lockDirectory(dir, &e.opts, !e.opts.MustExist); err != nil {
-		return nil, 0, err
+	if e.dir, err = storedir.Lock(e.opts.FS, dir, !e.opts.MustExist); err != nil {
+		return nil, err
 	}
 	e.life, e.endLife = context.WithCancel(context.Background())
-	e.compacting = make(chan struct{}, 1)
-	return e, found, nil
+	return e, nil
 }
 
-func (e *Engine) open(found contents) error {
-	switch found {
-	case holdsPartialRestore:
-		return fmt.Errorf("%w: a restore into %s did not finish; run it again", ErrNotStore, e.dir.path)
-	case holdsNothing:
+func (e *Engine) open() error {
+	switch e.dir.Found {
+	case storedir.HoldsPartialRestore:
+		return fmt.Errorf("%w: a restore into %s did not finish; run it again", ErrNotStore, e.dir.Path)
+	case storedir.HoldsNothing:
 		if err := e.create(); err != nil {
 			return err
 		}
-	case holdsStore:
+	case storedir.HoldsStore:
 	}
 
 	var err error
-	if e.desc, err = e.dir.readDescriptor(); err != nil {
+	if e.desc, err = e.dir.ReadDescriptor(); err != nil {
 		return err
 	}
 	if e.opts.Shards != 0 && e.opts.Shards != e.desc.Shards {
-		return fmt.Errorf("%w: Shards is %d, but the store at %s was created with %d", ErrInvalid, e.opts.Shards, e.dir.path, e.desc.Shards)
+		return fmt.Errorf("%w: Shards is %d, but the store at %s was created with %d", ErrInvalid, e.opts.Shards, e.dir.Path, e.desc.Shards)
 	}
-	keys, rotate, err := e.desc.unlock(&e.opts)
+	keys, rotate, err := e.desc.OpenKeys(e.opts.EncryptionKey, e.opts.OldEncryptionKeys)
 	if err != nil {
 		return err
 	}
 	if keys == nil && e.opts.EncryptionKey != nil {
 		return fmt.Errorf("%w: the store is not encrypted; to encrypt it, restore a backup of it with the key", ErrEncryptionKey)
 	}
-	if e.opts.ReadOnly {
-		return e.openShards(keys, 0)
-	}
-
-	if rotate { // before any frame is written under the new data key
-		e.desc.rekey(keys, e.opts.EncryptionKey)
-		if err := e.dir.writeDescriptor(&e.desc); err != nil {
+	if rotate && !e.opts.ReadOnly { // before any frame is written under the new data key
+		e.desc.Rekey(keys, e.opts.EncryptionKey)
+		if err := e.dir.WriteDescriptor(&e.desc); err != nil {
 			return err
 		}
 	}
-	if err := e.openShards(keys, 0); err != nil {
+	if err := e.openShards(keys, 0); err != nil || e.opts.ReadOnly {
 		return err
 	}
 	if _, err := e.refreshDescriptor(); err != nil {
 		return err
 	}
-	return e.dir.finish()
+	return e.dir.Finish()
 }
 
 func (e *Engine) create() error {
-	e.desc = descriptor{
-		Format: firstFormat, ID: randomUint64(), Seed: randomUint64(), Shards: cmp.Or(e.opts.Shards, 1),
-		Created: e.clock.now().UTC(), Retention: e.rules.Retention,
+	e.desc = storedir.Descriptor{
+		Format: storedir.FirstFormat, ID: storedir.RandomUint64(), Seed: storedir.RandomUint64(), Shards: cmp.Or(e.opts.Shards, 1),
+		Created: e.clock.Now().UTC(), Retention: e.rules.Retention,
 	}
-	keys := e.desc.newKeys(e.opts.EncryptionKey)
-	if err := e.dir.begin(creatingName); err != nil {
+	keys := e.desc.NewKeys(e.opts.EncryptionKey)
+	if err := e.dir.Begin(storedir.Creating); err != nil {
 		return err
 	}
 	for i := range e.desc.Shards {
-		if err := logdb.Create(e.logConfig(i, keys), e.clock.nanos()); err != nil {
+		if err := logdb.Create(e.logConfig(i, keys), e.clock.Nanos()); err != nil {
 			return err
 		}
 	}
-	return e.dir.writeDescriptor(&e.desc)
+	return e.dir.WriteDescriptor(&e.desc)
 }
 
 func (e *Engine) logConfig(shard int, keys *crypt.Keyring) logdb.Config {
@@ -100,8 +96,8 @@ func (e *Engine) logConfig(shard int, keys *crypt.Keyring) logdb.Config {
 		e.caches = logdb.NewCaches(e.opts.CacheBytes, e.desc.Shards)
 	}
 	return logdb.Config{
-		Dir: e.dir.shardPath(shard), Disk: e.dir.disk, ID: e.desc.ID + uint64(shard),
-		ReadOnly: e.opts.ReadOnly, SegmentBytes: e.segmentBytes(e.dir.shardPath(shard)),
+		Dir: e.dir.ShardPath(shard), Disk: e.dir.Disk, ID: e.desc.ID + uint64(shard),
+		ReadOnly: e.opts.ReadOnly, SegmentBytes: e.segmentBytes(e.dir.ShardPath(shard)),
 		Caches: e.caches, Keys: keys, Logger: e.opts.Logger,
 		Describe: e.describe,
 	}
@@ -115,9 +111,12 @@ func (e *Engine) openShards(keys *crypt.Keyring, latest int64) error {
 	for i := range e.shards {
 		sh, cfg := &e.shards[i], e.logConfig(i, keys)
 		sh.path, sh.segmentBytes = cfg.Dir, cfg.SegmentBytes
-		cfg.Committed = func(entries, bytes int, took time.Duration) {
+		cfg.Committed = func(entries, bytes int, took time.Duration) { // on the shard's committer
 			e.meter.Synced(entries, took)
-			e.noteWritten(sh, bytes)
+			if sh.unchecked += bytes; sh.unchecked >= spaceCheckBytes {
+				sh.unchecked = 0
+				e.checkFreeSpace(sh)
+			}
 		}
 		loading.Go(func() error { return e.openShard(sh, cfg) })
 	}
@@ -126,10 +125,10 @@ func (e *Engine) openShards(keys *crypt.Keyring, latest int64) error {
 	}
 
 	loading.SetLimit(runtime.GOMAXPROCS(0))
-	for from := 0; from < index.Stripes; from += 64 {
+	for stripes := range slices.Chunk(e.stripes[:], 64) {
 		loading.Go(func() error {
-			for i := from; i < from+64; i++ {
-				e.records.Add(int64(e.stripes[i].FinishLoad()))
+			for i := range stripes {
+				e.records.Add(int64(stripes[i].FinishLoad()))
 			}
 			return nil
 		})
@@ -137,13 +136,11 @@ func (e *Engine) openShards(keys *crypt.Keyring, latest int64) error {
 	_ = loading.Wait()
 
 	for i := range e.shards {
-		for _, usage := range e.shards[i].log.Segments() {
-			latest = max(latest, usage.Time)
-		}
+		latest = max(latest, sum(e.shards[i].log.Segments()).Time)
 		e.checkFreeSpace(&e.shards[i])
 	}
-	e.clock.resume(e.desc.timeline, latest)
-	e.opened, e.saved = e.clock.now(), e.desc
+	e.clock.Resume(e.desc.Timeline, latest)
+	e.opened, e.saved = e.clock.Now(), e.desc
 	return nil
 }
 
@@ -181,15 +178,15 @@ func (e *Engine) maintain() {
 		case <-tick.C:
 		case <-e.life.Done():
 			return
-		case <-e.dir.disk.Failed():
-			e.opts.Logger.Error("idemkv: a write failed, and the store must be reopened", "error", e.dir.disk.Err())
+		case <-e.dir.Disk.Failed():
+			e.opts.Logger.Error("idemkv: a write failed, and the store must be reopened", "error", e.dir.Disk.Err())
 			e.endLife() // releases the waiters
 			return
 		}
 		for i := range e.shards {
 			e.checkFreeSpace(&e.shards[i])
 		}
-		e.clock.watch()
+		e.clock.Watch()
 		_, _ = e.refreshDescriptor() // a failure is latched
 		if e.opts.tuning.manualCompaction {
 			continue
@@ -216,18 +213,19 @@ func (e *Engine) Shutdown(ctx context.Context) error {
 	next := 0
 	return driver.Drain(ctx, func() bool {
 		for next < len(e.stripes) && !e.hasOwners(next) {
-			next++ // a stripe that is clear stays so, because admit now refuses
+			next++ // a stripe without owners gets no new ones, because admit now refuses claims
 		}
 		return next < len(e.stripes) && e.usable() == nil
 	}, e.Close)
 }
 
-// hasOwners looks at reservations first, since those turn into pinned entries.
+// hasOwners reports whether a stripe has an attempt in flight that was claimed since Open.
+// It checks reservations first, because a reservation turns into an open record.
 func (e *Engine) hasOwners(stripe int) bool {
 	if e.stripes[stripe].Reserved() > 0 {
 		return true
 	}
-	now := e.clock.now()
+	now := e.clock.Now()
 	for s := range openRecords(e.stripes[stripe : stripe+1]) {
 		if s.StateAt(now) == StateInFlight && !s.UpdatedAt.Before(e.opened) {
 			return true
@@ -263,7 +261,7 @@ func (e *Engine) release() error {
 	e.savedMu.Lock()
 	e.released = true
 	e.savedMu.Unlock()
-	return errors.Join(e.closeShards(), e.dir.lock.Close())
+	return errors.Join(e.closeShards(), e.dir.Unlock())
 }
 
 func (e *Engine) closeShards() (err error) {
@@ -276,7 +274,7 @@ func (e *Engine) closeShards() (err error) {
 		e.caches.Close()
 		e.caches = nil
 	}
-	return errors.Join(e.dir.disk.Err(), err)
+	return errors.Join(e.dir.Disk.Err(), err)
 }
 
 // spawn runs work on a goroutine that Close waits for, unless Close has begun.

@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// The model restates the rules for one key, without record.go, in ticks of a second.
+// The model restates the rules for one key, without package idem, in ticks of a second.
 const (
 	modelLease     = 2
 	modelRetention = 3

@@ -13,6 +13,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/idemkv/idemkv/internal/storedir"
 )
 
 func TestDirectoryInUseUnderAnySpelling(t *testing.T) {
@@ -67,7 +69,7 @@ func TestOpenRefusesBadOptions(t *testing.T) {
 func TestOpenRefusesANewerFormat(t *testing.T) {
 	f := newFixture(t, Options{})
 	require.NoError(t, f.Close())
-	require.NoError(t, os.WriteFile(filepath.Join(f.path, descriptorName), []byte("idemkv format 3\nanything"), 0o600))
+	require.NoError(t, os.WriteFile(filepath.Join(f.path, storedir.DescriptorName), []byte("idemkv format 3\nanything"), 0o600))
 	_, err := Open(f.path, Options{})
 	require.ErrorIs(t, err, ErrNewerFormat)
 	assert.ErrorContains(t, err, "format 3")
@@ -85,7 +87,7 @@ func TestShards(t *testing.T) {
 		f.put(fmt.Sprint(k), 0)
 	}
 	for i := range f.shards {
-		assert.Positive(t, logBytes(f.shards[i].log.Segments()))
+		assert.Positive(t, sum(f.shards[i].log.Segments()).Bytes)
 	}
 	f.given.Shards = 0
 	f.reopen()

@@ -12,11 +12,11 @@ import (
 	"github.com/idemkv/idemkv/internal/logdb"
 )
 
-// An operation is one call's way through the index and the log:
+// An operation takes one call through the index and the log:
 //
 //	load    reserves the key's hash and finds its entry
 //	write   queues the next entry in the log
-//	commit  waits for the sync, points the index at the entry, and lets go
+//	commit  waits for the sync, points the index at the entry, and ends the reservation
 //
 // Between load and commit, everyone else who wants the key waits. So of
 // simultaneous claims one wins, and nobody sees an entry that a crash could take back.
@@ -38,9 +38,9 @@ type operation struct {
 	ticket logdb.Ticket
 }
 
-// load returns the key's record in into, with slices of its own, or nil if there
-// is none. It may be expired. If someone else holds the key, load returns a
-// channel to wait on instead.
+// load decodes the key's record into into, sharing no writable memory with the store. It
+// returns nil if there is no record, but does return an expired one. If someone else
+// holds the key, it returns a channel to wait on instead.
 func (e *Engine) load(op *operation, scope, key string, intent index.Intent, into *Stored) (cur *Stored, busy <-chan struct{}, err error) {
 	if intent != index.Reserve {
 		if recent := op.stripe.Recent(op.hash); recent != nil && recent.Key == key && recent.Scope == scope {
@@ -82,7 +82,7 @@ func (e *Engine) confirm(op *operation, candidates []index.Candidate, scope, key
 			var err error
 			entry, err = op.shard.log.Read(c.Position)
 			if op.reserved && errors.Is(err, logdb.ErrDropped) {
-				continue // a reserved key's entry stays put, so this one is another key's
+				continue // compaction cannot move a reserved key's entry, so this is another key's
 			}
 			if err != nil {
 				return nil, err
@@ -120,7 +120,7 @@ func (e *Engine) read(ctx context.Context, scope, key string, into *Stored) (*St
 	return nil, err
 }
 
-// abort lets go of the key without a change, and returns err.
+// abort ends the reservation without a change, and returns err.
 func (op *operation) abort(err error) error {
 	if op.reserved {
 		op.reserved = false
@@ -129,7 +129,7 @@ func (op *operation) abort(err error) error {
 	return err
 }
 
-// save acts on the answers of Rules.Update or Rules.Erase.
+// save queues next if Rules.Update or Rules.Erase changed it, and otherwise returns their refusal.
 func (e *Engine) save(op *operation, next *Stored, changed bool, refusal error, now time.Time, rec *Record) error {
 	if !changed {
 		*rec = next.Record
@@ -213,21 +213,21 @@ func (e *Engine) undoLater(op operation) {
 	}
 }
 
-// undo follows a queued claim with the entry that it replaced, under the same
-// reservation. If that fails the claim stands, and its lease runs out.
+// undo cancels a queued claim by writing the former entry after it, under the same
+// reservation. If that write fails, the claim stands until its lease runs out.
 func (e *Engine) undo(op *operation) {
 	var former logdb.Entry
 	if op.takeOver {
 		former.Head = op.oldEntry
 	}
 	claimed := logdb.Ref{Position: op.ticket.Position, Size: op.entry.Size()}
-	if ticket, err := op.shard.log.Append(former, claimed, e.clock.nanos()); err == nil {
+	if ticket, err := op.shard.log.Append(former, claimed, e.clock.Nanos()); err == nil {
 		op.entry, op.ticket = former, ticket
 	}
-	_ = e.commit(op) // the caller has its error already, and Health has this one
+	_ = e.commit(op) // the caller has returned, and Health reports a failure
 }
 
-// unavailable gives a storage error its public kind.
+// unavailable wraps a storage error in ErrUnavailable, unless callers know it already.
 func unavailable(err error) error {
 	switch {
 	case err == nil, errors.Is(err, ErrUnavailable), errors.Is(err, ErrClosed),
@@ -239,7 +239,7 @@ func unavailable(err error) error {
 	return fmt.Errorf("%w: %w", ErrUnavailable, err)
 }
 
-// openError gives the failures of Open and Restore their kind.
+// openError makes a failure of Open or Restore match one of the documented errors.
 func openError(dir string, err error) error {
 	for _, kind := range []error{ErrInvalid, ErrNotStore, ErrNewerFormat, ErrEncryptionKey, ErrUnavailable, context.Canceled, context.DeadlineExceeded} {
 		if errors.Is(err, kind) {

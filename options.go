@@ -11,6 +11,8 @@ import (
 	"github.com/idemkv/idemkv/driver"
 	"github.com/idemkv/idemkv/internal/crypt"
 	"github.com/idemkv/idemkv/internal/disk"
+	"github.com/idemkv/idemkv/internal/storedir"
+	"github.com/idemkv/idemkv/internal/storetime"
 )
 
 // Options configures Open. The zero value is safe.
@@ -23,7 +25,7 @@ type Options struct {
 	Logger                                   *slog.Logger
 	Now                                      func() time.Time
 
-	// MaxRecords is the number of records from which on new keys get ErrUnavailable.
+	// MaxRecords limits the number of records. At the limit, new keys get ErrUnavailable.
 	// The default is a billion, which takes up to 16 GB of memory.
 	MaxRecords int64
 	// MinFreeBytes is the free disk space below which new keys get ErrUnavailable.
@@ -65,14 +67,12 @@ type Options struct {
 type tuning struct {
 	segmentBytes int64
 	hashMask     uint64 // the bits of each hash that are forced to zero
-	system       system
+	system       storetime.System
 	// manualCompaction turns background compaction off.
 	manualCompaction bool
 	// compactionStep is called between the steps of a compaction.
 	compactionStep func(step string)
 }
-
-const maxShards = 64
 
 // resolve checks the options and fills in defaults.
 func (o *Options) resolve() (Rules, error) {
@@ -85,8 +85,8 @@ func (o *Options) resolve() (Rules, error) {
 		return rules, err
 	}
 	o.MaxWaiters, o.Logger = shared.MaxWaiters, shared.Logger
-	if o.Shards < 0 || o.Shards > maxShards {
-		return rules, fmt.Errorf("%w: Shards is %d, and must be 0 (the default) to %d", ErrInvalid, o.Shards, maxShards)
+	if o.Shards < 0 || o.Shards > storedir.MaxShards {
+		return rules, fmt.Errorf("%w: Shards is %d, and must be 0 (the default) to %d", ErrInvalid, o.Shards, storedir.MaxShards)
 	}
 	for field, value := range map[string]int64{
 		"MaxRecords": o.MaxRecords, "MinFreeBytes": o.MinFreeBytes, "CacheBytes": o.CacheBytes,
@@ -96,7 +96,7 @@ func (o *Options) resolve() (Rules, error) {
 		}
 	}
 	if o.EncryptionKey != nil || len(o.OldEncryptionKeys) > 0 {
-		for _, key := range o.masterKeys() {
+		for _, key := range append([][]byte{o.EncryptionKey}, o.OldEncryptionKeys...) {
 			if len(key) != crypt.KeySize {
 				return rules, fmt.Errorf("%w: a key has %d bytes, and must have %d (decode hex or base64 first)", ErrEncryptionKey, len(key), crypt.KeySize)
 			}
@@ -106,16 +106,8 @@ func (o *Options) resolve() (Rules, error) {
 	o.MaxRecords = cmp.Or(o.MaxRecords, 1_000_000_000)
 	o.CacheBytes = cmp.Or(o.CacheBytes, 64<<20)
 	o.MustExist = o.MustExist || o.ReadOnly || o.Tool
-	if o.tuning.system.wall == nil {
-		o.tuning.system = thisSystem
-	}
 	if o.FS == nil {
 		o.FS = disk.OS
 	}
 	return rules, nil
-}
-
-// masterKeys returns the present key, then the old ones.
-func (o *Options) masterKeys() [][]byte {
-	return append([][]byte{o.EncryptionKey}, o.OldEncryptionKeys...)
 }

@@ -14,10 +14,10 @@ import (
 	"github.com/idemkv/idemkv/internal/wire"
 )
 
-// An entry is a Stored as it stands in the log; docs/format.md has the layout.
-// A freed key's entry is empty.
+// The engine stores a record as an entry of the log; docs/format.md has the layout.
+// An empty entry is a tombstone: it frees the key.
 
-// Flags above the state, in an entry's first byte.
+// An entry's first byte holds the state and these flags.
 const (
 	entryStateMask = 0x0f
 	entryNoResult  = 0x10
@@ -27,7 +27,7 @@ const (
 
 var errMalformedEntry = fmt.Errorf("%w: malformed entry", ErrDamaged)
 
-// encodeEntry leaves the result's body where it is, as the entry's second part.
+// encodeEntry does not copy the result's body, which becomes the entry's Body.
 func encodeEntry(s *Stored) logdb.Entry {
 	if s.State == StateFree {
 		return logdb.Entry{}
@@ -62,6 +62,8 @@ func encodeEntry(s *Stored) logdb.Entry {
 	return logdb.Entry{Head: append(make([]byte, 0, len(b)), b...), Body: s.Result.Body}
 }
 
+func timeOf(nanos int64) time.Time { return time.Unix(0, nanos) }
+
 func after(start int64, t time.Time) time.Duration {
 	if t.IsZero() {
 		return 0
@@ -85,9 +87,8 @@ func readDuration(r *wire.Reader) time.Duration {
 	return time.Duration(v >> 1)
 }
 
-// decodeEntry fills s without copying. The strings alias parts of data that
-// nothing may write to, and the checkpoint and body alias other parts. It appends
-// request IDs to s.RequestIDs[:0].
+// decodeEntry fills s without copying: its strings, checkpoint and body point into data.
+// Nothing may write to the bytes of the strings. It reuses the array of s.RequestIDs.
 func decodeEntry(data []byte, s *Stored) error {
 	r := wire.NewReader(data)
 	flags := r.Byte()
@@ -171,7 +172,7 @@ func (e *Engine) labelOf(text string) uint32 {
 
 var scratchRecords = sync.Pool{New: func() any { return new(Stored) }}
 
-// describe tells the log what its summaries keep of an entry. Open records need
+// describe extracts what a segment's summary keeps of an entry. Open records need
 // no labels, because Find searches them in memory.
 func (e *Engine) describe(entry []byte, meta *logdb.Meta) error {
 	s := scratchRecords.Get().(*Stored)

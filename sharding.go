@@ -14,15 +14,15 @@ import (
 // shard. The hash is stored in summaries, so its definition is part of the
 // format. It only ever finds candidates: identity is the scope and key in the entry.
 
-// A shard is one log, with the stripes whose number it divides to its own.
+// A shard is one log. Stripe i belongs to shard i % len(shards).
 type shard struct {
 	log          *logdb.Log
 	path         string
 	segmentBytes int64
 
-	lowSpace   atomic.Pointer[error] // set while its disk is below the floor
-	dropFailed bool                  // in the last compaction that tried
-	unchecked  int                   // bytes committed since the last look at the disk
+	lowSpace   atomic.Pointer[error] // set while its disk's free space is below the floor
+	dropFailed bool                  // the last compaction that tried a drop had an error
+	unchecked  int                   // bytes committed since the last check of free space
 }
 
 type stripe = index.Stripe[Stored]
@@ -41,12 +41,9 @@ func (e *Engine) hashOf(scope, key string) uint64 {
 
 func (e *Engine) stripeOf(hash uint64) *stripe { return &e.stripes[index.StripeOf(hash)] }
 
-func (e *Engine) shardOf(hash uint64) *shard {
-	return &e.shards[uint32(index.StripeOf(hash))%uint32(len(e.shards))]
-}
-
 func (e *Engine) routeOf(hash uint64) route {
-	return route{hash, e.stripeOf(hash), e.shardOf(hash)}
+	i := index.StripeOf(hash)
+	return route{hash, &e.stripes[i], &e.shards[uint32(i)%uint32(len(e.shards))]}
 }
 
 // openRecords yields the records in stripes that are not settled, expired ones

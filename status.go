@@ -8,6 +8,7 @@ import (
 
 	"github.com/idemkv/idemkv/driver"
 	"github.com/idemkv/idemkv/internal/logdb"
+	"github.com/idemkv/idemkv/internal/storedir"
 )
 
 // stallLimit is how long a sync may take before Health reports it.
@@ -18,7 +19,7 @@ func (e *Engine) usable() error {
 	if e.phase.Load() == phaseClosed {
 		return ErrClosed
 	}
-	if err := e.dir.disk.Err(); err != nil {
+	if err := e.dir.Disk.Err(); err != nil {
 		return fmt.Errorf("%w: a write failed, and the store must be reopened: %w", ErrUnavailable, err)
 	}
 	return nil
@@ -54,7 +55,7 @@ func (e *Engine) Health() error {
 	return nil
 }
 
-// Stats implements Operable. Its cost follows the number of open records and of
+// Stats implements Operable. Its cost grows with the number of open records and of
 // files. After a write has failed, it still returns the counters beside the error.
 func (e *Engine) Stats(context.Context) (Stats, error) {
 	stats := e.meter.Stats()
@@ -63,7 +64,7 @@ func (e *Engine) Stats(context.Context) (Stats, error) {
 	}
 	stats.Records, stats.Waiters = e.records.Load(), e.waiting.Waiters()
 
-	now := e.clock.now()
+	now := e.clock.Now()
 	for s := range openRecords(e.stripes[:]) {
 		if s.StateAt(now) == StateInFlight {
 			stats.InFlight++
@@ -75,7 +76,7 @@ func (e *Engine) Stats(context.Context) (Stats, error) {
 	for i := range e.stripes {
 		stats.IndexBytes += int64(e.stripes[i].TableBytes())
 	}
-	descriptor, err := e.dir.disk.Stat(e.dir.join(descriptorName))
+	descriptor, err := e.dir.Disk.Stat(e.dir.Disk.PathJoin(e.dir.Path, storedir.DescriptorName))
 	if err == nil { // a store that is being restored has none yet
 		stats.DiskBytes = descriptor.Size()
 	}
@@ -87,14 +88,14 @@ func (e *Engine) Stats(context.Context) (Stats, error) {
 		}
 		stats.DiskBytes += footprint.DiskBytes
 		stats.RewrittenBytes += footprint.RewrittenBytes
-		stats.LiveBytes += liveBytes(log.Segments())
+		stats.LiveBytes += sum(log.Segments()).Live
 	}
 	return stats, nil
 }
 
 // Verify reads every entry and summary in the store. It goes on past damage, and
-// returns all that it found as ErrDamaged. That includes summaries, which the
-// store itself works around. If progress is not nil, it is told how many of the
+// returns all that it found as ErrDamaged. That includes damaged summaries,
+// which the store itself rebuilds. If progress is not nil, it is told how many of the
 // log's bytes are done.
 func (e *Engine) Verify(ctx context.Context, progress func(done, total int64)) error {
 	if err := e.usable(); err != nil {
@@ -104,7 +105,7 @@ func (e *Engine) Verify(ctx context.Context, progress func(done, total int64)) e
 	segments := make([][]logdb.Usage, len(e.shards))
 	for i := range e.shards {
 		segments[i] = e.shards[i].log.Segments()
-		total += logBytes(segments[i])
+		total += sum(segments[i]).Bytes
 	}
 	var damage error
 	for i := range e.shards {

@@ -9,25 +9,26 @@ import (
 
 	"github.com/idemkv/idemkv/internal/index"
 	"github.com/idemkv/idemkv/internal/logdb"
+	"github.com/idemkv/idemkv/internal/storedir"
 )
 
 // TTL compaction has two halves. A sweep reads a segment's summary and takes
-// expired entries out of the index. A drop copies a segment's survivors to the end
-// of the log, and removes the segment from the disk.
+// expired entries out of the index. A drop relocates a segment's live entries, its
+// survivors, to the end of the log, and removes the segment from the disk.
 //
 // What must stay true:
 //   - A survivor is copied under its key's reservation, only if it is still
 //     current, and the index points at the synced copy before the segment goes.
 //   - The time of a sweep is in the log before the sweep evicts anything, so that
 //     a restart leaves out the same entries whatever its clock says.
-//   - No entry comes back to life. A segment that goes before an older one leaves
-//     behind which of that one's entries it replaced, and a time as late as its own.
+//   - No entry comes back to life. Before a segment is dropped ahead of an older one,
+//     the log takes tombstones for what it replaced there, and a time as late as its own.
 
 // Compact removes every record that has expired, and every result that was
-// erased, from memory and from the store's files, and waits for that. It copies
-// the live records that are older than the last of those, even if that has expired
-// long ago, so it can be slow on a large store. A store compacts itself in the
-// background, more lazily.
+// erased, from memory and from the store's files, and waits for that. To do so it
+// copies every live record that was written before the newest removed one, however
+// long ago that was removed, so it can be slow on a large store. A store also
+// compacts itself in the background, more lazily.
 func (e *Engine) Compact(ctx context.Context) error {
 	return e.compact(ctx, true)
 }
@@ -44,7 +45,7 @@ func (e *Engine) compact(ctx context.Context, thorough bool) (err error) {
 	}
 	for i := range e.shards {
 		sh := &e.shards[i]
-		c := compaction{Engine: e, ctx: ctx, shard: sh, thorough: thorough, now: e.clock.nanos(), lowSpace: sh.lowSpace.Load() != nil}
+		c := compaction{Engine: e, ctx: ctx, shard: sh, thorough: thorough, now: e.clock.Nanos(), lowSpace: sh.lowSpace.Load() != nil}
 		err = errors.Join(err, c.run())
 		e.checkFreeSpace(sh)
 	}
@@ -56,10 +57,10 @@ type compaction struct {
 	*Engine
 	ctx      context.Context
 	shard    *shard
-	thorough bool
+	thorough bool // for Compact
 	lowSpace bool
 	now      int64
-	marked   bool
+	marked   bool // now is stored in the log
 }
 
 func (c *compaction) run() error {
@@ -74,7 +75,7 @@ func (c *compaction) run() error {
 	// A segment that cannot be swept or dropped must not hold up the others.
 	var failures error
 	segments := log.Segments()
-	sealed := len(segments) - 1 // any that are sealed from now on lie behind the mark
+	sealed := len(segments) - 1 // one that is sealed later could follow the time that sweep stores
 	dirty, pressed := 0, c.lowSpace || c.atRecordLimit()
 	for i, u := range segments[:sealed] {
 		if c.thorough || u.Due <= c.now || pressed && u.FirstDeadline <= c.now {
@@ -97,7 +98,7 @@ func (c *compaction) run() error {
 	if failures = errors.Join(failures, err); c.interrupted() != nil {
 		return cmp.Or(failures, c.interrupted())
 	}
-	if c.thorough || dropped && (c.lowSpace || logBytes(log.Segments()) < smallLog) {
+	if c.thorough || dropped && (c.lowSpace || sum(log.Segments()).Bytes < smallLog) {
 		failures = errors.Join(failures, log.Scrub(c.ctx))
 		c.step("scrubbed")
 	}
@@ -110,16 +111,11 @@ func (c *compaction) step(name string) {
 	}
 }
 
-func (c *compaction) interrupted() error {
-	if err := c.usable(); err != nil {
-		return err
-	}
-	return c.ctx.Err()
-}
+func (c *compaction) interrupted() error { return cmp.Or(c.usable(), c.ctx.Err()) }
 
-// sweep evicts a sealed segment's expired entries. It returns those that may still
-// be current, and whether the segment holds a settled or expired entry that no longer is.
-// Unless exact, it spares the index a look at the settled entries that have not expired.
+// sweep evicts a sealed segment's expired entries from the index. It returns the entries
+// that may still be current, and whether the segment holds bytes that Compact must remove.
+// Unless exact is set, it takes unexpired settled entries for current without a lookup.
 func (c *compaction) sweep(u logdb.Usage, exact bool) (survivors []logdb.Item, holdsRemoved bool, err error) {
 	if !c.marked {
 		if err := c.shard.log.Mark(c.now); err != nil {
@@ -131,7 +127,7 @@ func (c *compaction) sweep(u logdb.Usage, exact bool) (survivors []logdb.Item, h
 	survivors, err = c.shard.log.Survey(u.Segment, func(item logdb.Item) bool {
 		expired, presence := item.Expired(c.now), index.Unsure
 		switch {
-		case expired && item.Deadline < u.FirstDeadline: // an earlier sweep saw it go
+		case expired && item.Deadline < u.FirstDeadline: // an earlier sweep has evicted it
 			presence = index.Absent
 		case expired || exact || item.Pinned:
 			presence = c.stripeOf(item.Hash).Probe(item.Hash, item.Position, expired)
@@ -139,7 +135,7 @@ func (c *compaction) sweep(u logdb.Usage, exact bool) (survivors []logdb.Item, h
 		if presence == index.Evicted {
 			evicted++
 		}
-		// An entry that is reserved just now may be one that was erased before.
+		// An entry whose key is reserved counts as removed, since it may have been erased.
 		holdsRemoved = holdsRemoved || presence != index.Present && (!item.Pinned || expired)
 		return presence == index.Present || presence == index.Unsure
 	})
@@ -159,7 +155,7 @@ func (c *compaction) dropAll(picks []logdb.Usage) (dropped bool, err error) {
 			return dropped, stop
 		}
 		if u.Segment != c.shard.log.Oldest() && !c.mayLeaveHole(u) {
-			continue // an older one was to go first, and could not
+			continue // the drop of an older segment has failed
 		}
 		dropErr := c.drop(u)
 		dropped, err = dropped || dropErr == nil, cmp.Or(err, dropErr)
@@ -171,13 +167,14 @@ func (c *compaction) dropAll(picks []logdb.Usage) (dropped bool, err error) {
 	return dropped, err
 }
 
-// mayLeaveHole is false if the segment was sealed during this pass, or Options.Now went back.
+// mayLeaveHole reports whether a segment may be dropped ahead of an older one. It may not
+// if its time is later than now: it was sealed during this pass, or Options.Now went back.
 func (c *compaction) mayLeaveHole(u logdb.Usage) bool { return u.Time <= c.now }
 
 // drop removes a segment from the log.
 func (c *compaction) drop(u logdb.Usage) error {
 	if u.Segment != c.shard.log.Oldest() {
-		if err := c.raiseFormat(formatWithHoles); err != nil {
+		if err := c.raiseFormat(storedir.FormatWithHoles); err != nil {
 			return err
 		}
 	}
@@ -259,5 +256,5 @@ func (c *compaction) beginCopy(op *operation, pos logdb.Position, entry []byte) 
 		entry = candidates[i].Pinned
 	}
 	op.old = logdb.Ref{Position: pos, Size: len(entry)}
-	return nil, c.write(op, logdb.Entry{Head: entry}, c.clock.nanos())
+	return nil, c.write(op, logdb.Entry{Head: entry}, c.clock.Nanos())
 }

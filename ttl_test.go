@@ -24,7 +24,7 @@ func bothHashes(t *testing.T, test func(t *testing.T, opts Options)) {
 	})
 }
 
-func (f *fixture) logBytes() int64 { return logBytes(f.shards[0].log.Segments()) }
+func (f *fixture) logBytes() int64 { return sum(f.shards[0].log.Segments()).Bytes }
 
 func (f *fixture) fileBytes() (total int) {
 	for _, data := range readTree(f.t, f.path) {

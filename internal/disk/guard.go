@@ -22,7 +22,7 @@ type Guard struct {
 	failure atomic.Pointer[error]
 	failed  chan struct{}
 
-	// naming keeps Blank from bringing back a file that is being reused or removed.
+	// naming keeps Blank from recreating a file that is being reused or removed. It is a leaf lock.
 	naming  sync.Mutex
 	noReuse atomic.Int32
 }
@@ -91,11 +91,11 @@ func (g *Guard) Create(name string, category vfs.DiskWriteCategory) (vfs.File, e
 		_ = g.change(func() error { return SyncDir(g.FS, g.PathDir(name)) })
 	}
 	f, err := g.open(func() (vfs.File, error) { return g.FS.Create(name, category) })
-	return shaped(name, f), err
+	return tuned(name, f), err
 }
 
-// shaped arranges a file's writes to suit the kernel.
-func shaped(name string, f vfs.File) vfs.File {
+// tuned wraps WALs and tables so that their writes are cheaper for the kernel.
+func tuned(name string, f vfs.File) vfs.File {
 	switch {
 	case IsWAL(name):
 		return newWALFile(f)
@@ -124,7 +124,7 @@ func (g *Guard) ReuseForWrite(oldname, newname string, category vfs.DiskWriteCat
 	g.naming.Lock()
 	defer g.naming.Unlock()
 	f, err := g.open(func() (vfs.File, error) { return g.FS.ReuseForWrite(oldname, newname, category) })
-	return shaped(newname, f), err
+	return tuned(newname, f), err
 }
 
 // SuspendReuse makes ReuseForWrite start from an empty file until resume is called.
@@ -201,18 +201,14 @@ type guardedFile struct {
 }
 
 func (f *guardedFile) Write(p []byte) (int, error) {
-	return len(p), f.guard.change(func() error {
-		_, err := f.File.Write(p)
-		return err
-	})
+	return len(p), f.guard.change(func() error { return errorOf(f.File.Write(p)) })
 }
 
 func (f *guardedFile) WriteAt(p []byte, offset int64) (int, error) {
-	return len(p), f.guard.change(func() error {
-		_, err := f.File.WriteAt(p, offset)
-		return err
-	})
+	return len(p), f.guard.change(func() error { return errorOf(f.File.WriteAt(p, offset)) })
 }
+
+func errorOf(_ int, err error) error { return err }
 
 // Stat changes nothing, but Pebble calls it on a reused WAL and cannot survive an error there.
 func (f *guardedFile) Stat() (vfs.FileInfo, error) {

@@ -42,7 +42,7 @@ func (fs osFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, er
 	return f, nil
 }
 
-// MkdirAll also narrows a directory that exists. That fails on a mount point
+// MkdirAll also makes an existing directory private. That fails on a mount point
 // that belongs to someone else, where the files' own mode has to do.
 func (fs osFS) MkdirAll(dir string, _ os.FileMode) error {
 	if err := os.MkdirAll(dir, DirMode); err != nil {
@@ -108,8 +108,8 @@ func SyncDir(fsys vfs.FS, dir string) error {
 	return errors.Join(d.Sync(), d.Close())
 }
 
-// SyncPath makes the way to dir durable, whoever created it. It passes over
-// directories that it may not open, which it cannot have changed either.
+// SyncPath makes the name of dir, and of each of its parents, durable. It skips the
+// directories that it may not open, since this process cannot have changed those either.
 func SyncPath(fsys vfs.FS, dir string) error {
 	for parent := fsys.PathDir(dir); parent != dir; dir, parent = parent, fsys.PathDir(parent) {
 		err := SyncDir(fsys, parent)

@@ -14,7 +14,7 @@ import (
 // IsWAL reports whether name is that of one of Pebble's write-ahead logs.
 func IsWAL(name string) bool { return strings.HasSuffix(name, ".log") }
 
-// smallSync is the write below which a sync's fixed cost outweighs the bytes.
+// smallSync is the size of write below which a sync's fixed cost outweighs the bytes.
 const smallSync = 32 << 10
 
 var zeros [256 << 10]byte
@@ -87,11 +87,11 @@ func (f *bufferedFile) Close() error {
 	return err
 }
 
-// A yieldingWriter offers its core after each write. Linux often wakes the thread
+// A yieldingWriter yields its core to other threads after each write. Linux often wakes the thread
 // that syncs the WAL on the core that is writing a table, where it would wait for
 // the rest of a time slice, and every caller with it.
 //
-// It gives up at most a quarter of its time, since another process may take the offer.
+// It yields for at most a quarter of its time, since another process may take the core.
 type yieldingWriter struct {
 	file    io.Writer
 	began   time.Time

@@ -41,11 +41,6 @@ func (c *cache[T]) get(hash uint64) *T {
 	return nil
 }
 
-// missedBefore notes that hash was read from the log, and reports whether it lately was before.
-func (c *cache[T]) missedBefore(hash uint64) bool {
-	return c.missed[tagOf(hash)%uint64(len(c.missed))].Swap(cacheTag(hash)) == cacheTag(hash)
-}
-
 func (c *cache[T]) put(hash uint64, entry *T, size int) {
 	i := c.next
 	c.next = (i + 1) % cacheWays
@@ -70,4 +65,31 @@ func (c *cache[T]) clear(i int) {
 	c.entries[i].Store(nil)
 	c.bytes -= int(c.sizes[i])
 	c.sizes[i] = 0
+}
+
+// Recent returns a cached, read-only entry whose hash may be this one, or nil.
+// It takes no lock. The entry of a reserved hash is never in the cache.
+func (s *Stripe[T]) Recent(hash uint64) *T { return s.recent.get(hash) }
+
+// WorthRemembering is for a reader who has missed the cache. Most keys are replayed
+// once if at all, so it answers true only on a second recent miss. It takes no lock.
+func (s *Stripe[T]) WorthRemembering(hash uint64) bool {
+	missed := &s.recent.missed
+	return missed[tagOf(hash)%uint64(len(missed))].Swap(cacheTag(hash)) == cacheTag(hash)
+}
+
+// Remember caches the entry at pos, if that is still in the index, and reports
+// whether it has. The entry must then never change.
+func (s *Stripe[T]) Remember(hash, pos uint64, entry *T, size int) bool {
+	if size > maxCachedEntry {
+		return false
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.reservationLocked(hash) >= 0 || !s.table.contains(slotOf(hash, pos)) {
+		return false
+	}
+	s.recent.forget(hash)
+	s.recent.put(hash, entry, size)
+	return true
 }

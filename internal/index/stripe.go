@@ -204,30 +204,6 @@ func (s *Stripe[T]) AppendPinned(buf [][]byte) [][]byte {
 	return buf
 }
 
-// Recent returns a cached, read-only entry whose hash may be this one, or nil.
-// It takes no lock. The entry of a reserved hash is never in the cache.
-func (s *Stripe[T]) Recent(hash uint64) *T { return s.recent.get(hash) }
-
-// WorthRemembering is for a reader who has missed the cache. Most keys are replayed
-// once if at all, so it answers true only the second time. It takes no lock.
-func (s *Stripe[T]) WorthRemembering(hash uint64) bool { return s.recent.missedBefore(hash) }
-
-// Remember caches the entry at pos, if that is still in the index, and reports
-// whether it has. The entry must then never change.
-func (s *Stripe[T]) Remember(hash, pos uint64, entry *T, size int) bool {
-	if size > maxCachedEntry {
-		return false
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.reservationLocked(hash) >= 0 || !s.table.contains(slotOf(hash, pos)) {
-		return false
-	}
-	s.recent.forget(hash)
-	s.recent.put(hash, entry, size)
-	return true
-}
-
 // TableBytes returns the memory that the stripe's table takes.
 func (s *Stripe[T]) TableBytes() int {
 	s.mu.Lock()

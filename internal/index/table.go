@@ -23,7 +23,7 @@ func tagOf(hash uint64) uint64 {
 	return hash >> (HashBits - stripeBits - tagBits) & (1<<tagBits - 1)
 }
 
-// A slot is a tag above a position. Positions are never zero, and a zero slot is empty.
+// A slot has a tag in its high bits, and a position in its low ones. Positions are never zero, and a zero slot is empty.
 type slot uint64
 
 func slotOf(hash, pos uint64) slot { return slot(tagOf(hash)<<PositionBits | pos) }
@@ -37,10 +37,10 @@ const (
 	minLoad     = 52
 )
 
-// A table is a sorted array with gaps: each slot lies at or behind the home
-// that its tag scales to, with no gap between. Order makes a miss as short as
-// a hit and a resize one sequential pass. Runs spill past the last home
-// instead of wrapping around.
+// A table is a sorted array with empty slots. A tag, scaled to the table's size, gives its
+// home. Each slot lies at or after its home, with no empty slot in between. The order
+// makes a miss as quick as a hit, and a resize one sequential pass. Slots spill past
+// the last home instead of wrapping around.
 type table struct {
 	slots []slot
 	homes int

@@ -31,7 +31,7 @@ func (l *Log) commitLoop() {
 			continue
 		}
 		took := l.commit(b)
-		l.usageMu.Lock() // before anyone learns of the batch, so that readers of the summary find it there
+		l.usageMu.Lock() // taken before the callers wake, so that they find their entries in the active segment
 		close(b.done)
 		if b.err == nil {
 			l.cfg.Disk.Fail(l.accountLocked(b))
@@ -84,9 +84,9 @@ func (l *Log) commit(b *batch) time.Duration {
 	return took
 }
 
-// seal ends the segment of b and begins the next, so that a log never ends in a
-// summary, whose damage would hide where it ends. It needs no sync of its own:
-// without it, the segment is still the active one after a restart.
+// seal ends the segment of b and writes the first frame of the next one. A log thus never
+// ends in a summary, whose damage would hide where the log ends. It needs no sync: if a
+// crash loses it, the segment is simply still the active one.
 func (l *Log) seal(b *batch) error {
 	w, next := &l.writer, frameOf(b.last.segment()+1, 0)
 	w.put(b.last+1, frame{kind: kindEnd, time: l.active.usage.Time, oldest: b.oldest})
@@ -112,8 +112,8 @@ func (l *Log) Stalled() time.Duration {
 	return 0
 }
 
-// maxBatchBytes keeps a batch well below half a memtable, from where on Pebble
-// would give it a WAL of its own.
+// maxBatchBytes keeps a batch well below half a memtable, since Pebble gives a
+// larger one a WAL of its own.
 const maxBatchBytes = 2 << 20
 
 // A Ref is the place and size of an entry.
@@ -145,7 +145,7 @@ type batch struct {
 	bytes       int
 	time        int64
 	oldest      uint64
-	seals       bool // its segment ends with it
+	seals       bool // it is the last of its segment
 
 	began time.Time
 	err   error // valid once done is closed
@@ -168,7 +168,7 @@ func (t Ticket) Wait() error {
 }
 
 // Append queues an entry in the place of an earlier one, or of none. An empty
-// entry only ends the earlier one's life.
+// entry is a tombstone: it only replaces.
 func (l *Log) Append(entry Entry, replaces Ref, now int64) (Ticket, error) {
 	l.queueMu.Lock()
 	defer l.queueMu.Unlock()
@@ -252,5 +252,5 @@ func (l *Log) sealIfLocked(b *batch, due bool) {
 	}
 }
 
-// never is the deadline of what does not expire, where deadlines are compared.
+// never stands for no deadline in comparisons.
 const never = math.MaxInt64

@@ -11,12 +11,12 @@ import (
 	"github.com/idemkv/idemkv/internal/disk"
 )
 
-// Drop removes a sealed segment whose entries the caller no longer refers to. Only
-// one goroutine may drop at a time. Unless the segment is the oldest, it leaves a
-// hole, and now must not be before its Time, which goes with it.
+// Drop removes a sealed segment whose entries the caller no longer refers to. Only one
+// goroutine may drop at a time. Any segment but the oldest leaves a hole. Its Time is
+// lost with it, so now must not be earlier than that.
 //
-// The new oldest segment or the hole's marker is synced first. That sync covers any copies
-// of survivors, which Excise would not, and tells a restart that the loss is meant.
+// The new oldest segment, or the hole's marker, is synced first. That sync also makes the
+// copies of survivors durable, which Excise would not, and tells a restart that the drop was meant.
 func (l *Log) Drop(segment uint64, now int64) error {
 	l.usageMu.Lock()
 	i, _ := l.searchLocked(segment)
@@ -49,9 +49,9 @@ func (l *Log) Drop(segment uint64, now int64) error {
 }
 
 // excise removes whatever Pebble holds of a hole.
-func (l *Log) excise(g hole) error {
+func (l *Log) excise(h hole) error {
 	return l.use(func() error {
-		span := pebble.KeyRange{Start: frameOf(g.first, 0).key(), End: frameOf(g.first+g.length, 0).key()}
+		span := pebble.KeyRange{Start: frameOf(h.first, 0).key(), End: frameOf(h.first+h.length, 0).key()}
 		return l.db.Excise(context.Background(), span)
 	})
 }
@@ -60,18 +60,18 @@ func (l *Log) excise(g hole) error {
 func (l *Log) finishDrops() error {
 	holes := []hole{{0, l.oldest.Load()}}
 	for i := range l.sealed {
-		if g := l.holeAfterLocked(i); g.length > 0 {
-			holes = append(holes, g)
+		if h := l.holeAfterLocked(i); h.length > 0 {
+			holes = append(holes, h)
 		}
 	}
-	for _, g := range holes {
+	for _, h := range holes {
 		empty := false
-		err := l.iterate(frameOf(g.first, 0), frameOf(g.first+g.length, 0)-1, func(it *pebble.Iterator) error {
+		err := l.iterate(frameOf(h.first, 0), frameOf(h.first+h.length, 0)-1, func(it *pebble.Iterator) error {
 			empty = !it.First()
 			return nil
 		})
-		if err != nil || !empty { // what cannot be read may go too
-			if err := l.excise(g); err != nil {
+		if err != nil || !empty { // a dropped segment that cannot be read is excised too
+			if err := l.excise(h); err != nil {
 				return err
 			}
 		}
@@ -80,22 +80,22 @@ func (l *Log) finishDrops() error {
 }
 
 // A hole is a run of segments that were dropped while an older one stayed. The log
-// states each hole, or a restart would take it for damage.
+// records each hole, or a restart would take it for damage.
 //
-// The statement is a marker: an empty entry that replaces a position with slot zero,
-// which no entry has. Its segment is the hole's first, and its frame the hole's length.
+// It does so with a marker: a tombstone for a position with slot zero, which no entry
+// has. That position's segment is the hole's first, and its frame is the hole's length.
 type hole struct{ first, length uint64 }
 
-// maxMarkedHole is what one marker can state.
+// maxMarkedHole is the longest hole that fits in one marker.
 const maxMarkedHole = 1<<frameBits - 1
 
 func isMarker(pos Position) bool { return slotOf(pos) == 0 }
 
 func holeOf(marker frameID) hole { return hole{marker.segment(), uint64(marker.index())} }
 
-func (g hole) appendMarkers(dst []Position) []Position {
-	for done := uint64(0); done < g.length; done += maxMarkedHole {
-		dst = append(dst, frameOf(g.first+done, int(min(g.length-done, maxMarkedHole))).position(0))
+func (h hole) appendMarkers(dst []Position) []Position {
+	for done := uint64(0); done < h.length; done += maxMarkedHole {
+		dst = append(dst, frameOf(h.first+done, int(min(h.length-done, maxMarkedHole))).position(0))
 	}
 	return dst
 }
@@ -113,16 +113,16 @@ func (l *Log) followerLocked(i int) uint64 {
 	return l.active.usage.Segment
 }
 
-// holeAfterLocked returns the hole behind the i-th sealed segment. It may be empty.
+// holeAfterLocked returns the hole after the i-th sealed segment. It may be empty.
 func (l *Log) holeAfterLocked(i int) hole {
 	first := l.sealed[i].Segment + 1
 	return hole{first, l.followerLocked(i) - first}
 }
 
-// tombstones returns what must be stated again before a segment leaves from the middle
-// of the log: that it replaced entries of segments that stay, and the holes that it
-// marked. Its own marker comes last, so that no prefix of these loses anything.
-func (l *Log) tombstones(segment uint64, replaces []Position) (restated []Position) {
+// tombstones returns the positions that need a tombstone before a segment is dropped from
+// the middle of the log: the entries that it replaced in segments that stay, and the markers
+// that it held. Its own marker comes last, so that a crash midway loses nothing.
+func (l *Log) tombstones(segment uint64, replaces []Position) (needed []Position) {
 	l.usageMu.Lock()
 	defer l.usageMu.Unlock()
 	marked := map[int]bool{}
@@ -131,13 +131,13 @@ func (l *Log) tombstones(segment uint64, replaces []Position) (restated []Positi
 		switch i, stays := l.searchLocked(target); {
 		case target >= segment: // it lies before the oldest segment
 		case stays:
-			restated = append(restated, pos)
+			needed = append(needed, pos)
 		case isMarker(pos) && !marked[i]:
-			// All of the hole as it is now, so that the markers of neighbours merge.
-			restated, marked[i] = l.holeAfterLocked(i-1).appendMarkers(restated), true
+			// Mark the whole hole as it is now, so that adjacent markers merge.
+			needed, marked[i] = l.holeAfterLocked(i-1).appendMarkers(needed), true
 		}
 	}
-	return hole{segment, 1}.appendMarkers(restated)
+	return hole{segment, 1}.appendMarkers(needed)
 }
 
 // Scrub clears the copies of old frames out of the WAL files that Pebble keeps

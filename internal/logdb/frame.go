@@ -29,8 +29,8 @@ const (
 	lastDataFrame = labelsFrame - 2
 )
 
-// A frameID is a segment's number above a frame's number within it. It is the
-// frame's Pebble key, and only ever grows.
+// A frameID is a frame's Pebble key: the segment's number in the high bits, and the
+// frame's number within the segment in the low ones. It only ever grows.
 type frameID uint64
 
 func frameOf(segment uint64, index int) frameID { return frameID(segment<<frameBits | uint64(index)) }
@@ -66,8 +66,8 @@ func slotOf(pos Position) int { return int(pos & lastSlot) }
 // offsetOf returns the part of a position that lies within its segment.
 func offsetOf(pos Position) uint64 { return pos & (1<<(frameBits+slotBits) - 1) }
 
-// locate returns the frame of pos in a log whose oldest segment is oldest. A
-// position that was dropped comes out beyond the end of the log.
+// locate returns the frame of pos, given the log's oldest segment. A position before
+// that segment wraps around, and comes out beyond the end of the log.
 func locate(pos Position, oldest uint64) frameID {
 	first := frameOf(oldest, 0)
 	return first + frameID((pos-first.position(0))&positionMask>>slotBits)
@@ -90,7 +90,7 @@ const (
 // A frame is the value of one Pebble key, decrypted.
 type frame struct {
 	kind    frameKind
-	time    int64  // the latest time given with its batch; of a summary, with its segment
+	time    int64  // the latest time given with its batch; in a summary, with its segment
 	oldest  uint64 // the oldest segment that the log held
 	payload []byte
 }
@@ -182,7 +182,7 @@ func (w *frameWriter) end() {
 	op := w.batch.SetDeferred(keySize, len(w.buf)+crypt.Overhead)
 	copy(op.Key, w.id.key())
 	w.encrypter.Encrypt(op.Value[:0], uint64(w.id), w.buf)
-	_ = op.Finish() // likewise
+	_ = op.Finish() // fails only in an indexed batch
 }
 
 func (w *frameWriter) commit(opts *pebble.WriteOptions) error {

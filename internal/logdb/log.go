@@ -7,6 +7,7 @@
 package logdb
 
 import (
+	"cmp"
 	"errors"
 	"log/slog"
 	"sync"
@@ -51,17 +52,16 @@ type Config struct {
 type Meta struct {
 	Hash     uint64 // 40 bits
 	Deadline int64  // when the entry dies by itself; zero for never
-	Pinned   bool   // the owner keeps it in memory, and expects to replace it
+	Pinned   bool   // the caller keeps it in memory, and expects to replace it
 	Labels   []uint32
 }
 
 // A Log is safe for concurrent use.
-//
-// Lock order: using, then any one of queueMu, usageMu and snapshotsMu.
 type Log struct {
 	cfg    Config
-	oldest atomic.Uint64 // the oldest segment
+	oldest atomic.Uint64 // the number of the oldest segment
 
+	// Lock order: using, then any one of queueMu, usageMu and snapshotsMu.
 	// using is held for reading around each use of db outside the committer.
 	using sync.RWMutex
 	db    *pebble.DB // nil once closed
@@ -69,14 +69,14 @@ type Log struct {
 
 	queueMu     sync.Mutex
 	queue       []*batch
-	spare       []queued // of the last batch, for the next
+	spare       []queued // the last batch's array, for reuse
 	nextFrame   frameID
 	nextOldest  uint64
 	activeBytes int64 // in the segment of nextFrame, queued entries included
 	closing     bool
 	wake        chan struct{}
 
-	// Of the committer.
+	// Only the committer writes these.
 	head       vfs.File
 	writer     frameWriter
 	pacer      pacer
@@ -91,8 +91,8 @@ type Log struct {
 	snapshots   map[*Snapshot]struct{}
 }
 
-// use runs do while the database is open. Once a write has failed, Pebble
-// believes in files that do not exist, so nothing that it says is passed on.
+// use runs do while the database is open. After a failed write it returns that failure
+// instead of do's error, because Pebble then refers to files that do not exist.
 func (l *Log) use(do func() error) error {
 	l.using.RLock()
 	defer l.using.RUnlock()
@@ -102,11 +102,8 @@ func (l *Log) use(do func() error) error {
 	if err := l.cfg.Disk.Err(); err != nil {
 		return err
 	}
-	err := do()
-	if failure := l.cfg.Disk.Err(); failure != nil {
-		return failure
-	}
-	return classify(err)
+	err := classify(do())
+	return cmp.Or(l.cfg.Disk.Err(), err)
 }
 
 // Close commits what is queued and releases the directory.

@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"math"
 	"slices"
 
+	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/idemkv/idemkv/internal/disk"
@@ -55,7 +57,7 @@ func Open(cfg Config, load func(Item)) (*Log, error) {
 	}
 
 	// This flushes the WAL, so what was recovered is durable even if it was never synced.
-	l.mover = newMover()
+	l.mover = &mover{wake: make(chan struct{}, 1)}
 	if l.db, err = cfg.openPebble(accessWrite, l.mover.flushed); err != nil {
 		return nil, err
 	}
@@ -70,25 +72,21 @@ func Open(cfg Config, load func(Item)) (*Log, error) {
 	return l, nil
 }
 
-// lastFrame finds the end of the log, at or after the segment of from. It keeps
-// within the last segment, since a step back from it would read a summary.
+// lastFrame finds the end of the log, in or after the segment of from. It seeks forward to
+// the last segment first, because Last over the whole log could read a damaged summary.
 func (l *Log) lastFrame(from frameID) (last frameID, err error) {
-	err = l.use(func() error {
-		it, err := l.db.NewIter(nil)
-		if err != nil {
-			return err
-		}
+	err = l.iterate(0, math.MaxUint64-1, func(it *pebble.Iterator) error {
 		segment := from.segment()
 		for it.SeekGE(frameOf(segment+1, 0).key()) {
 			segment = max(frameOfKey(it.Key()).segment(), segment+1)
 		}
 		if err := it.Error(); err != nil {
-			return errors.Join(err, it.Close())
+			return err
 		}
 		if it.SetBounds(frameOf(segment, 0).key(), nil); it.Last() {
 			last = frameOfKey(it.Key())
 		}
-		return it.Close()
+		return nil
 	})
 	return last, err
 }
@@ -109,8 +107,8 @@ func (l *Log) resume(last frameID) error {
 	return l.finishDrops()
 }
 
-// recover reads the summaries from the newest to the oldest, so that it knows of
-// each entry whether a later one replaced it, and of each segment whether it was dropped.
+// recover reads the summaries from the newest to the oldest. In that order it already
+// knows which entries were replaced later, and which segments were dropped.
 func (l *Log) recover(last frameID, load func(Item)) error {
 	err := l.readFrame(last, func(f frame) error {
 		if l.oldest.Store(f.oldest); f.kind != kindEntries || last.index() > lastDataFrame {
@@ -135,7 +133,7 @@ func (l *Log) recover(last frameID, load func(Item)) error {
 		l.sealed[i].Segment = oldest + uint64(i)
 	}
 	var s summary
-	if err := s.parse(active, l.active.summaryFrame()); err != nil {
+	if err := s.parse(active, l.active.derive(summaryFrame)); err != nil {
 		return err
 	}
 	if _, err := r.take(active, &s); err != nil {
@@ -156,19 +154,19 @@ func (l *Log) recover(last frameID, load func(Item)) error {
 	return nil
 }
 
-// A recovery is what the later segments have said about the earlier ones.
+// A recovery collects what the segments read so far say about the older ones.
 type recovery struct {
 	oldest   uint64
 	load     func(Item)
 	later    int64                 // the latest time
 	replaced map[uint64][]Position // by segment
-	dropped  []bool                // from the oldest segment on
+	dropped  []bool                // indexed by segment minus oldest
 }
 
 // take loads the current entries of the next older segment.
 func (r *recovery) take(segment uint64, s *summary) (Usage, error) {
 	usage, replaced := s.emptyUsage(segment), r.replaced[segment]
-	slices.Sort(replaced) // as the items are
+	slices.Sort(replaced) // the items are sorted too
 	for _, item := range s.items {
 		for len(replaced) > 0 && replaced[0] < item.Position {
 			replaced = replaced[1:]
@@ -187,12 +185,12 @@ func (r *recovery) take(segment uint64, s *summary) (Usage, error) {
 		switch id := locate(pos, r.oldest); {
 		case id.segment() >= segment: // it lies before the oldest segment
 		case isMarker(pos):
-			g := holeOf(id)
-			if g.first == r.oldest || g.first+g.length > segment {
+			h := holeOf(id)
+			if h.first == r.oldest || h.first+h.length > segment {
 				return usage, damaged(frameOf(segment, summaryFrame), "marks a hole that cannot be")
 			}
-			for i := range g.length {
-				r.dropped[g.first-r.oldest+i] = true
+			for i := range h.length {
+				r.dropped[h.first-r.oldest+i] = true
 			}
 		case !r.dropped[id.segment()-r.oldest]:
 			r.replaced[id.segment()] = append(r.replaced[id.segment()], pos)
@@ -201,9 +199,9 @@ func (r *recovery) take(segment uint64, s *summary) (Usage, error) {
 	return usage, nil
 }
 
-// The head file names a frame that was durable. Pebble takes a WAL or manifest
-// that is missing or cut short for the trace of a crash, and opens without what
-// was in it. A log that ends before its head is known to be damaged instead.
+// The head file names a frame that was durable, so a log that ends before that frame
+// is damaged. Pebble alone cannot tell: it takes a WAL or manifest that is missing or
+// cut short for the result of a crash, and opens without what was in it.
 //
 // The file is overwritten after each sync, within one sector, and is itself
 // synced only on Close. It can lag after a power loss, but is never ahead.

@@ -15,6 +15,7 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/sstable/block"
 
+	"github.com/idemkv/idemkv/internal/ctxwait"
 	"github.com/idemkv/idemkv/internal/disk"
 )
 
@@ -103,8 +104,8 @@ func (c *Config) openPebble(mode access, flushed func(pebble.FlushInfo)) (*pebbl
 	return db, classify(err)
 }
 
-// compression costs about as much time as writing the saved bytes would. It is kept
-// for small gains too, which is all there is when results are compressed already.
+// compression costs about as much time as writing the saved bytes would. So it is used even
+// for a gain of 3%, which is all that results that are already compressed allow.
 func (c *Config) compression() *block.CompressionProfile {
 	if c.Keys != nil {
 		return block.NoCompression
@@ -155,20 +156,16 @@ func (p pebbleLogger) Fatalf(format string, args ...any) {
 	p.disk.Fail(fmt.Errorf("pebble gave up: "+format, args...))
 }
 
-// A mover takes each new table from level 0, where every flush costs time for
-// each table, to the last level. It stands in for Pebble's automatic compactions,
-// which rewrite level 0 whenever they find two tables there. Asked for one table
-// at a time, Pebble only notes the move in its manifest.
+// A mover moves each new table from level 0 to the last level, because every table in
+// level 0 slows down every flush. It replaces Pebble's automatic compactions, which rewrite
+// level 0 whenever they find two tables there. Asked to compact one table at a time,
+// Pebble only records the move in its manifest.
 type mover struct {
 	mu      sync.Mutex
 	tables  []pebble.TableInfo
 	wake    chan struct{}
 	stop    context.CancelFunc
-	stopped chan struct{}
-}
-
-func newMover() *mover {
-	return &mover{wake: make(chan struct{}, 1), stopped: make(chan struct{})}
+	running sync.WaitGroup
 }
 
 // flushed runs under Pebble's own lock.
@@ -193,35 +190,28 @@ func (m *mover) start(db *pebble.DB) {
 
 	var ctx context.Context
 	ctx, m.stop = context.WithCancel(context.Background())
-	go func() {
-		defer close(m.stopped)
-		for ctx.Err() == nil {
-			select {
-			case <-m.wake:
-				m.moveAll(ctx, db)
-			case <-ctx.Done():
-			}
-		}
-	}()
+	m.running.Go(func() { m.run(ctx, db) })
 }
 
-func (m *mover) moveAll(ctx context.Context, db *pebble.DB) {
-	m.mu.Lock()
-	tables := m.tables
-	m.tables = nil
-	m.mu.Unlock()
-	for _, table := range tables {
-		if ctx.Err() != nil {
-			return
+func (m *mover) run(ctx context.Context, db *pebble.DB) {
+	for ctxwait.For(ctx, m.wake) == nil {
+		m.mu.Lock()
+		tables := m.tables
+		m.tables = nil
+		m.mu.Unlock()
+		for _, table := range tables {
+			if ctx.Err() != nil {
+				return
+			}
+			// A table that fails to move is still read, and is tried again by the next Open.
+			_ = db.Compact(context.WithoutCancel(ctx), table.Smallest.UserKey, append(slices.Clone(table.Largest.UserKey), 0), false)
 		}
-		// A table that fails to move is still read, and is tried again by the next Open.
-		_ = db.Compact(context.WithoutCancel(ctx), table.Smallest.UserKey, append(slices.Clone(table.Largest.UserKey), 0), false)
 	}
 }
 
 func (m *mover) close() {
 	m.stop()
-	<-m.stopped
+	m.running.Wait()
 }
 
 // atOnce is a compaction scheduler that lets each move start at once. Pebble's own

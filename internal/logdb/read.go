@@ -27,8 +27,8 @@ const (
 	maxRunBytes   = 1 << 20
 )
 
-// ReadRun is Read for positions that ascend within one segment, at a fraction of
-// the cost. It returns the entries at the first of them, and at least one.
+// ReadRun is Read for ascending positions within one segment, at a fraction of the cost.
+// It returns the entries of a prefix of positions, and at least one.
 func (l *Log) ReadRun(positions []Position) (entries [][]byte, err error) {
 	positions = positions[:min(len(positions), maxRunEntries)]
 	entries = make([][]byte, 0, len(positions))
@@ -62,8 +62,8 @@ func (l *Log) ReadRun(positions []Position) (entries [][]byte, err error) {
 	return entries, err
 }
 
-// iterate runs do with an iterator over the frames from first to last. An error of
-// the iterator comes before that of do, to which it looks like a missing frame.
+// iterate runs do with an iterator over the frames from first to last. If the iterator
+// fails, its error is returned, since do sees only a missing frame.
 func (l *Log) iterate(first, last frameID, do func(*pebble.Iterator) error) error {
 	return l.use(func() error {
 		it, err := l.db.NewIter(&pebble.IterOptions{LowerBound: first.key(), UpperBound: (last + 1).key()})
@@ -174,7 +174,7 @@ func (l *Log) Scan(segment uint64, visit func(pos Position, entry []byte) error)
 	})
 }
 
-// lastFrameOf bounds a scan of a segment.
+// lastFrameOf returns the last frame that a scan of a segment may need to read.
 func (l *Log) lastFrameOf(segment uint64) frameID {
 	l.usageMu.Lock()
 	defer l.usageMu.Unlock()

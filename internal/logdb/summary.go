@@ -9,7 +9,7 @@ import (
 	"github.com/idemkv/idemkv/internal/wire"
 )
 
-// An Item is a summary's line about one entry.
+// An Item is what a summary holds about one entry.
 type Item struct {
 	Hash     uint64
 	Position Position
@@ -106,21 +106,12 @@ func (s *summary) parse(segment uint64, f frame) error {
 	return nil
 }
 
-// summaryFrame returns the frame that sealing the segment would write.
-func (b *builder) summaryFrame() frame {
+// derive returns the labelsFrame or the summaryFrame of the entries added so far.
+func (b *builder) derive(index int) frame {
+	if index == labelsFrame {
+		return frame{kind: kindLabels, payload: b.appendLabels(nil)}
+	}
 	return frame{kind: kindSummary, time: b.usage.Time, payload: b.appendSummary(nil)}
-}
-
-// derive returns a sealed segment's summary or labels, made from its entries.
-func (l *Log) derive(id frameID) (frame, error) {
-	var b builder
-	if err := l.rebuild(&b, frameOf(id.segment(), labelsFrame-1)); err != nil {
-		return frame{}, err
-	}
-	if id.index() == labelsFrame {
-		return frame{kind: kindLabels, payload: b.appendLabels(nil)}, nil
-	}
-	return b.summaryFrame(), nil
 }
 
 // readDerived is readFrame for a summary or labels. A damaged one is rebuilt
@@ -131,11 +122,11 @@ func (l *Log) readDerived(id frameID, visit func(frame) error) error {
 		return err
 	}
 	l.cfg.Logger.Warn("idemkv: rebuilding a damaged summary", "dir", l.cfg.Dir, "segment", id.segment())
-	f, err := l.derive(id)
-	if err != nil {
+	var b builder
+	if err := l.rebuild(&b, frameOf(id.segment(), labelsFrame-1)); err != nil {
 		return err
 	}
-	return visit(f)
+	return visit(b.derive(id.index()))
 }
 
 func (l *Log) readSummary(segment uint64, s *summary) error {
@@ -168,7 +159,7 @@ func (b *builder) reach(id frameID, time int64) {
 	}
 }
 
-// add takes the next entry, whose frame has been reached. It reports whether the
+// add takes the next entry, after reach for its frame. It reports whether the
 // entry replaces one of an earlier segment.
 func (b *builder) add(pos, replaces Position, entry Entry, describe func([]byte, *Meta) error) (earlier bool, err error) {
 	if earlier = replaces != 0 && replaces-offsetOf(replaces) != pos-offsetOf(pos); earlier {
@@ -225,8 +216,8 @@ const (
 	offsetSize = 3
 )
 
-// labels pairs the labels of a segment's entries with their offsets. The labels
-// stand apart, unsorted: one pass of bytes.Index costs less than reading them.
+// labels pairs the labels of a segment's entries with their offsets. The hashes are
+// contiguous and unsorted: one pass of bytes.Index costs less than reading them from disk.
 type labels struct {
 	hashes, offsets []byte
 }
@@ -241,14 +232,6 @@ func (ls *labels) add(hashes []uint32, pos Position) {
 
 func (b *builder) appendLabels(dst []byte) []byte {
 	return append(append(dst, b.labels.hashes...), b.labels.offsets...)
-}
-
-func parseLabels(segment uint64, payload []byte) (labels, error) {
-	if len(payload)%(labelSize+offsetSize) != 0 {
-		return labels{}, damaged(frameOf(segment, labelsFrame), "has malformed labels")
-	}
-	split := len(payload) / (labelSize + offsetSize) * labelSize
-	return labels{payload[:split], payload[split:]}, nil
 }
 
 func (ls *labels) find(segment uint64, label uint32) (found []Position) {
@@ -274,9 +257,13 @@ func (l *Log) Labelled(segment uint64, label uint32) (found []Position, err erro
 	}
 	l.usageMu.Unlock()
 	err = l.readDerived(frameOf(segment, labelsFrame), func(f frame) error {
-		ls, err := parseLabels(segment, f.payload)
+		if len(f.payload)%(labelSize+offsetSize) != 0 {
+			return damaged(frameOf(segment, labelsFrame), "has malformed labels")
+		}
+		split := len(f.payload) / (labelSize + offsetSize) * labelSize
+		ls := labels{f.payload[:split], f.payload[split:]}
 		found = ls.find(segment, label)
-		return err
+		return nil
 	})
 	return found, err
 }
@@ -292,10 +279,10 @@ func (l *Log) Verify(segment uint64) error {
 	if err := l.rebuild(&b, last); err != nil || last.index() != labelsFrame-1 {
 		return err
 	}
-	for index, want := range map[int][]byte{labelsFrame: b.appendLabels(nil), summaryFrame: b.appendSummary(nil)} {
+	for _, index := range []int{labelsFrame, summaryFrame} {
 		id := frameOf(segment, index)
 		err := l.readFrame(id, func(f frame) error {
-			if !bytes.Equal(f.payload, want) {
+			if !bytes.Equal(f.payload, b.derive(index).payload) {
 				return damaged(id, "does not match the segment's entries")
 			}
 			return nil

@@ -13,7 +13,7 @@ type Usage struct {
 	Segment  uint64
 	Bytes    int64 // of its entries
 	Live     int64 // of those not known to be replaced or expired
-	Replaces int   // how many entries of earlier segments it replaces, which Drop may have to restate
+	Replaces int   // how many entries of earlier segments it replaces, for which Drop may need tombstones
 	Time     int64 // the latest stored in it
 	// No live entry expires before FirstDeadline. Due is when enough of them will
 	// have expired to pay for another Survey.
@@ -85,8 +85,8 @@ func (l *Log) sealedLocked(segment uint64) *Usage {
 	return nil
 }
 
-// Survey shows keep the items of a sealed segment, sets the segment's usage by
-// those that it keeps, and returns them in log order. Keep may err towards true.
+// Survey calls keep for each item of a sealed segment, and returns the kept ones in log
+// order. It recomputes the segment's usage from them. When unsure, keep should return true.
 func (l *Log) Survey(segment uint64, keep func(Item) bool) ([]Item, error) {
 	var s summary
 	if err := l.readSummary(segment, &s); err != nil {
@@ -110,7 +110,7 @@ func (l *Log) Survey(segment uint64, keep func(Item) bool) ([]Item, error) {
 
 // due returns when about an eighth of the live bytes will have expired, or all that
 // ever will. Surveys then cost a constant per entry, however deadlines are spread.
-// It spares a sort by counting in buckets that double in width, and is never late.
+// To avoid a sort it counts in buckets that double in width, so it may be early, but never late.
 func (u *Usage) due(live []Item) int64 {
 	if u.FirstDeadline == never {
 		return never

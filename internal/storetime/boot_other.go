@@ -1,6 +1,6 @@
 //go:build !linux
 
-package idemkv
+package storetime
 
 import "time"
 

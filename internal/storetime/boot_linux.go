@@ -1,4 +1,4 @@
-package idemkv
+package storetime
 
 import (
 	"os"
@@ -8,8 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// readBoot names the system's boot, and tells how long it has been awake since. That is
-// the clock behind Go's monotonic readings, so store time keeps step with it through a sleep.
+// readBoot returns the ID of the system's boot, and how long the system has been awake.
+// That is Go's monotonic clock, so it stays in step with store time through a sleep.
 func readBoot() (id string, uptime time.Duration) {
 	text, _ := os.ReadFile("/proc/sys/kernel/random/boot_id") // without it, the boot has no name
 	var now unix.Timespec
