@@ -2,9 +2,11 @@ package idemkv
 
 import (
 	"errors"
+	"math"
 	"math/rand/v2"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/stretchr/testify/assert"
@@ -20,6 +22,7 @@ type fuse struct {
 	mu        sync.Mutex // one operation at a time, since CrashClone can deadlock against others
 	fs        *vfs.MemFS
 	left      int
+	aim       string // a step of compaction at which it blows, however much is left
 	crash     func(*vfs.MemFS) *vfs.MemFS
 	survivor  *vfs.MemFS
 	lastStep  string // of a compaction, while one is under way
@@ -45,13 +48,16 @@ func (f *fuse) hook(op faultfs.Op, _ string, do func() error) error {
 func (f *fuse) step(name string) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.lastStep = name
+	if f.lastStep = name; name == f.aim && f.survivor == nil {
+		f.survivor, f.blownWhen = f.crash(f.fs), name
+	}
 }
 
 // TestPowerLoss crashes one store again and again, from its creation on.
 func TestPowerLoss(t *testing.T) {
 	const crashesPerStore = 40
 	crashes, withHoles, acks, when := 0, 0, int64(0), map[string]int{}
+	steps := []string{"opening", "swept", "copied", "dropped"}
 	for store := 0; crashes < rounds(160, 10_000) && !t.Failed(); store++ {
 		random := seeded(store)
 		l := &ledger{t: t, failure: func(err error) { assert.ErrorIs(t, err, errPowerLoss, "store %d", store) }}
@@ -66,11 +72,21 @@ func TestPowerLoss(t *testing.T) {
 		if store%2 == 0 { // as an application would, with no sync
 			require.NoError(t, fs.MkdirAll("data/store", 0o700))
 		}
+		if store == 2 {
+			createWithHole(t, fs, "data/store")
+		}
 		for until := crashes + crashesPerStore; crashes < until && !t.Failed(); {
 			f := &fuse{fs: fs, left: random.IntN(300 * opts.Shards), crash: randomCrash(random), lastStep: "opening"}
+			// Where a random crash lands depends on scheduling, so the first ones are aimed.
+			if crashes == 0 {
+				f.left = 0
+			} else if crashes < len(steps) {
+				f.left, f.aim = math.MaxInt, steps[crashes]
+			}
 			opts.FS, opts.tuning.compactionStep = &faultfs.FS{FS: fs, Hook: f.hook}, f.step
 			l.life("data/store", opts, random, 10)
 			if f.survivor == nil {
+				require.Less(t, l.time.Now().Sub(epoch), time.Hour, "no life reaches the step %q", f.aim)
 				continue
 			}
 			if f.survivor != fs {
@@ -84,7 +100,7 @@ func TestPowerLoss(t *testing.T) {
 		acks += l.acks.Load()
 		withHoles += l.withHoles
 	}
-	for _, step := range []string{"opening", "swept", "copied", "dropped"} {
+	for _, step := range steps {
 		require.Positive(t, when[step], "no crash after %s", step)
 	}
 	require.Positive(t, withHoles, "no log was recovered with a hole")
@@ -101,4 +117,16 @@ func randomCrash(random *rand.Rand) func(*vfs.MemFS) *vfs.MemFS {
 		}
 		return fs.CrashClone(cfg)
 	}
+}
+
+// createWithHole leaves a closed store whose log has a hole.
+func createWithHole(t *testing.T, fs vfs.FS, path string) {
+	f := &fixture{t: t, path: path, given: sealByHand(Options{FS: fs, Now: new(fakeClock).Now})}
+	f.start()
+	f.anchor("old")
+	f.waste()
+	f.seal()
+	f.tick()
+	require.True(t, hasHole(f.Engine))
+	require.NoError(t, f.Close())
 }

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
+	"sync"
 	"testing"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -16,13 +17,20 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/idemkv/idemkv/internal/disk"
+	"github.com/idemkv/idemkv/internal/faultfs"
 )
 
 const damageKeys = 60
 
 // storeFiles returns a store with tables, summaries, a hole and a WAL, as a kill leaves it or as Close does.
 func storeFiles(t *testing.T, killed bool) map[string][]byte {
-	opts := small(Options{})
+	var frozen sync.RWMutex // stops Pebble between two operations, as a kill does
+	t.Chdir(t.TempDir())
+	opts := small(Options{FS: &faultfs.FS{FS: disk.OS, Hook: func(_ faultfs.Op, _ string, do func() error) error {
+		frozen.RLock()
+		defer frozen.RUnlock()
+		return do()
+	}}})
 	opts.tuning.segmentBytes = 4 << 10
 	f := newFixture(t, opts)
 	for k := range damageKeys {
@@ -39,13 +47,9 @@ func storeFiles(t *testing.T, killed bool) map[string][]byte {
 	f.seal()
 	f.put("tail", 0)
 	if killed {
-		var files map[string][]byte
-		eventually(t, func() bool { // until Pebble has stopped moving tables
-			before := files
-			files = readTree(t, f.path)
-			return maps.EqualFunc(before, files, bytes.Equal)
-		})
-		return files
+		frozen.Lock()
+		defer frozen.Unlock()
+		return readTree(t, f.path)
 	}
 	require.NoError(t, f.Close())
 	return readTree(t, f.path)

@@ -78,7 +78,13 @@ func TestInjectedErrors(t *testing.T) {
 		}
 	}
 	for _, site := range []string{"sync .log", "write .log", "reuse .log", "stat .log", "write .sst", "sync .sst", "read .sst", "write MANIFEST-", "sync MANIFEST-", "write HEAD"} {
-		require.True(t, hit[site], site)
+		// These must be covered, even if no run so far has happened to reach them.
+		for tries := 0; !hit[site]; tries++ {
+			require.Less(t, tries, 1000, "the store no longer does this: %s", site)
+			if hit[site] = run(site, 1, false)[site] > 0; hit[site] {
+				faults++
+			}
+		}
 	}
 	t.Logf("%d faults at %d kinds of operation and file", faults, len(hit))
 }

@@ -3,6 +3,8 @@ package idemkv
 import (
 	"bytes"
 	"crypto/sha256"
+	"fmt"
+	"hash/crc32"
 	"testing"
 	"time"
 
@@ -24,9 +26,13 @@ func FuzzDecoders(f *testing.F) {
 	require.NoError(f, err)
 	token, _ := claimed.Token().MarshalText()
 	binaryToken, _ := claimed.Token().MarshalBinary()
-	for _, sample := range [][]byte{wholeEntry(&claimed), wholeEntry(&completed), token, binaryToken, (&storedir.Descriptor{Shards: 1}).Encode()} {
+	descriptor := (&storedir.Descriptor{Format: storedir.LatestFormat, ID: 1, Seed: 2, Shards: 3}).Encode()
+	_, err = storedir.DecodeDescriptor(descriptor)
+	require.NoError(f, err, "the seed must get past the checks")
+	for _, sample := range [][]byte{wholeEntry(&claimed), wholeEntry(&completed), token, binaryToken, descriptor, bytes.Split(descriptor, []byte("\n"))[1]} {
 		f.Add(sample)
 	}
+	f.Add([]byte(`{"shards":65}`))
 
 	f.Fuzz(func(t *testing.T, data []byte) {
 		var s, again Stored
@@ -43,10 +49,16 @@ func FuzzDecoders(f *testing.F) {
 			require.NoError(t, back.UnmarshalText(text))
 			require.True(t, tok == back)
 		}
-		if desc, err := storedir.DecodeDescriptor(data); err == nil {
-			same, err := storedir.DecodeDescriptor(desc.Encode())
-			require.NoError(t, err)
-			require.Equal(t, desc.Encode(), same.Encode())
+		// No fuzzer guesses a checksum, so data also serves as the JSON line under a correct one.
+		text := fmt.Appendf(nil, "idemkv format 1\n%s\n", data)
+		for _, text := range [][]byte{data, fmt.Appendf(text, "crc32 %08x\n", crc32.ChecksumIEEE(text))} {
+			if desc, err := storedir.DecodeDescriptor(text); err == nil {
+				require.True(t, desc.Shards >= 1 && desc.Shards <= storedir.MaxShards)
+				same, err := storedir.DecodeDescriptor(desc.Encode())
+				require.NoError(t, err)
+				require.Equal(t, desc.Format, same.Format)
+				require.Equal(t, desc.Encode(), same.Encode())
+			}
 		}
 	})
 }

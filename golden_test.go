@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -83,9 +84,10 @@ func TestWriteGolden(t *testing.T) {
 func TestGoldenStoresOpen(t *testing.T) {
 	for format := storedir.FirstFormat; format <= storedir.LatestFormat; format++ {
 		for name, key := range goldenKeys {
-			for _, form := range []string{"directory", "backup"} {
+			for _, form := range []string{"directory", "backup", "directory with a new hole", "backup with a new hole"} {
 				t.Run(fmt.Sprintf("format%d/%s/%s", format, name, form), func(t *testing.T) {
 					f := &fixture{t: t, path: t.TempDir(), given: small(Options{EncryptionKey: key, Now: func() time.Time { return epoch.Add(2 * time.Second) }})}
+					form, newHole := strings.CutSuffix(form, " with a new hole")
 					if form == "backup" {
 						_, err := Restore(ctx, bytes.NewReader(golden(t, format, name+".backup")), f.path, f.given)
 						require.NoError(t, err)
@@ -97,12 +99,13 @@ func TestGoldenStoresOpen(t *testing.T) {
 					assert.Equal(t, format, f.desc.Format)
 					assert.Equal(t, format >= storedir.FormatWithHoles, hasHole(f.Engine))
 
-					// The records must also outlast a new hole.
-					f.seal()
-					f.seal()
-					f.tick()
-					f.reopen()
-					require.True(t, hasHole(f.Engine))
+					if newHole {
+						f.seal()
+						f.seal()
+						f.tick()
+						f.reopen()
+						require.True(t, hasHole(f.Engine))
+					}
 					if form == "directory" {
 						f.requireReplay("last")
 					}

@@ -250,10 +250,10 @@ func TestIdleStoreRestsAfterTheClockWentBack(t *testing.T) {
 	f.seal()
 	f.time.Advance(-time.Hour)
 	f.tick()
-	var steps []string
-	f.opts.tuning.compactionStep = func(name string) { steps = append(steps, name) }
+	syncs := f.stats().SyncLatency.Count()
 	f.tick()
-	assert.Equal(t, []string{"sealed", "swept"}, steps)
+	assert.Equal(t, syncs, f.stats().SyncLatency.Count(), "an idle store writes nothing")
+	assert.False(t, hasHole(f.Engine), "dropping the segment would lose its later time")
 }
 
 func TestListingSinceFindsWhatWasWrittenAfterTheClockWentBack(t *testing.T) {
