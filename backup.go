@@ -136,7 +136,7 @@ func (r *restoration) fill(source *crypt.Keyring) error {
 	if err := r.openShards(keys, r.backup.Taken); err != nil {
 		return err
 	}
-	r.report.Forgotten = Gap{r.clock.WallOf(timeOf(r.backup.Taken)).UTC(), r.clock.WallOf(r.clock.Now()).UTC()}
+	r.report.Forgotten = Gap{From: r.clock.WallOf(timeOf(r.backup.Taken)).UTC(), To: r.clock.WallOf(r.clock.Now()).UTC()}
 	if err := r.fenceAll(); err != nil {
 		return err
 	}

@@ -123,7 +123,7 @@ func TestTimesThatLeaveTheStoreAreWallTimes(t *testing.T) {
 	erased, err := m.Erase(ctx, "merchant", "after", "")
 	require.NoError(t, err)
 	batched := m.ClaimBatch(ctx, []Request{request("batched")})[0]
-	settled := m.UpdateBatch(ctx, []TokenUpdate{{batched.Token, Update{Kind: Fail}}})[0]
+	settled := m.UpdateBatch(ctx, []TokenUpdate{{Token: batched.Token, Update: Update{Kind: Fail}}})[0]
 	for _, rec := range []Record{claim.Record, updated, erased, batched.Record, settled.Record} {
 		near(t, m.wall(), rec.CreatedAt)
 		near(t, m.wall(), rec.UpdatedAt)

@@ -110,14 +110,18 @@ func checkDamaged(t *testing.T, opts Options, what string) (noticed bool) {
 		return true
 	}
 	defer e.Close()
+	keys := []string{"tail"} // the last write, which a WAL that is cut short loses first
 	for k := range damageKeys {
-		claim, err := e.Claim(ctx, request(fmt.Sprint(k)))
+		keys = append(keys, fmt.Sprint(k))
+	}
+	for _, key := range keys {
+		claim, err := e.Claim(ctx, request(key))
 		if errors.Is(err, ErrUnavailable) {
 			noticed = true
 			continue
 		}
 		require.ErrorIs(t, err, ErrCompleted, what)
-		require.Equal(t, resultOf(fmt.Sprint(k)), claim.Record.Result, what)
+		require.Equal(t, resultOf(key), claim.Record.Result, what)
 	}
 	_, err = e.Claim(ctx, request("open"))
 	require.ErrorIs(t, err, ErrInFlight, what)

@@ -65,5 +65,6 @@ func (e *Engine) Horizon(context.Context) (Horizon, error) {
 	now := e.now()
 	desc, _ := e.refreshDescriptor() // usable reports a failure
 	since := e.clock.WallOf(desc.RemembersSince(now))
-	return Horizon{since, slices.DeleteFunc(slices.Clone(desc.Gaps), func(g Gap) bool { return g.To.Before(since) })}, e.usable()
+	gaps := slices.DeleteFunc(slices.Clone(desc.Gaps), func(g Gap) bool { return g.To.Before(since) })
+	return Horizon{Since: since, Gaps: gaps}, e.usable()
 }

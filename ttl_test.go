@@ -50,7 +50,7 @@ func (f *fixture) putMany(prefix string, n, size int) {
 	}
 	for i, answer := range f.ClaimBatch(ctx, reqs) {
 		require.NoError(f.t, answer.Err)
-		updates[i] = TokenUpdate{answer.Token, Update{Kind: Complete, Result: Result{Body: make([]byte, size)}}}
+		updates[i] = TokenUpdate{Token: answer.Token, Update: Update{Kind: Complete, Result: Result{Body: make([]byte, size)}}}
 	}
 	for _, answer := range f.UpdateBatch(ctx, updates) {
 		require.NoError(f.t, answer.Err)
