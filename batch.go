@@ -1,6 +1,7 @@
 package idemkv
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -11,7 +12,7 @@ import (
 func (e *Engine) ClaimBatch(ctx context.Context, reqs []Request) []ClaimAnswer {
 	start := time.Now()
 	answers := make([]ClaimAnswer, len(reqs))
-	runBatch(len(reqs), batchSteps{
+	runBatch(ctx, len(reqs), batchSteps{
 		hash: func(i int) uint64 { return e.hashOf(reqs[i].Scope, reqs[i].Key) },
 		begin: func(i int, op *operation) (busy <-chan struct{}) {
 			a := &answers[i]
@@ -21,7 +22,6 @@ func (e *Engine) ClaimBatch(ctx context.Context, reqs []Request) []ClaimAnswer {
 			return busy
 		},
 		finish: func(i int, op *operation) { answers[i].Err = e.finishClaim(ctx, op, &answers[i].Claim) },
-		wait:   func(busy <-chan struct{}) { _ = ctxwait.For(ctx, busy) }, // begin reports a cancellation
 	})
 
 	AwaitBatch(reqs, answers, start, func(req Request) (a ClaimAnswer) {
@@ -30,7 +30,7 @@ func (e *Engine) ClaimBatch(ctx context.Context, reqs []Request) []ClaimAnswer {
 	})
 	for i := range reqs {
 		e.meter.Claimed(&reqs[i], &answers[i].Record, answers[i].Err)
-		e.clock.show(&answers[i].Record)
+		e.clock.Show(&answers[i].Record)
 	}
 	return answers
 }
@@ -39,7 +39,7 @@ func (e *Engine) ClaimBatch(ctx context.Context, reqs []Request) []ClaimAnswer {
 func (e *Engine) UpdateBatch(_ context.Context, updates []TokenUpdate) []UpdateAnswer {
 	answers := make([]UpdateAnswer, len(updates))
 	changed := make([]bool, len(updates))
-	runBatch(len(updates), batchSteps{
+	runBatch(context.Background(), len(updates), batchSteps{
 		hash: func(i int) uint64 { return e.hashOf(updates[i].Token.Scope(), updates[i].Token.Key()) },
 		begin: func(i int, op *operation) (busy <-chan struct{}) {
 			u, a := &updates[i], &answers[i]
@@ -51,11 +51,81 @@ func (e *Engine) UpdateBatch(_ context.Context, updates []TokenUpdate) []UpdateA
 		finish: func(i int, op *operation) {
 			changed[i], answers[i].Err = true, e.finishChange(op, &answers[i].Record)
 		},
-		wait: func(busy <-chan struct{}) { <-busy },
 	})
 	for i := range updates {
 		e.meter.Updated(updates[i].Token, &updates[i].Update, &answers[i].Record, changed[i], answers[i].Err)
-		e.clock.show(&answers[i].Record)
+		e.clock.Show(&answers[i].Record)
 	}
 	return answers
+}
+
+type batchSteps struct {
+	hash   func(i int) uint64
+	begin  func(i int, op *operation) (busy <-chan struct{})
+	finish func(i int, op *operation) // for an item that begin queued
+}
+
+// maxRound bounds the reservations and the memory that one batch holds.
+const maxRound = 1024
+
+// runBatch runs n items in rounds. A round begins each item whose key is free and then
+// finishes them together. An item whose key is held, by this round or by someone
+// else, moves to the next round, so a batch waits only while it holds no key.
+func runBatch(ctx context.Context, n int, steps batchSteps) {
+	type item struct {
+		index int
+		op    operation
+	}
+	queued := make([]item, 0, min(n, maxRound))
+	var deferred, retries []int
+	for fresh := 0; fresh < n || len(deferred) > 0; {
+		retries, deferred = deferred, retries[:0]
+		for ; fresh < n && len(retries) < maxRound; fresh++ {
+			retries = append(retries, fresh)
+		}
+		var first <-chan struct{}
+		var blocked map[uint64]bool
+		for _, i := range retries {
+			// An item must not overtake an earlier one for its key.
+			if blocked != nil && blocked[steps.hash(i)] {
+				deferred = append(deferred, i)
+				continue
+			}
+			queued = append(queued, item{index: i})
+			op := &queued[len(queued)-1].op
+			if busy := steps.begin(i, op); busy != nil {
+				if first == nil {
+					first, blocked = busy, make(map[uint64]bool)
+				}
+				blocked[op.hash], deferred = true, append(deferred, i)
+			}
+			if !op.queued {
+				queued = queued[:len(queued)-1]
+			}
+		}
+		for i := range queued {
+			steps.finish(queued[i].index, &queued[i].op)
+		}
+		queued = queued[:0]
+		if first != nil {
+			_ = ctxwait.For(ctx, first) // begin reports a cancellation
+		}
+	}
+}
+
+// rewrite runs a batch of the store's own writes, and stops at the first error. It sets
+// each operation's route before it calls begin.
+func (e *Engine) rewrite(ctx context.Context, n int, hash func(i int) uint64, begin func(i int, op *operation) (busy <-chan struct{}, err error)) (err error) {
+	runBatch(ctx, n, batchSteps{
+		hash: hash,
+		begin: func(i int, op *operation) (busy <-chan struct{}) {
+			if err = cmp.Or(err, ctx.Err()); err == nil {
+				op.route = e.routeOf(hash(i))
+				busy, err = begin(i, op)
+			}
+			return busy
+		},
+		finish: func(_ int, op *operation) { err = cmp.Or(err, e.commit(op)) },
+	})
+	return err
 }

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
+	"sync"
 	"testing"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -16,14 +17,21 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/idemkv/idemkv/internal/disk"
+	"github.com/idemkv/idemkv/internal/faultfs"
 )
 
 const damageKeys = 60
 
-// storeFiles returns a store with tables, summaries, a gap and a WAL, as a kill leaves it or as Close does.
+// storeFiles returns a store with tables, summaries, a hole and a WAL, as a kill leaves it or as Close does.
 func storeFiles(t *testing.T, killed bool) map[string][]byte {
-	opts := small(Options{})
-	opts.tuning.stretchBytes = 4 << 10
+	var frozen sync.RWMutex // stops Pebble between two operations, as a kill does
+	t.Chdir(t.TempDir())
+	opts := small(Options{FS: &faultfs.FS{FS: disk.OS, Hook: func(_ faultfs.Op, _ string, do func() error) error {
+		frozen.RLock()
+		defer frozen.RUnlock()
+		return do()
+	}}})
+	opts.tuning.segmentBytes = 4 << 10
 	f := newFixture(t, opts)
 	for k := range damageKeys {
 		if f.put(fmt.Sprint(k), 0); k == damageKeys/3 || k == 2*damageKeys/3 {
@@ -34,18 +42,14 @@ func storeFiles(t *testing.T, killed bool) map[string][]byte {
 	f.waste()
 	f.seal()
 	f.tick()
-	require.True(t, hasGap(f.Engine))
+	require.True(t, hasHole(f.Engine))
 	f.acquire(request("open"))
 	f.seal()
 	f.put("tail", 0)
 	if killed {
-		var files map[string][]byte
-		eventually(t, func() bool { // until Pebble has stopped moving tables
-			before := files
-			files = readTree(t, f.path)
-			return maps.EqualFunc(before, files, bytes.Equal)
-		})
-		return files
+		frozen.Lock()
+		defer frozen.Unlock()
+		return readTree(t, f.path)
 	}
 	require.NoError(t, f.Close())
 	return readTree(t, f.path)
@@ -106,14 +110,18 @@ func checkDamaged(t *testing.T, opts Options, what string) (noticed bool) {
 		return true
 	}
 	defer e.Close()
+	keys := []string{"tail"} // the last write, which a WAL that is cut short loses first
 	for k := range damageKeys {
-		claim, err := e.Claim(ctx, request(fmt.Sprint(k)))
+		keys = append(keys, fmt.Sprint(k))
+	}
+	for _, key := range keys {
+		claim, err := e.Claim(ctx, request(key))
 		if errors.Is(err, ErrUnavailable) {
 			noticed = true
 			continue
 		}
 		require.ErrorIs(t, err, ErrCompleted, what)
-		require.Equal(t, resultOf(fmt.Sprint(k)), claim.Record.Result, what)
+		require.Equal(t, resultOf(key), claim.Record.Result, what)
 	}
 	_, err = e.Claim(ctx, request("open"))
 	require.ErrorIs(t, err, ErrInFlight, what)

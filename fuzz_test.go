@@ -3,11 +3,15 @@ package idemkv
 import (
 	"bytes"
 	"crypto/sha256"
+	"fmt"
+	"hash/crc32"
 	"testing"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/stretchr/testify/require"
+
+	"github.com/idemkv/idemkv/internal/storedir"
 )
 
 // FuzzDecoders gives the same bytes to the decoders of entries, tokens and
@@ -22,9 +26,13 @@ func FuzzDecoders(f *testing.F) {
 	require.NoError(f, err)
 	token, _ := claimed.Token().MarshalText()
 	binaryToken, _ := claimed.Token().MarshalBinary()
-	for _, sample := range [][]byte{wholeEntry(&claimed), wholeEntry(&completed), token, binaryToken, (&descriptor{Shards: 1}).encode()} {
+	descriptor := (&storedir.Descriptor{Format: storedir.LatestFormat, ID: 1, Seed: 2, Shards: 3}).Encode()
+	_, err = storedir.DecodeDescriptor(descriptor)
+	require.NoError(f, err, "the seed must get past the checks")
+	for _, sample := range [][]byte{wholeEntry(&claimed), wholeEntry(&completed), token, binaryToken, descriptor, bytes.Split(descriptor, []byte("\n"))[1]} {
 		f.Add(sample)
 	}
+	f.Add([]byte(`{"shards":65}`))
 
 	f.Fuzz(func(t *testing.T, data []byte) {
 		var s, again Stored
@@ -41,10 +49,16 @@ func FuzzDecoders(f *testing.F) {
 			require.NoError(t, back.UnmarshalText(text))
 			require.True(t, tok == back)
 		}
-		if desc, err := decodeDescriptor(data); err == nil {
-			same, err := decodeDescriptor(desc.encode())
-			require.NoError(t, err)
-			require.Equal(t, desc.encode(), same.encode())
+		// No fuzzer guesses a checksum, so data also serves as the JSON line under a correct one.
+		text := fmt.Appendf(nil, "idemkv format 1\n%s\n", data)
+		for _, text := range [][]byte{data, fmt.Appendf(text, "crc32 %08x\n", crc32.ChecksumIEEE(text))} {
+			if desc, err := storedir.DecodeDescriptor(text); err == nil {
+				require.True(t, desc.Shards >= 1 && desc.Shards <= storedir.MaxShards)
+				same, err := storedir.DecodeDescriptor(desc.Encode())
+				require.NoError(t, err)
+				require.Equal(t, desc.Format, same.Format)
+				require.Equal(t, desc.Encode(), same.Encode())
+			}
 		}
 	})
 }
@@ -121,7 +135,7 @@ func FuzzOperations(f *testing.F) {
 // FuzzRestore reaches every decoder of the log: it changes a backup and repairs
 // its checksum. Restore may refuse it, but then leaves nothing that opens.
 func FuzzRestore(f *testing.F) {
-	backup := golden(f, latestFormat, "plain.backup")
+	backup := golden(f, storedir.LatestFormat, "plain.backup")
 	f.Add(backup[:len(backup)-sha256.Size])
 	f.Fuzz(func(t *testing.T, body []byte) {
 		sum := sha256.Sum256(body)

@@ -7,11 +7,14 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/idemkv/idemkv/internal/storedir"
 )
 
 // The files under testdata are what users have on disk. They must open
@@ -59,7 +62,7 @@ func TestWriteGolden(t *testing.T) {
 			f.seal()
 			f.tick()
 		}
-		require.True(t, hasGap(f.Engine))
+		require.True(t, hasHole(f.Engine))
 		req := request("open")
 		_, err = f.Update(ctx, f.acquire(req), Update{Kind: Abandon, Checkpoint: []byte("step 1"), Reference: "order-1"})
 		require.NoError(t, err)
@@ -79,11 +82,12 @@ func TestWriteGolden(t *testing.T) {
 }
 
 func TestGoldenStoresOpen(t *testing.T) {
-	for format := firstFormat; format <= latestFormat; format++ {
+	for format := storedir.FirstFormat; format <= storedir.LatestFormat; format++ {
 		for name, key := range goldenKeys {
-			for _, form := range []string{"directory", "backup"} {
+			for _, form := range []string{"directory", "backup", "directory with a new hole", "backup with a new hole"} {
 				t.Run(fmt.Sprintf("format%d/%s/%s", format, name, form), func(t *testing.T) {
 					f := &fixture{t: t, path: t.TempDir(), given: small(Options{EncryptionKey: key, Now: func() time.Time { return epoch.Add(2 * time.Second) }})}
+					form, newHole := strings.CutSuffix(form, " with a new hole")
 					if form == "backup" {
 						_, err := Restore(ctx, bytes.NewReader(golden(t, format, name+".backup")), f.path, f.given)
 						require.NoError(t, err)
@@ -93,14 +97,15 @@ func TestGoldenStoresOpen(t *testing.T) {
 					f.start()
 					defer func() { _ = f.Close() }()
 					assert.Equal(t, format, f.desc.Format)
-					assert.Equal(t, format >= formatWithGaps, hasGap(f.Engine))
+					assert.Equal(t, format >= storedir.FormatWithHoles, hasHole(f.Engine))
 
-					// The records must also outlast a new gap.
-					f.seal()
-					f.seal()
-					f.tick()
-					f.reopen()
-					require.True(t, hasGap(f.Engine))
+					if newHole {
+						f.seal()
+						f.seal()
+						f.tick()
+						f.reopen()
+						require.True(t, hasHole(f.Engine))
+					}
 					if form == "directory" {
 						f.requireReplay("last")
 					}

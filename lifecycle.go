@@ -1,11 +1,202 @@
 package idemkv
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/idemkv/idemkv/driver"
+	"github.com/idemkv/idemkv/internal/crypt"
+	"github.com/idemkv/idemkv/internal/logdb"
+	"github.com/idemkv/idemkv/internal/storedir"
 )
+
+// newEngine locks dir and returns an engine that has no shards yet.
+func newEngine(dir string, opts Options) (e *Engine, err error) {
+	e = &Engine{opts: opts, meter: NewMeter(opts.Observer), compacting: make(chan struct{}, 1)}
+	if e.rules, err = e.opts.resolve(); err != nil {
+		return nil, err
+	}
+	e.Shorthands, e.waiting.Capacity = driver.ShorthandsOf(e), e.opts.MaxWaiters
+	if err = e.clock.Init(opts.Now, e.opts.tuning.system); err != nil {
+		return nil, err
+	}
+	if e.dir, err = storedir.Lock(e.opts.FS, dir, !e.opts.MustExist); err != nil {
+		return nil, err
+	}
+	e.life, e.endLife = context.WithCancel(context.Background())
+	return e, nil
+}
+
+func (e *Engine) open() error {
+	switch e.dir.Found {
+	case storedir.HoldsPartialRestore:
+		return fmt.Errorf("%w: a restore into %s did not finish; run it again", ErrNotStore, e.dir.Path)
+	case storedir.HoldsNothing:
+		if err := e.create(); err != nil {
+			return err
+		}
+	case storedir.HoldsStore:
+	}
+
+	var err error
+	if e.desc, err = e.dir.ReadDescriptor(); err != nil {
+		return err
+	}
+	if e.opts.Shards != 0 && e.opts.Shards != e.desc.Shards {
+		return fmt.Errorf("%w: Shards is %d, but the store at %s was created with %d", ErrInvalid, e.opts.Shards, e.dir.Path, e.desc.Shards)
+	}
+	keys, rotate, err := e.desc.OpenKeys(e.opts.EncryptionKey, e.opts.OldEncryptionKeys)
+	if err != nil {
+		return err
+	}
+	if keys == nil && e.opts.EncryptionKey != nil {
+		return fmt.Errorf("%w: the store is not encrypted; to encrypt it, restore a backup of it with the key", ErrEncryptionKey)
+	}
+	if rotate && !e.opts.ReadOnly { // before any frame is written under the new data key
+		e.desc.Rekey(keys, e.opts.EncryptionKey)
+		if err := e.dir.WriteDescriptor(&e.desc); err != nil {
+			return err
+		}
+	}
+	if err := e.openShards(keys, 0); err != nil || e.opts.ReadOnly {
+		return err
+	}
+	if _, err := e.refreshDescriptor(); err != nil {
+		return err
+	}
+	return e.dir.Finish()
+}
+
+func (e *Engine) create() error {
+	e.desc = storedir.Descriptor{
+		Format: storedir.FirstFormat, ID: storedir.RandomUint64(), Seed: storedir.RandomUint64(), Shards: cmp.Or(e.opts.Shards, 1),
+		Created: e.clock.Now().UTC(), Retention: e.rules.Retention,
+	}
+	keys := e.desc.NewKeys(e.opts.EncryptionKey)
+	if err := e.dir.Begin(storedir.Creating); err != nil {
+		return err
+	}
+	for i := range e.desc.Shards {
+		if err := logdb.Create(e.logConfig(i, keys), e.clock.Nanos()); err != nil {
+			return err
+		}
+	}
+	return e.dir.WriteDescriptor(&e.desc)
+}
+
+func (e *Engine) logConfig(shard int, keys *crypt.Keyring) logdb.Config {
+	if e.caches == nil {
+		e.caches = logdb.NewCaches(e.opts.CacheBytes, e.desc.Shards)
+	}
+	return logdb.Config{
+		Dir: e.dir.ShardPath(shard), Disk: e.dir.Disk, ID: e.desc.ID + uint64(shard),
+		ReadOnly: e.opts.ReadOnly, SegmentBytes: e.segmentBytes(e.dir.ShardPath(shard)),
+		Caches: e.caches, Keys: keys, Logger: e.opts.Logger,
+		Describe: e.describe,
+	}
+}
+
+// openShards opens the logs and rebuilds the index from their summaries. The clock
+// goes on from the logs' last time, or from latest if that is later.
+func (e *Engine) openShards(keys *crypt.Keyring, latest int64) error {
+	e.shards = make([]shard, e.desc.Shards)
+	var loading errgroup.Group
+	for i := range e.shards {
+		sh, cfg := &e.shards[i], e.logConfig(i, keys)
+		sh.path, sh.segmentBytes = cfg.Dir, cfg.SegmentBytes
+		cfg.Committed = func(entries, bytes int, took time.Duration) { // on the shard's committer
+			e.meter.Synced(entries, took)
+			if sh.unchecked += bytes; sh.unchecked >= spaceCheckBytes {
+				sh.unchecked = 0
+				e.checkFreeSpace(sh)
+			}
+		}
+		loading.Go(func() error { return e.openShard(sh, cfg) })
+	}
+	if err := loading.Wait(); err != nil {
+		return err
+	}
+
+	loading.SetLimit(runtime.GOMAXPROCS(0))
+	for stripes := range slices.Chunk(e.stripes[:], 64) {
+		loading.Go(func() error {
+			for i := range stripes {
+				e.records.Add(int64(stripes[i].FinishLoad()))
+			}
+			return nil
+		})
+	}
+	_ = loading.Wait()
+
+	for i := range e.shards {
+		latest = max(latest, sum(e.shards[i].log.Segments()).Time)
+		e.checkFreeSpace(&e.shards[i])
+	}
+	e.clock.Resume(e.desc.Timeline, latest)
+	e.opened, e.saved = e.clock.Now(), e.desc
+	return nil
+}
+
+func (e *Engine) openShard(sh *shard, cfg logdb.Config) (err error) {
+	var pinned []logdb.Item
+	sh.log, err = logdb.Open(cfg, func(item logdb.Item) {
+		e.stripeOf(item.Hash).Load(item.Hash, item.Position)
+		if item.Pinned {
+			pinned = append(pinned, item)
+		}
+	})
+	if err != nil {
+		return err
+	}
+	for _, item := range pinned {
+		entry, err := sh.log.Read(item.Position)
+		if err == nil {
+			err = decodeEntry(entry, new(Stored))
+		}
+		if err != nil {
+			return err
+		}
+		e.stripeOf(item.Hash).LoadPinned(item.Position, entry)
+	}
+	return nil
+}
+
+// maintain is the background work of an open store.
+func (e *Engine) maintain() {
+	tick := time.NewTicker(min(max(e.rules.Retention/32, 20*time.Millisecond), time.Second))
+	defer tick.Stop()
+	var reported string
+	for {
+		select {
+		case <-tick.C:
+		case <-e.life.Done():
+			return
+		case <-e.dir.Disk.Failed():
+			e.opts.Logger.Error("idemkv: a write failed, and the store must be reopened", "error", e.dir.Disk.Err())
+			e.endLife() // releases the waiters
+			return
+		}
+		for i := range e.shards {
+			e.checkFreeSpace(&e.shards[i])
+		}
+		e.clock.Watch()
+		_, _ = e.refreshDescriptor() // a failure is latched
+		if e.opts.tuning.manualCompaction {
+			continue
+		}
+		if err := e.compact(e.life, false); err != nil && e.usable() == nil && err.Error() != reported {
+			reported = err.Error()
+			e.opts.Logger.Warn("idemkv: compaction failed, and will be retried", "error", err)
+		}
+	}
+}
 
 const (
 	phaseOpen = iota
@@ -22,18 +213,19 @@ func (e *Engine) Shutdown(ctx context.Context) error {
 	next := 0
 	return driver.Drain(ctx, func() bool {
 		for next < len(e.stripes) && !e.hasOwners(next) {
-			next++ // a stripe that is clear stays so, because admit now refuses
+			next++ // a stripe without owners gets no new ones, because admit now refuses claims
 		}
 		return next < len(e.stripes) && e.usable() == nil
 	}, e.Close)
 }
 
-// hasOwners looks at reservations first, since those turn into pinned entries.
+// hasOwners reports whether a stripe has an attempt in flight that was claimed since Open.
+// It checks reservations first, because a reservation turns into an open record.
 func (e *Engine) hasOwners(stripe int) bool {
 	if e.stripes[stripe].Reserved() > 0 {
 		return true
 	}
-	now := e.clock.now()
+	now := e.clock.Now()
 	for s := range openRecords(e.stripes[stripe : stripe+1]) {
 		if s.StateAt(now) == StateInFlight && !s.UpdatedAt.Before(e.opened) {
 			return true
@@ -69,7 +261,7 @@ func (e *Engine) release() error {
 	e.savedMu.Lock()
 	e.released = true
 	e.savedMu.Unlock()
-	return errors.Join(e.closeShards(), e.dir.lock.Close())
+	return errors.Join(e.closeShards(), e.dir.Unlock())
 }
 
 func (e *Engine) closeShards() (err error) {
@@ -82,7 +274,7 @@ func (e *Engine) closeShards() (err error) {
 		e.caches.Close()
 		e.caches = nil
 	}
-	return errors.Join(e.dir.disk.Err(), err)
+	return errors.Join(e.dir.Disk.Err(), err)
 }
 
 // spawn runs work on a goroutine that Close waits for, unless Close has begun.

@@ -23,7 +23,7 @@ func tagOf(hash uint64) uint64 {
 	return hash >> (HashBits - stripeBits - tagBits) & (1<<tagBits - 1)
 }
 
-// A slot is a tag above a position. Positions are never zero, and a zero slot is empty.
+// A slot has a tag in its high bits, and a position in its low ones. Positions are never zero, and a zero slot is empty.
 type slot uint64
 
 func slotOf(hash, pos uint64) slot { return slot(tagOf(hash)<<PositionBits | pos) }
@@ -37,10 +37,10 @@ const (
 	minLoad     = 52
 )
 
-// A table is a sorted array with gaps: each slot lies at or behind the home
-// that its tag scales to, with no gap between. Order makes a miss as short as
-// a hit and a resize one sequential pass. Runs spill past the last home
-// instead of wrapping around.
+// A table is a sorted array with empty slots. A tag, scaled to the table's size, gives its
+// home. Each slot lies at or after its home, with no empty slot in between. The order
+// makes a miss as quick as a hit, and a resize one sequential pass. Slots spill past
+// the last home instead of wrapping around.
 type table struct {
 	slots []slot
 	homes int
@@ -136,4 +136,63 @@ func (t *table) reach(i int) {
 		t.slots = append(make([]slot, 0, i+i/64+4), t.slots...)
 	}
 	t.slots = append(t.slots, 0)
+}
+
+// Loading fills a stripe that is not yet shared. Inserting in log order would
+// miss the processor's cache on every key, so slots are first gathered by
+// stripe, and each table is then built in one go.
+
+const loadChunk = 256
+
+// Load notes an entry for FinishLoad.
+func (s *Stripe[T]) Load(hash, pos uint64) {
+	last := len(s.loading) - 1
+	if last < 0 || len(s.loading[last]) == loadChunk {
+		s.loading = append(s.loading, make([]slot, 0, loadChunk))
+		last++
+	}
+	s.loading[last] = append(s.loading[last], slotOf(hash, pos))
+}
+
+// LoadPinned keeps the bytes of an entry that was given to Load.
+func (s *Stripe[T]) LoadPinned(pos uint64, entry []byte) { s.pinLocked(pos, entry) }
+
+// FinishLoad builds the table by a counting sort on homes, and returns the number
+// of entries in it.
+func (s *Stripe[T]) FinishLoad() int {
+	if len(s.loading) == 0 {
+		return 0
+	}
+	t, last := &s.table, len(s.loading)-1
+	t.count = last*loadChunk + len(s.loading[last])
+	t.resize(t.count)
+
+	next := make([]int32, t.homes) // first how many slots each home has, then where its next one goes
+	for _, chunk := range s.loading {
+		for _, slot := range chunk {
+			next[t.home(slot.tag())]++
+		}
+	}
+	var end int32
+	for home, count := range next {
+		next[home] = max(end, int32(home))
+		end = next[home] + count
+	}
+	for len(t.slots) < int(end) {
+		t.reach(len(t.slots))
+	}
+	for _, chunk := range s.loading {
+		for _, slot := range chunk {
+			home := t.home(slot.tag())
+			i := int(next[home])
+			next[home]++
+			// Only a slot of the same home can be greater.
+			for ; i > 0 && t.slots[i-1] > slot; i-- {
+				t.slots[i] = t.slots[i-1]
+			}
+			t.slots[i] = slot
+		}
+	}
+	s.loading = nil
+	return t.count
 }

@@ -2,22 +2,22 @@
 //
 // Entries are packed into frames, each the value of one Pebble key, and the keys
 // ascend. So tables never overlap and Pebble rewrites nothing. Frames form
-// stretches. A sealed stretch ends in a summary of its entries, from which the
-// caller rebuilds its index, and stretches leave the log whole.
+// segments. A sealed segment ends in a summary of its entries, from which the
+// caller rebuilds its index, and segments leave the log whole.
 package logdb
 
 import (
+	"cmp"
 	"errors"
 	"log/slog"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/idemkv/idemkv/idem"
-
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
 
+	"github.com/idemkv/idemkv/idem"
 	"github.com/idemkv/idemkv/internal/crypt"
 	"github.com/idemkv/idemkv/internal/disk"
 )
@@ -28,7 +28,7 @@ var (
 	ErrDamaged  = idem.ErrDamaged
 	ErrDropped  = errors.New("position has left the log")
 	ErrReadOnly = errors.New("opened read-only")
-	ErrFull     = errors.New("log holds as many stretches as it can address")
+	ErrFull     = errors.New("log holds as many segments as it can address")
 )
 
 // Config describes a log.
@@ -38,7 +38,7 @@ type Config struct {
 	// ID ties the directory to its owner, so that it cannot stand in for another.
 	ID           uint64
 	ReadOnly     bool
-	StretchBytes int64
+	SegmentBytes int64
 	Caches       *Caches
 	Keys         *crypt.Keyring // nil for no encryption
 	Logger       *slog.Logger
@@ -52,17 +52,16 @@ type Config struct {
 type Meta struct {
 	Hash     uint64 // 40 bits
 	Deadline int64  // when the entry dies by itself; zero for never
-	Pinned   bool   // the owner keeps it in memory, and expects to replace it
+	Pinned   bool   // the caller keeps it in memory, and expects to replace it
 	Labels   []uint32
 }
 
 // A Log is safe for concurrent use.
-//
-// Lock order: using, then any one of queueMu, usageMu and snapshotsMu.
 type Log struct {
-	cfg   Config
-	floor atomic.Uint64 // the oldest stretch
+	cfg    Config
+	oldest atomic.Uint64 // the number of the oldest segment
 
+	// Lock order: using, then any one of queueMu, usageMu and snapshotsMu.
 	// using is held for reading around each use of db outside the committer.
 	using sync.RWMutex
 	db    *pebble.DB // nil once closed
@@ -70,14 +69,14 @@ type Log struct {
 
 	queueMu     sync.Mutex
 	queue       []*batch
-	spare       []queued // of the last batch, for the next
+	spare       []queued // the last batch's array, for reuse
 	nextFrame   frameID
-	nextFloor   uint64
-	activeBytes int64 // in the stretch of nextFrame, queued entries included
+	nextOldest  uint64
+	activeBytes int64 // in the segment of nextFrame, queued entries included
 	closing     bool
 	wake        chan struct{}
 
-	// Of the committer.
+	// Only the committer writes these.
 	head       vfs.File
 	writer     frameWriter
 	pacer      pacer
@@ -85,15 +84,15 @@ type Log struct {
 	committing atomic.Pointer[batch]
 
 	usageMu sync.Mutex
-	sealed  []Usage // ascending, from the floor
+	sealed  []Usage // ascending, from the oldest segment
 	active  builder
 
 	snapshotsMu sync.Mutex
 	snapshots   map[*Snapshot]struct{}
 }
 
-// use runs do while the database is open. Once a write has failed, Pebble
-// believes in files that do not exist, so nothing that it says is passed on.
+// use runs do while the database is open. After a failed write it returns that failure
+// instead of do's error, because Pebble then refers to files that do not exist.
 func (l *Log) use(do func() error) error {
 	l.using.RLock()
 	defer l.using.RUnlock()
@@ -103,11 +102,8 @@ func (l *Log) use(do func() error) error {
 	if err := l.cfg.Disk.Err(); err != nil {
 		return err
 	}
-	err := do()
-	if failure := l.cfg.Disk.Err(); failure != nil {
-		return failure
-	}
-	return classify(err)
+	err := classify(do())
+	return cmp.Or(l.cfg.Disk.Err(), err)
 }
 
 // Close commits what is queued and releases the directory.

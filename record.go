@@ -4,17 +4,20 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math"
+	"sync"
 	"time"
 	"unsafe"
+
+	"github.com/zeebo/xxh3"
 
 	"github.com/idemkv/idemkv/internal/logdb"
 	"github.com/idemkv/idemkv/internal/wire"
 )
 
-// An entry is a Stored as it stands in the log; docs/format.md has the layout.
-// A freed key's entry is empty.
+// The engine stores a record as an entry of the log; docs/format.md has the layout.
+// An empty entry is a tombstone: it frees the key.
 
-// Flags above the state, in an entry's first byte.
+// An entry's first byte holds the state and these flags.
 const (
 	entryStateMask = 0x0f
 	entryNoResult  = 0x10
@@ -24,7 +27,7 @@ const (
 
 var errMalformedEntry = fmt.Errorf("%w: malformed entry", ErrDamaged)
 
-// encodeEntry leaves the result's body where it is, as the entry's second part.
+// encodeEntry does not copy the result's body, which becomes the entry's Body.
 func encodeEntry(s *Stored) logdb.Entry {
 	if s.State == StateFree {
 		return logdb.Entry{}
@@ -59,6 +62,8 @@ func encodeEntry(s *Stored) logdb.Entry {
 	return logdb.Entry{Head: append(make([]byte, 0, len(b)), b...), Body: s.Result.Body}
 }
 
+func timeOf(nanos int64) time.Time { return time.Unix(0, nanos) }
+
 func after(start int64, t time.Time) time.Duration {
 	if t.IsZero() {
 		return 0
@@ -82,9 +87,8 @@ func readDuration(r *wire.Reader) time.Duration {
 	return time.Duration(v >> 1)
 }
 
-// decodeEntry fills s without copying. The strings alias parts of data that
-// nothing may write to, and the checkpoint and body alias other parts. It appends
-// request IDs to s.RequestIDs[:0].
+// decodeEntry fills s without copying: its strings, checkpoint and body point into data.
+// Nothing may write to the bytes of the strings. It reuses the array of s.RequestIDs.
 func decodeEntry(data []byte, s *Stored) error {
 	r := wire.NewReader(data)
 	flags := r.Byte()
@@ -159,4 +163,39 @@ func stateOfEntry(entry []byte) State {
 func hasIdentity(entry []byte, scope, key string) bool {
 	r := wire.NewReader(entry[1:])
 	return string(r.Field()) == scope && string(r.Field()) == key
+}
+
+// labelOf hashes a reference or a request ID, for Find.
+func (e *Engine) labelOf(text string) uint32 {
+	return uint32(xxh3.HashStringSeed(text, e.desc.Seed) &^ e.opts.tuning.hashMask)
+}
+
+var scratchRecords = sync.Pool{New: func() any { return new(Stored) }}
+
+// describe extracts what a segment's summary keeps of an entry. Open records need
+// no labels, because Find searches them in memory.
+func (e *Engine) describe(entry []byte, meta *logdb.Meta) error {
+	s := scratchRecords.Get().(*Stored)
+	defer func() { // its strings point into memory that Pebble frees
+		clear(s.RequestIDs)
+		*s = Stored{Record: Record{RequestIDs: s.RequestIDs}}
+		scratchRecords.Put(s)
+	}()
+	if err := decodeEntry(entry, s); err != nil {
+		return err
+	}
+	*meta = logdb.Meta{Hash: e.hashOf(s.Scope, s.Key), Pinned: !s.State.Settled(), Labels: meta.Labels[:0]}
+	if !s.ExpiresAt.IsZero() {
+		meta.Deadline = s.ExpiresAt.UnixNano()
+	}
+	if meta.Pinned {
+		return nil
+	}
+	for _, id := range s.RequestIDs {
+		meta.Labels = append(meta.Labels, e.labelOf(id))
+	}
+	if s.Reference != "" {
+		meta.Labels = append(meta.Labels, e.labelOf(s.Reference))
+	}
+	return nil
 }
