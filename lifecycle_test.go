@@ -132,7 +132,7 @@ func TestStalledDiskHoldsNeitherMemoryNorShutdown(t *testing.T) {
 		return errors.Is(err, ErrUnavailable)
 	})
 	assert.EqualValues(t, maxUndoing, f.undoing.Load())
-	assert.ErrorContains(t, f.Shutdown(impatient()), "is stalled")
+	assert.ErrorContains(t, f.Shutdown(impatient()), "the disk is stalled")
 	release()
 	assert.NoError(t, f.Close())
 }

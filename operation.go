@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/idemkv/idemkv/internal/ctxwait"
@@ -48,7 +49,7 @@ func (e *Engine) load(op *operation, scope, key string, intent index.Intent, int
 				return nil, nil, err
 			}
 			*into = *recent
-			unshare(&into.Record)
+			into.Unshare()
 			return into, nil, nil
 		}
 	}
@@ -96,10 +97,10 @@ func (e *Engine) confirm(op *operation, candidates []index.Candidate, scope, key
 			return nil, err
 		}
 		if c.Pinned != nil { // the only part of an open record's entry that a caller could write to
-			into.Checkpoint = clone(into.Checkpoint)
+			into.Checkpoint = slices.Clone(into.Checkpoint)
 		} else if !op.reserved && op.stripe.WorthRemembering(op.hash) &&
 			op.stripe.Remember(op.hash, c.Position, new(*into), len(entry)+storedSize) {
-			unshare(&into.Record)
+			into.Unshare()
 		}
 		return into, nil
 	}

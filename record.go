@@ -126,21 +126,6 @@ func decodeEntry(data []byte, s *Stored) error {
 // storedSize is what a decoded entry takes on top of its bytes.
 const storedSize = int(unsafe.Sizeof(Stored{}))
 
-// unshare gives a copy of a record slices of its own.
-func unshare(r *Record) {
-	r.RequestIDs, r.Checkpoint, r.Result.Body = clone(r.RequestIDs), clone(r.Checkpoint), clone(r.Result.Body)
-}
-
-// clone is written so that the compiler neither clears nor rounds up the copy.
-func clone[T byte | string](s []T) []T {
-	if s == nil {
-		return nil
-	}
-	c := make([]T, len(s))
-	copy(c, s)
-	return c
-}
-
 func readString(r *wire.Reader) string {
 	b := r.Field()
 	return unsafe.String(unsafe.SliceData(b), len(b))

@@ -66,12 +66,7 @@ func (e *Engine) Stats(context.Context) (Stats, error) {
 
 	now := e.clock.Now()
 	for s := range openRecords(e.stripes[:]) {
-		if s.StateAt(now) == StateInFlight {
-			stats.InFlight++
-		} else if s.Live(now) {
-			stats.Indeterminate++
-			stats.OldestIndeterminate = max(stats.OldestIndeterminate, now.Sub(s.CreatedAt))
-		}
+		stats.CountOpen(s, now)
 	}
 	for i := range e.stripes {
 		stats.IndexBytes += int64(e.stripes[i].TableBytes())

@@ -12,7 +12,7 @@ import (
 	"github.com/idemkv/idemkv/internal/workload"
 )
 
-// allowance is the disk that does not depend on the data: the stretch that is
+// allowance is the disk that does not depend on the data: the segment that is
 // waiting to be dropped, and Pebble's WAL files.
 const allowance = 96 << 20
 

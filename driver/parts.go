@@ -106,6 +106,6 @@ func Drain(ctx context.Context, hasOwners func() bool, closeStore func() error) 
 	case closeErr := <-closed:
 		return errors.Join(err, closeErr)
 	case <-time.After(closeGrace):
-		return fmt.Errorf("%w: its storage is stalled, and closing goes on in the background: %w", idem.ErrUnavailable, ctx.Err())
+		return fmt.Errorf("%w: the server or the disk is stalled, and closing goes on in the background: %w", idem.ErrUnavailable, ctx.Err())
 	}
 }

@@ -144,7 +144,7 @@ func byReference(ctx context.Context, store idem.Finder, scope, reference string
 func statusOf(rec *idem.Record) RequestStatus {
 	status := RequestStatus{
 		Key: rec.Key, State: rec.State, Operation: rec.Operation, Reference: rec.Reference,
-		OriginalRequestID: originalRequestID(rec), CreatedAt: rec.CreatedAt.UTC(), ExpiresAt: rec.ExpiresAt.UTC(),
+		OriginalRequestID: rec.OriginalRequestID(), CreatedAt: rec.CreatedAt.UTC(), ExpiresAt: rec.ExpiresAt.UTC(),
 	}
 	if rec.State.Settled() {
 		resp, _, _ := storedResponse(rec) // the state is worth telling without it

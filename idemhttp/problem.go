@@ -88,20 +88,13 @@ func (p *Problem) about(rec *idem.Record) *Problem {
 // identifying describes the first request to a different one. That may have passed
 // another route's authorisation, so it learns nothing that came from the payload.
 func (p *Problem) identifying(rec *idem.Record) *Problem {
-	p.State, p.OriginalRequestID = rec.State, originalRequestID(rec)
+	p.State, p.OriginalRequestID = rec.State, rec.OriginalRequestID()
 	return p
 }
 
 func (p *Problem) because(cause error) *Problem {
 	p.cause = cause
 	return p
-}
-
-func originalRequestID(rec *idem.Record) string {
-	if len(rec.RequestIDs) == 0 {
-		return ""
-	}
-	return rec.RequestIDs[0]
 }
 
 func inFlight() *Problem {

@@ -30,7 +30,7 @@ func (x *exchange) replay(rec *idem.Record) *Problem {
 	header.Set(HeaderReplayed, "true")
 	header.Set(HeaderOriginalTime, rec.CreatedAt.UTC().Format(time.RFC3339))
 	header.Set(HeaderExpires, rec.ExpiresAt.UTC().Format(time.RFC3339))
-	if id := originalRequestID(rec); id != "" {
+	if id := rec.OriginalRequestID(); id != "" {
 		header.Set(HeaderOriginalRequestID, id)
 	}
 	if !kept {
