@@ -82,6 +82,10 @@ var writeSQL = [actions]string{
 	remove: `DELETE FROM {records} r USING {writes} WHERE ` + fits + ` AND {guard} RETURNING w.revision, {now}`,
 }
 
+// parameters has the SQL for a column's value. In the select list, unnest streams its
+// rows, where in FROM it would first copy each array into a table.
+var parameters = [forms]string{single: "$%d::%s", several: "unnest($%d::%s[])", holding: "$%d::%s"}
+
 // statements has each action in each form. Their first argument is the clock, and the
 // others are their columns.
 type statements [actions][forms]struct {
@@ -95,18 +99,14 @@ func newStatements(names *strings.Replacer) *statements {
 		for form, guard := range guards {
 			st, sql := &all[action][form], strings.Replace(sql, "{guard}", guard, 1)
 			words := strings.FieldsFunc(sql, func(r rune) bool { return strings.ContainsRune(" \t\n(),:", r) })
-			var parameters, aliases []string
+			var values []string
 			for _, c := range columns {
 				if slices.Contains(words, "w."+c.name) {
-					st.columns, aliases = append(st.columns, c), append(aliases, c.name)
-					parameters = append(parameters, fmt.Sprintf("$%d::%s", 1+len(st.columns), c.sqlType))
+					st.columns = append(st.columns, c)
+					values = append(values, fmt.Sprintf(parameters[form]+" AS %s", 1+len(st.columns), c.sqlType, c.name))
 				}
 			}
-			writes := "(SELECT " + strings.Join(parameters, ", ") + ")"
-			if form == int(several) {
-				writes = "unnest(" + strings.Join(parameters, "[], ") + "[])"
-			}
-			st.sql = names.Replace(strings.Replace(sql, "{writes}", writes+" w("+strings.Join(aliases, ", ")+")", 1))
+			st.sql = names.Replace(strings.Replace(sql, "{writes}", "(SELECT "+strings.Join(values, ", ")+") w", 1))
 		}
 	}
 	return &all
@@ -123,7 +123,7 @@ func columnOf[T any](name, sqlType string, get func(write) T) column {
 		if !asArray {
 			return get(writes[0])
 		}
-		values := make([]T, len(writes))
+		values := make(pgtype.FlatArray[T], len(writes)) // which pgx encodes without reflection
 		for i, w := range writes {
 			values[i] = get(w)
 		}
