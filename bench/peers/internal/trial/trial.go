@@ -152,8 +152,12 @@ func (t *trial) size(context.Context) error {
 	return err
 }
 
+// arrivalPhases makes the run long enough that no single stall decides its p99. A young
+// PostgreSQL stops for some 40 ms whenever it creates a WAL file, every few seconds.
+const arrivalPhases = 10
+
 func (t *trial) arrivals(context.Context) error {
-	n := max(int(2*t.Phase.Seconds()*float64(t.ArrivalRate)), 1)
+	n := max(int(arrivalPhases*t.Phase.Seconds()*float64(t.ArrivalRate)), 1)
 	s, err := openLoop(t.ArrivalRate, t.served, n, t.firstTime())
 	if err != nil {
 		return fmt.Errorf("fixed arrival rate: %w", err)
