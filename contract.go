@@ -82,26 +82,43 @@ type (
 // The states of a record, and the kinds of update and of event. See [idem.State],
 // [idem.UpdateKind] and [idem.EventKind].
 const (
-	StateFree, StateInFlight, StateIndeterminate = idem.StateFree, idem.StateInFlight, idem.StateIndeterminate
-	StateCompleted, StateFailed                  = idem.StateCompleted, idem.StateFailed
+	StateFree          = idem.StateFree
+	StateInFlight      = idem.StateInFlight
+	StateIndeterminate = idem.StateIndeterminate
+	StateCompleted     = idem.StateCompleted
+	StateFailed        = idem.StateFailed
 
-	Renew, Complete, Fail  = idem.Renew, idem.Complete, idem.Fail
-	Release, Abandon, Void = idem.Release, idem.Abandon, idem.Void
+	Renew    = idem.Renew
+	Complete = idem.Complete
+	Fail     = idem.Fail
+	Release  = idem.Release
+	Abandon  = idem.Abandon
+	Void     = idem.Void
 
-	EventClaimed, EventReplayed, EventUpdated = idem.EventClaimed, idem.EventReplayed, idem.EventUpdated
-	EventErased, EventRefused                 = idem.EventErased, idem.EventRefused
+	EventClaimed  = idem.EventClaimed
+	EventReplayed = idem.EventReplayed
+	EventUpdated  = idem.EventUpdated
+	EventErased   = idem.EventErased
+	EventRefused  = idem.EventRefused
 )
 
 // The limits on fields, and the defaults. See [idem.MaxScopeBytes] and [idem.DefaultRetention].
 const (
-	MaxScopeBytes, MaxKeyBytes             = idem.MaxScopeBytes, idem.MaxKeyBytes
-	MaxOperationBytes, MaxReferenceBytes   = idem.MaxOperationBytes, idem.MaxReferenceBytes
-	MaxRequestIDBytes, MaxRequestIDs       = idem.MaxRequestIDBytes, idem.MaxRequestIDs
-	MaxCheckpointBytes, MaxResultTypeBytes = idem.MaxCheckpointBytes, idem.MaxResultTypeBytes
-	MaxReasonBytes                         = idem.MaxReasonBytes
+	MaxScopeBytes      = idem.MaxScopeBytes
+	MaxKeyBytes        = idem.MaxKeyBytes
+	MaxOperationBytes  = idem.MaxOperationBytes
+	MaxReferenceBytes  = idem.MaxReferenceBytes
+	MaxRequestIDBytes  = idem.MaxRequestIDBytes
+	MaxRequestIDs      = idem.MaxRequestIDs
+	MaxCheckpointBytes = idem.MaxCheckpointBytes
+	MaxResultTypeBytes = idem.MaxResultTypeBytes
+	MaxReasonBytes     = idem.MaxReasonBytes
 
-	DefaultRetention, DefaultLease, DefaultQuietPeriod = idem.DefaultRetention, idem.DefaultLease, idem.DefaultQuietPeriod
-	DefaultMaxResultBytes, DefaultMaxWaiters           = idem.DefaultMaxResultBytes, idem.DefaultMaxWaiters
+	DefaultRetention      = idem.DefaultRetention
+	DefaultLease          = idem.DefaultLease
+	DefaultQuietPeriod    = idem.DefaultQuietPeriod
+	DefaultMaxResultBytes = idem.DefaultMaxResultBytes
+	DefaultMaxWaiters     = idem.DefaultMaxWaiters
 )
 
 // JSONType is the Result.Type that DoValue stores. See [idem.JSONType].

@@ -7,29 +7,15 @@ import (
 	"encoding/binary"
 	"fmt"
 	"log/slog"
-	"sync"
 )
 
 // A Fence is the 128 random bits that tell one attempt from every other.
 type Fence [16]byte
 
-// fenceBuffer spreads one call to the system's generator over many claims.
-type fenceBuffer struct {
-	random [64 * len(Fence{})]byte
-	left   int
-}
-
-var fenceBuffers = sync.Pool{New: func() any { return new(fenceBuffer) }}
-
 // NewFence returns a fresh Fence. It is for implementers of Store.
-func NewFence() Fence {
-	b := fenceBuffers.Get().(*fenceBuffer)
-	defer fenceBuffers.Put(b)
-	if b.left == 0 {
-		b.left, _ = rand.Read(b.random[:]) // never fails
-	}
-	b.left -= len(Fence{})
-	return Fence(b.random[b.left:])
+func NewFence() (fence Fence) {
+	_, _ = rand.Read(fence[:]) // never fails
+	return fence
 }
 
 // A Token proves ownership of an attempt. It can be marshalled, and stays valid
