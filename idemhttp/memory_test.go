@@ -5,6 +5,7 @@
 package idemhttp
 
 import (
+	"bytes"
 	"net/http"
 	"net/http/httptest"
 	"runtime"
@@ -32,7 +33,7 @@ func TestMemoryIsASmallMultipleOfTheBody(t *testing.T) {
 		r.Header.Set("Content-Type", "application/json")
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
-		held, p := readBody(nil, r, DefaultMaxBodyBytes)
+		held, p := readBody(nil, r, DefaultMaxBodyBytes, new(bytes.Buffer))
 		require.Nil(t, p)
 		fingerprint(r, held, nil)
 		runtime.ReadMemStats(&after)

@@ -1,6 +1,7 @@
 package idemhttp
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -77,7 +78,13 @@ func (x *exchange) serve() *Problem {
 	if p := x.checkMount(); p != nil {
 		return p
 	}
-	if p := x.admit(); p != nil {
+	buffer := bodyBuffers.Get().(*bytes.Buffer)
+	defer func() {
+		if buffer.Reset(); buffer.Cap() <= maxPooledBytes {
+			bodyBuffers.Put(buffer)
+		}
+	}()
+	if p := x.admit(buffer); p != nil {
 		return p
 	}
 	if x.req.Key == "" || x.alreadyGuarded() {

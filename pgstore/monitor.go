@@ -3,6 +3,8 @@ package pgstore
 import (
 	"context"
 	"time"
+
+	"github.com/idemkv/idemkv/internal/ctxwait"
 )
 
 // After a failover, connections to the old server often go silent instead of
@@ -20,7 +22,7 @@ const heartbeat = time.Second
 func (db *database) monitor() {
 	for db.life.Err() == nil {
 		if old := db.link.Load(); !db.isSilent(old) || !db.replace(old) {
-			db.sleep(heartbeat)
+			ctxwait.Sleep(db.life, heartbeat)
 		}
 	}
 }

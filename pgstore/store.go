@@ -6,7 +6,6 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/jackc/pgx/v5/pgtype"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -14,7 +13,6 @@ import (
 
 	"github.com/idemkv/idemkv/driver"
 	"github.com/idemkv/idemkv/idem"
-	"github.com/idemkv/idemkv/internal/ctxwait"
 )
 
 // A Store keeps records in PostgreSQL. It is safe for concurrent use, and any number of
@@ -113,9 +111,6 @@ func (db *database) Close() error {
 	db.link.Load().close()
 	return nil
 }
-
-// sleep reports whether the store is still open after d.
-func (db *database) sleep(d time.Duration) bool { return ctxwait.Sleep(db.life, d) }
 
 // clock returns the argument behind {now}, which is NULL for the database's clock.
 func (db *database) clock() pgtype.Timestamptz {

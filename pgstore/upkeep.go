@@ -8,6 +8,7 @@ import (
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/idemkv/idemkv/idem"
+	"github.com/idemkv/idemkv/internal/ctxwait"
 )
 
 // Beside the records, the store keeps house: it sweeps, notes its retention for Horizon, and counts.
@@ -46,7 +47,7 @@ func (db *database) sweep(ctx context.Context) (swept int, err error) {
 }
 
 func (db *database) maintain() {
-	for db.sleep(db.opts.SweepEvery) {
+	for ctxwait.Sleep(db.life, db.opts.SweepEvery) {
 		noteErr := db.noteRetention(db.life)
 		_, sweepErr := db.sweep(db.life)
 		if err := errors.Join(noteErr, sweepErr); err != nil && db.life.Err() == nil {
