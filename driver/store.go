@@ -233,16 +233,17 @@ func (s *Store) Shutdown(ctx context.Context) error {
 
 // hasOwners asks the backend, because a token can be settled elsewhere.
 func (s *Store) hasOwners(ctx context.Context) bool {
-	for tok, owned, ok := s.owned.anyLeased(); ok; tok, owned, ok = s.owned.anyLeased() {
+	for tok, ok := s.owned.anyLeased(); ok; tok, ok = s.owned.anyLeased() {
 		cur, err := s.load(ctx, ID{tok.Scope(), tok.Key()})
-		if err != nil || owned.willReport || cur.Token() == tok && cur.StateAt(cur.Now) == idem.StateInFlight {
+		inFlight := err != nil || cur.Token() == tok && cur.StateAt(cur.Now) == idem.StateInFlight
+		if inFlight || s.owned.take(tok).willReport { // asked after the load, during which it can be set
 			return true
 		}
 		s.owned.forget(tok)
 	}
 	// A claim enters owned before it stops counting as a write, so owned is asked again.
 	writing := s.writing.Load() > 0
-	_, _, leased := s.owned.anyLeased()
+	_, leased := s.owned.anyLeased()
 	return writing || leased
 }
 

@@ -210,14 +210,14 @@ func (o *ownedRows) forget(tok idem.Token) {
 }
 
 // anyLeased returns one of the attempts whose lease has not ended.
-func (o *ownedRows) anyLeased() (idem.Token, ownedRow, bool) {
+func (o *ownedRows) anyLeased() (idem.Token, bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for tok, owned := range o.rows {
 		if time.Now().Before(owned.leaseEnd) {
-			return tok, owned, true
+			return tok, true
 		}
 		delete(o.rows, tok)
 	}
-	return idem.Token{}, ownedRow{}, false
+	return idem.Token{}, false
 }

@@ -7,6 +7,8 @@ import (
 	"reflect"
 	"runtime"
 	"strings"
+
+	"github.com/idemkv/idemkv/idem"
 )
 
 // Frameworks have bridges that put net/http middleware into their own chain of
@@ -129,14 +131,19 @@ func (x *exchange) noteGinRun(ctx context.Context, a *Attempt, answered bool) {
 	}
 }
 
-// stopGinIfUnsafe is called before a replay or a refusal, with the key's checkpoint if
-// there is one. A handler that has never answered may be a stand-in, as in
+// stopGinIfUnsafe is called before a replay or a refusal, with what is known of the key's
+// record. A handler that has never answered may be a stand-in, as in
 // Use(gin.WrapH(idempotent(noop))), and Gin would go on to run the real one.
-func (x *exchange) stopGinIfUnsafe(checkpoint []byte) {
+func (x *exchange) stopGinIfUnsafe(rec idem.Record) {
 	if x.gin == nil || x.everAnswered.Load() {
 		return
 	}
-	if x.everSilent.Load() || string(checkpoint) == unansweredInGin {
+	if rec.State != idem.StateFree && rec.Checkpoint == nil { // a conflict hides it
+		rec, _ = x.store.Get(x.r.Context(), rec.Scope, rec.Key)
+	}
+	resp, _, _ := storedResponse(&rec)
+	answered := resp.Status > http.StatusOK || len(resp.Body) > 0 // which no stand-in does
+	if string(rec.Checkpoint) == unansweredInGin || x.everSilent.Load() && !answered {
 		x.everSilent.Store(true)
 		panic(ginAdvice)
 	}

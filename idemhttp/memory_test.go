@@ -42,3 +42,9 @@ func TestMemoryIsASmallMultipleOfTheBody(t *testing.T) {
 		t.Logf("%s: %.1f times the body", name, multiple)
 	}
 }
+
+func TestABodyGivesNoAccessToItsBuffer(t *testing.T) {
+	body, p := readBody(nil, httptest.NewRequest(http.MethodPost, "/", strings.NewReader("x")), 100, new(bytes.Buffer))
+	require.Nil(t, p)
+	assert.Equal(t, 1, cap(body))
+}

@@ -59,7 +59,7 @@ func (g *guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if p == nil {
 		return
 	}
-	x.stopGinIfUnsafe(nil)
+	x.stopGinIfUnsafe(idem.Record{})
 	refuse := func(w http.ResponseWriter) { g.refuse(w, r, x.req.RequestID, p) }
 	// An outer instance with another key must not store a temporary refusal as its answer.
 	switch outer := AttemptFrom(r.Context()); {
@@ -99,7 +99,7 @@ func (x *exchange) serve() *Problem {
 	if err == nil {
 		return x.run(&claim)
 	}
-	x.stopGinIfUnsafe(claim.Record.Checkpoint)
+	x.stopGinIfUnsafe(claim.Record)
 	switch {
 	case errors.Is(err, idem.ErrCompleted):
 		AttemptFrom(x.r.Context()).beginEffect() // so that an outer instance does not take a 410 for a failure

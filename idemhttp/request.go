@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 
@@ -149,7 +150,7 @@ func readBody(w http.ResponseWriter, r *http.Request, limit int64, body *bytes.B
 	}
 	_, err := body.ReadFrom(src)
 	if err == nil {
-		return body.Bytes(), nil
+		return slices.Clip(body.Bytes()), nil // beyond it lie an earlier request's bytes
 	}
 	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		return nil, bodyTooLarge(tooLarge.Limit)

@@ -7,13 +7,17 @@ import (
 	"net/http"
 	"path"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/idemkv/idemkv/idemhttp"
 
 	"github.com/gin-gonic/gin"
 	adapter "github.com/gwatts/gin-adapter"
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
 	"github.com/idemkv/idemkv"
 )
@@ -196,4 +200,34 @@ func TestGinWrapFCanApplyTheMiddleware(t *testing.T) {
 	guarded.POST(route, g.ginHandler)
 	g.serveGin(gin.WrapF(func(w http.ResponseWriter, r *http.Request) { g.idempotent(guarded).ServeHTTP(w, r) }))
 	g.wantGuarded()
+}
+
+func TestGinStandInStopsAConflictAfterARestart(t *testing.T) {
+	g := newRig(t)
+	start := func() {
+		g.serveGin(gin.WrapH(g.idempotent(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))), g.ginHandler)
+	}
+	start()
+	g.post("pay")
+	start()
+	changed, err := http.NewRequestWithContext(t.Context(), http.MethodPost, g.url+"/loans/pay", strings.NewReader(`{"a":1}`))
+	require.NoError(t, err)
+	changed.Header.Set(idemhttp.HeaderKey, "pay")
+	resp, err := http.DefaultClient.Do(changed)
+	require.NoError(t, err)
+	require.NoError(t, resp.Body.Close())
+	assert.Zero(t, g.runs.Load())
+}
+
+func TestGinReplaysAnswersAfterARestartBesideASilentKey(t *testing.T) {
+	g := newRig(t)
+	for range 2 {
+		g.serveGin(gin.WrapH(g.idempotent(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if strings.HasSuffix(r.URL.Path, "/pay") {
+				w.WriteHeader(http.StatusCreated)
+			}
+		}))))
+		g.post("nothing")
+		assert.Equal(t, http.StatusCreated, g.post("pay").status)
+	}
 }
