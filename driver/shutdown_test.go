@@ -136,8 +136,8 @@ func TestHealthRecoversOnlyWithAWrite(t *testing.T) {
 		r.inject(nil)
 		time.Sleep(time.Minute)
 		require.NoError(t, s.Health())
-		for rec := range s.Find(t.Context(), idem.Query{}) {
-			t.Errorf("the probe shows as %v", rec)
+		for rec, err := range s.Find(t.Context(), idem.Query{}) {
+			t.Errorf("the probe shows: %v, %v", rec, err)
 		}
 	})
 }
