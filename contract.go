@@ -53,7 +53,7 @@ type (
 	Query = idem.Query
 	// Horizon bounds what a store remembers. See [idem.Horizon].
 	Horizon = idem.Horizon
-	// Gap is the period that a restore has lost. See [idem.Gap].
+	// Gap is the period that a restore or a repair has lost. See [idem.Gap].
 	Gap = idem.Gap
 	// Investigator finds out what became of an indeterminate record. See [idem.Investigator].
 	Investigator = idem.Investigator
@@ -85,6 +85,7 @@ const (
 	StateFree          = idem.StateFree
 	StateInFlight      = idem.StateInFlight
 	StateIndeterminate = idem.StateIndeterminate
+	StateQuarantined   = idem.StateQuarantined
 	StateCompleted     = idem.StateCompleted
 	StateFailed        = idem.StateFailed
 
@@ -124,6 +125,9 @@ const (
 // JSONType is the Result.Type that DoValue stores. See [idem.JSONType].
 const JSONType = idem.JSONType
 
+// QuarantineScope is the scope of quarantined records whose own was lost. See [idem.QuarantineScope].
+const QuarantineScope = idem.QuarantineScope
+
 // KeyOnly is the fingerprint of a request for which the key alone decides. See [idem.KeyOnly].
 var KeyOnly = idem.KeyOnly
 
@@ -145,6 +149,7 @@ var (
 	ErrUnavailable   = idem.ErrUnavailable   // The store cannot read or write.
 	ErrFull          = idem.ErrFull          // The store has no room for a new key.
 	ErrDamaged       = idem.ErrDamaged       // Stored data is damaged or missing.
+	ErrQuarantined   = idem.ErrQuarantined   // Damage has made a key's record unreadable.
 	ErrClosed        = idem.ErrClosed        // The store is closed or shutting down.
 	ErrInUse         = idem.ErrInUse         // The directory is open already.
 	ErrNotStore      = idem.ErrNotStore      // There is no store where one must exist.

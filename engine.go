@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/idemkv/idemkv/driver"
+	"github.com/idemkv/idemkv/idem"
 	"github.com/idemkv/idemkv/internal/ctxwait"
 	"github.com/idemkv/idemkv/internal/index"
 	"github.com/idemkv/idemkv/internal/logdb"
@@ -218,7 +219,7 @@ func (e *Engine) Get(ctx context.Context, scope, key string) (Record, error) {
 // Erase implements Operable. The old bytes leave the disk when compaction reaches
 // them; Compact does that now.
 func (e *Engine) Erase(ctx context.Context, scope, key, reason string) (rec Record, err error) {
-	if err := errors.Join(CheckIdentity(scope, key), ctx.Err()); err != nil {
+	if err := errors.Join(idem.CheckErasure(scope, key, reason), ctx.Err()); err != nil {
 		return rec, err
 	}
 	op := operation{route: e.routeOf(e.hashOf(scope, key))}

@@ -31,7 +31,10 @@ func (e *Engine) usable() error {
 // ErrFull and a stalled disk pass by themselves, and a full store still replays
 // and settles. After any other ErrUnavailable every call fails: Close the store,
 // remove the cause, and Open it again.
-func (e *Engine) Health() error {
+func (e *Engine) Health() error { return e.Ready() }
+
+// Ready returns nil if the store takes new keys.
+func (e *Engine) Ready() error {
 	if err := e.usable(); err != nil {
 		return err
 	}

@@ -186,10 +186,14 @@ func (s *Store) Stats(ctx context.Context) (idem.Stats, error) {
 	return stats, err
 }
 
-// Health returns nil if the store takes new keys, and otherwise why not. It is for a
+// Health is Ready, since a backend has no trouble that spares most keys. An engine's
+// Health reports more than its Ready.
+func (s *Store) Health() error { return s.Ready() }
+
+// Ready returns nil if the store takes new keys, and otherwise why not. It is for a
 // readiness probe, and does no I/O: it reports any call to the server that has failed
-// since the last write. The store then keeps trying one, so Health recovers without traffic.
-func (s *Store) Health() error {
+// since the last write. The store then keeps trying one, so Ready recovers without traffic.
+func (s *Store) Ready() error {
 	err := s.admits()
 	if failure := s.failure.Load(); err == nil && failure != nil {
 		return *failure

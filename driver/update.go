@@ -43,7 +43,7 @@ func (s *Store) update(tok idem.Token, u *idem.Update) (idem.Record, bool, error
 
 // Erase implements idem.Operable.
 func (s *Store) Erase(ctx context.Context, scope, key, reason string) (idem.Record, error) {
-	if err := cmp.Or(idem.CheckIdentity(scope, key), ctx.Err()); err != nil {
+	if err := cmp.Or(idem.CheckErasure(scope, key, reason), ctx.Err()); err != nil {
 		return idem.Record{}, err
 	}
 	c := change{id: ID{scope, key}, rule: s.rules.Erase}

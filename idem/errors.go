@@ -52,10 +52,14 @@ var (
 	// A write that got this error may still have reached the disk.
 	ErrUnavailable = errors.New("idemkv: store is unavailable")
 	// ErrFull is the cause of an ErrUnavailable for a new key in a store that has
-	// reached a limit on its records or its disk. Nothing was written.
+	// reached a limit on its records, its memory or its disk. Nothing was written.
 	ErrFull = errors.New("store is full")
 	// ErrDamaged is the cause of an ErrUnavailable for a damaged or missing file.
 	ErrDamaged = errors.New("stored data is damaged or missing")
+	// ErrQuarantined is the ErrDamaged of a record that cannot be read any more. A call for
+	// its key gets it with ErrUnavailable, and with what is known of the record. Health
+	// returns it without ErrUnavailable, because all other keys work.
+	ErrQuarantined = fmt.Errorf("quarantined, because %w", ErrDamaged)
 	// ErrClosed means that the store is closed or shutting down.
 	ErrClosed = errors.New("idemkv: store is closed")
 )
@@ -74,5 +78,6 @@ var (
 
 var (
 	errCompletedNoResult = fmt.Errorf("%w; %w", ErrCompleted, ErrNoResult)
+	errQuarantinedKey    = fmt.Errorf("%w for this key, which is %w", ErrUnavailable, ErrQuarantined)
 	errFailedNoResult    = fmt.Errorf("%w; %w", ErrFailed, ErrNoResult)
 )

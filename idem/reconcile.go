@@ -1,6 +1,7 @@
 package idem
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,7 +13,7 @@ import (
 // An Investigator finds out what really became of an indeterminate record, which
 // it is given after the take-over, with the last checkpoint. It answers with an
 // Update of the kind Complete, Fail or Void. Its context ends if ownership is lost.
-// If rec.Restored is set, a missing checkpoint does not prove that a step was not taken.
+// If rec.Restored or rec.Quarantined is set, a missing checkpoint does not prove that a step was not taken.
 //
 // The zero Update, Abandon or an error decides nothing, and puts the record back as
 // it was: with the same attempt, the same expiry, and its quiet period over. So an
@@ -69,7 +70,8 @@ const resolveWait = 5 * time.Second
 
 // Resolve takes over the attempt that rec shows, asks investigate, and stores the
 // answer. It returns the record's new state. If something may have acted since rec
-// was read, Resolve changes nothing and returns ErrStale.
+// was read, Resolve changes nothing and returns ErrStale. It also takes a quarantined
+// record, which Reconcile never does.
 //
 // Complete and Fail are taken at any time. Void is taken only if the quiet period
 // was over when the investigation began, and is otherwise ErrTooSoon.
@@ -84,7 +86,7 @@ func Resolve(ctx context.Context, s Store, rec Record, investigate Investigator,
 
 func takeOverOf(rec *Record) Request {
 	return Request{
-		Scope: rec.Scope, Key: rec.Key, Operation: rec.Operation, Fingerprint: rec.Fingerprint,
+		Scope: rec.Scope, Key: rec.Key, Operation: rec.Operation, Fingerprint: cmp.Or(rec.Fingerprint, KeyOnly),
 		TakeOver: true, IfAttempt: rec.AttemptID(),
 	}
 }

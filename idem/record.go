@@ -30,6 +30,10 @@ type Record struct {
 	// Restored is set if the record was open in a backup that the store was restored
 	// from. Checkpoints and attempts that came after that backup are missing from it.
 	Restored bool
+	// Quarantined is set from when damage has made a record unreadable until someone
+	// resolves it. Its result and checkpoint are lost. So are its other fields, unless an
+	// earlier version of it could be read: see QuarantineScope.
+	Quarantined bool `json:",omitzero"`
 
 	// The times are wall times, for people and logs. The store judges every duration on
 	// a clock of its own, so decide nothing by comparing them with time.Now.
@@ -94,9 +98,18 @@ const (
 	StateCompleted
 	StateFailed
 	StateIndeterminate
+	// StateQuarantined is that of an engine's record whose bytes were damaged. It is like
+	// StateIndeterminate, except that only Resolve takes it over: no job or retry does.
+	StateQuarantined
 )
 
-var stateNames = []string{"free", "in-flight", "completed", "failed", "indeterminate"}
+// QuarantineScope is the Scope under which a search shows a quarantined record whose own
+// scope and key were lost. Its Key is then made up. The lost key is still refused, since the
+// store knows its hash, and can be resolved under its real name. Under the made-up one, the
+// record can only be voided, which gives up on the key: a retry with it would run again.
+const QuarantineScope = "idemkv.quarantine"
+
+var stateNames = []string{"free", "in-flight", "completed", "failed", "indeterminate", "quarantined"}
 
 // Settled reports whether s is completed or failed.
 func (s State) Settled() bool { return s == StateCompleted || s == StateFailed }
@@ -119,7 +132,8 @@ func (s *State) UnmarshalText(text []byte) error {
 }
 
 // A Fingerprint stands for a request's payload, which is never stored. The zero
-// value is ErrInvalid, so that nobody turns the comparison off by forgetting it.
+// value is ErrInvalid, so that nobody turns the comparison off by forgetting it. A record
+// has it only if damage has destroyed its own, and then matches any request.
 type Fingerprint [sha256.Size]byte
 
 // FingerprintOf returns the SHA-256 of payload.

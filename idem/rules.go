@@ -45,10 +45,13 @@ func (s *Stored) Live(now time.Time) bool {
 
 // StateAt returns the state that callers see at now.
 func (s *Stored) StateAt(now time.Time) State {
-	if s.State == StateInFlight && !now.Before(s.LeaseUntil) {
-		return StateIndeterminate
+	switch {
+	case s.State.Settled(), s.State == StateFree, s.State == StateInFlight && now.Before(s.LeaseUntil):
+		return s.State
+	case s.Quarantined:
+		return StateQuarantined
 	}
-	return s.State
+	return StateIndeterminate
 }
 
 // View returns the record as callers see it at now. It shares s's slices.
@@ -77,16 +80,18 @@ func (s *Stored) Refuse(req *Request, now time.Time, rec *Record) error {
 		return nil
 	}
 	state := s.StateAt(now)
+	// Only someone who names a quarantined record's attempt has seen that its checkpoint is lost.
+	ownerless := state == StateIndeterminate || state == StateQuarantined && req.IfAttempt != ""
 	var err error
 	switch {
-	case req.IfAttempt != "" && (state != StateIndeterminate || req.IfAttempt != s.AttemptID()):
+	case req.IfAttempt != "" && (!ownerless || req.IfAttempt != s.AttemptID()):
 		err = fmt.Errorf("%w: attempt %s is the latest, and is %s", ErrStale, s.AttemptID(), state)
 		if state == StateInFlight && req.Wait > 0 { // it may be an investigation, which can end with nothing changed
 			err = fmt.Errorf("%w; %w", err, ErrInFlight)
 		}
 	case !s.isSameAs(req):
 		err = ErrConflict
-	case state == StateIndeterminate && req.TakeOver:
+	case ownerless && req.TakeOver:
 		left := req.Quiet - max(now.Sub(s.LeaseUntil), 0)
 		if left <= 0 {
 			return nil
@@ -103,8 +108,8 @@ func (s *Stored) Refuse(req *Request, now time.Time, rec *Record) error {
 }
 
 func (s *Stored) isSameAs(req *Request) bool {
-	return req.Fingerprint == KeyOnly ||
-		req.Operation == s.Operation && (req.Fingerprint == s.Fingerprint || req.FormerFingerprint == s.Fingerprint)
+	return req.Operation == s.Operation && (req.Fingerprint == s.Fingerprint || req.FormerFingerprint == s.Fingerprint) ||
+		req.Fingerprint == KeyOnly || s.Fingerprint == Fingerprint{}
 }
 
 func refusalOf(state State, noResult bool) error {
@@ -113,6 +118,8 @@ func refusalOf(state State, noResult bool) error {
 		return ErrInFlight
 	case state == StateIndeterminate:
 		return ErrIndeterminate
+	case state == StateQuarantined:
+		return errQuarantinedKey
 	case state == StateCompleted && noResult:
 		return errCompletedNoResult
 	case state == StateCompleted:
@@ -201,6 +208,9 @@ func (r *Rules) Update(cur *Stored, tok Token, u *Update, now time.Time) (next S
 		}
 		return next, false, ErrSettled
 	}
+	if cur.Quarantined && cur.Scope == QuarantineScope && u.Kind.leadsTo().Settled() {
+		return next, false, fmt.Errorf("%w: this record's key is lost, so it can only be voided; to complete or fail it, name its real scope and key", ErrInvalid)
+	}
 	next.Reference = cmp.Or(u.Reference, next.Reference)
 	if len(u.Checkpoint) > 0 {
 		next.Checkpoint = u.Checkpoint
@@ -221,7 +231,7 @@ func (r *Rules) Update(cur *Stored, tok Token, u *Update, now time.Time) (next S
 		if u.Kind == Fail {
 			next.State = StateFailed
 		}
-		next.Result, next.NoResult = u.Result, u.NoResult
+		next.Result, next.NoResult, next.Quarantined = u.Result, u.NoResult, false
 	}
 	return next, true, nil
 }
@@ -339,6 +349,14 @@ func (r *Rules) CheckUpdate(tok Token, u *Update) error {
 		return tooLarge("Reason", len(u.Reason), MaxReasonBytes)
 	}
 	return nil
+}
+
+// CheckErasure returns ErrInvalid or ErrTooLarge for an Erase that no store accepts.
+func CheckErasure(scope, key, reason string) error {
+	if len(reason) > MaxReasonBytes {
+		return tooLarge("reason", len(reason), MaxReasonBytes)
+	}
+	return CheckIdentity(scope, key)
 }
 
 func tooLarge(field string, size, limit int) error {

@@ -33,6 +33,8 @@ type Stats struct {
 	Expired uint64 `json:"expired"`
 	// Writes counts the entries that syncs have made durable, compaction's copies included.
 	Writes uint64 `json:"writes"`
+	// Recoveries counts how often an Engine has gone back to work after a failed write.
+	Recoveries uint64 `json:"recoveries"`
 
 	// TimeInFlight runs from a record's first claim to its Complete or Fail.
 	TimeInFlight Histogram `json:"timeInFlight"`
@@ -43,11 +45,13 @@ type Stats struct {
 	Records       int64 `json:"records"` // expired ones included, until compaction reaches them
 	InFlight      int64 `json:"inFlight"`
 	Indeterminate int64 `json:"indeterminate"`
+	Quarantined   int64 `json:"quarantined"`
 	// OldestIndeterminate is the time since the first claim of the oldest such record.
 	OldestIndeterminate time.Duration `json:"oldestIndeterminateNanos"`
 	Waiters             int64         `json:"waiters"`
 	DiskBytes           int64         `json:"diskBytes"`
-	IndexBytes          int64         `json:"indexBytes"`
+	// IndexBytes is the size of the store's index. An Engine's is in memory, and includes the open records.
+	IndexBytes int64 `json:"indexBytes"`
 
 	// LiveBytes is the size of the current entries in an Engine's log.
 	LiveBytes int64 `json:"liveBytes"`
@@ -55,7 +59,7 @@ type Stats struct {
 	RewrittenBytes int64 `json:"rewrittenBytes"`
 }
 
-// CountOpen adds a record to the gauges of those in flight or indeterminate, if it is one.
+// CountOpen adds a record to the gauges of those in flight, indeterminate or quarantined, if it is one.
 func (s *Stats) CountOpen(stored *Stored, now time.Time) {
 	switch state := stored.StateAt(now); {
 	case state == StateInFlight:
@@ -63,6 +67,8 @@ func (s *Stats) CountOpen(stored *Stored, now time.Time) {
 	case state == StateIndeterminate && stored.Live(now):
 		s.Indeterminate++
 		s.OldestIndeterminate = max(s.OldestIndeterminate, now.Sub(stored.CreatedAt))
+	case state == StateQuarantined && stored.Live(now):
+		s.Quarantined++
 	}
 }
 

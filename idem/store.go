@@ -223,7 +223,7 @@ func (q *Query) Check() error {
 	switch {
 	case q.Limit < 0:
 		return fmt.Errorf("%w: Limit is negative", ErrInvalid)
-	case q.State > StateIndeterminate:
+	case q.State > StateQuarantined:
 		return fmt.Errorf("%w: State %d does not exist", ErrInvalid, q.State)
 	case !q.Until.IsZero() && q.Until.Before(q.Since):
 		return fmt.Errorf("%w: Until is before Since", ErrInvalid)
@@ -260,10 +260,13 @@ func (q *Query) Matches(rec *Record) bool {
 type Horizon struct {
 	Since time.Time `json:"since"`
 	Gaps  []Gap     `json:"gaps,omitempty"`
+	// Quarantined counts the records that damage has made unreadable. Get still finds
+	// them, but a search can miss one whose reference, request ID or scope was lost.
+	Quarantined int64 `json:"quarantined,omitzero"`
 }
 
-// A Gap is the time between a backup and its restore. Keys first used in it are
-// forgotten, and would run again.
+// A Gap is the time between a backup and its restore, or a period that a repair could
+// not read. Keys first used in it are forgotten, and would run again.
 type Gap struct {
 	From time.Time `json:"from"`
 	To   time.Time `json:"to"`

@@ -72,7 +72,7 @@ func (j *Judge) Conclude(res Result, err error) Update {
 // answers are the errors by which callers of Do learn what became of their record.
 var answers = []error{
 	ErrInFlight, ErrCompleted, ErrFailed, ErrIndeterminate, ErrTooSoon, ErrConflict, ErrNoResult,
-	ErrNotStored, ErrInvalid, ErrTooLarge, ErrUnavailable, ErrClosed,
+	ErrNotStored, ErrInvalid, ErrTooLarge, ErrUnavailable, ErrQuarantined, ErrClosed,
 }
 
 // Report returns the function's error as its caller should get it, given the state
