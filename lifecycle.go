@@ -43,6 +43,9 @@ func (e *Engine) open() error {
 			return err
 		}
 	case storedir.HoldsStore:
+		if err := e.dir.CheckNoRepair(); err != nil {
+			return err
+		}
 	}
 
 	var err error
