@@ -64,6 +64,7 @@ type commandLine struct {
 	Backup     backupCommand     `cmd:"" help:"Write a backup of an embedded store."`
 	Restore    restoreCommand    `cmd:"" help:"Make a new store from a backup."`
 	Verify     verifyCommand     `cmd:"" help:"Read all of a stopped store, and report any damage."`
+	Repair     repairCommand     `cmd:"" help:"Make a damaged store open again, with all that is readable."`
 }
 
 func main() { os.Exit(run(os.Args[1:])) }

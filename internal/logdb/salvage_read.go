@@ -35,6 +35,7 @@ func (c *Config) readRemains(ctx context.Context) (*remains, error) {
 		return nil, err
 	}
 	r := &remains{cfg: c, files: map[uint64][]string{}}
+	slices.Sort(names)
 	var newestWAL uint64
 	var lastInWAL, lastInTables frameID
 	for _, name := range names {
@@ -99,7 +100,9 @@ func (r *remains) eachSegment(ctx context.Context, visit func(*salvagedSegment) 
 			// Frames are written in order. One that is older than a frame before it was rolled
 			// back after a failed write. A zero says nothing: it is what a compaction would leave.
 			if record := newest[id]; record.Sequence == 0 || record.Sequence > sequence {
-				sequence = max(sequence, record.Sequence)
+				if sequence = max(sequence, record.Sequence); record.AfterDamage {
+					s.dropStandIns(id, record.Sequence, loaded)
+				}
 				s.add(r.cfg, id, record)
 			}
 		}
@@ -129,9 +132,6 @@ func (s *salvagedSegment) add(cfg *Config, id frameID, record salvage.Record) {
 		case f.kind == kindSummary && s.parsed.parse(s.number, f) == nil:
 			s.summary = &next
 		case id.index() < labelsFrame && !s.ended():
-			if record.AfterDamage {
-				s.dropStandIns(&next)
-			}
 			if err := s.countSlots(cfg, &next); err != nil {
 				return err
 			}
@@ -141,13 +141,24 @@ func (s *salvagedSegment) add(cfg *Config, id frameID, record salvage.Record) {
 	})
 }
 
-// dropStandIns is for a frame that follows damage in its file. If the frame before it is there
-// all the same, that is a copy from another file, or one that was rolled back and would hide the loss.
-// A rollback shows as a jump in the sequence: one for the rollback, and one for each frame written again.
-func (s *salvagedSegment) dropStandIns(next *salvagedFrame) {
-	if before := s.find(next.id - 1); before != nil && before.sequence != 0 && next.sequence > before.sequence+2 {
-		suspects := min(next.sequence-before.sequence-2, uint64(len(s.frames)))
-		s.frames = s.frames[:len(s.frames)-int(suspects)]
+// dropStandIns is for a frame that follows damage in its file. If the frame before it is there all
+// the same, that is a copy from another file, or one that was rolled back and would hide the loss.
+// The sequence numbers between the two tell: a rollback takes one, and so does each lost frame.
+func (s *salvagedSegment) dropStandIns(next frameID, sequence uint64, files map[string]*salvage.File) {
+	before := s.find(next - 1)
+	if before == nil || before.sequence == 0 || sequence == 0 {
+		return
+	}
+	rolledBack := map[uint64]bool{}
+	for _, file := range files {
+		for _, record := range file.Records {
+			if record.Sequence > before.sequence && record.Sequence < sequence {
+				rolledBack[record.Sequence] = true
+			}
+		}
+	}
+	if unexplained := sequence - before.sequence - 1 - uint64(len(rolledBack)); unexplained > 1 {
+		s.frames = s.frames[:len(s.frames)-int(min(unexplained-1, uint64(len(s.frames))))]
 	}
 }
 

@@ -22,7 +22,8 @@ const (
 	chunkHeaderSize = 19
 )
 
-// The types of chunk.
+// The types of chunk. A database's first WAL has older ones, but only an import
+// writes to that, and flushes it before the log is used.
 const (
 	chunkTrailer = 5 // written on Close, with no checksum and the next log number
 	chunkWhole   = 9
