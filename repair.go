@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -125,12 +126,12 @@ func (r *repair) makePlan() (err error) {
 	return nil
 }
 
-func (r *repair) planShard(shard int) error {
-	if swapping, err := r.dir.IsSwapping(shard); swapping || err != nil {
-		r.swapping, r.plan.Unfinished = append(r.swapping, shard), true
+func (r *repair) planShard(i int) error {
+	if swapping, err := r.dir.IsSwapping(i); swapping || err != nil {
+		r.swapping, r.plan.Unfinished = append(r.swapping, i), true
 		return err
 	}
-	cfg := r.logConfig(shard, r.keys)
+	cfg := r.logConfig(i, r.keys)
 	damage := logdb.Check(r.ctx, cfg)
 	if damage == nil || r.ctx.Err() != nil || salvage.IsPassing(damage) {
 		return damage
@@ -139,12 +140,12 @@ func (r *repair) planShard(shard int) error {
 	if err != nil {
 		return err
 	}
-	if free, _ := r.measureDisk(cfg.Dir); free < s.NeedBytes {
+	if free := r.measureSpace(&shard{path: cfg.Dir}); free < s.NeedBytes {
 		return fmt.Errorf("%w: rebuilding %s needs %d bytes, and %d are free", ErrFull, cfg.Dir, s.NeedBytes, free)
 	}
-	r.salvages[shard] = s
+	r.salvages[i] = s
 	r.plan.CorrectedBits += s.Corrected
-	r.plan.Shards = append(r.plan.Shards, ShardRepair{Shard: shard, Damage: damage.Error(), Quarantined: s.Named, NeedBytes: s.NeedBytes})
+	r.plan.Shards = append(r.plan.Shards, ShardRepair{Shard: i, Damage: damage.Error(), Quarantined: s.Named, NeedBytes: s.NeedBytes})
 	return nil
 }
 
@@ -232,10 +233,29 @@ func (r *repair) settle() error {
 	if err := r.openShards(r.keys, 0); err != nil {
 		return err
 	}
+	for _, shard := range slices.AppendSeq(r.swapping, maps.Keys(r.salvages)) {
+		if err := r.confineShard(&r.shards[shard]); err != nil {
+			return err
+		}
+	}
 	if _, err := r.refreshDescriptor(); err != nil || !r.plan.FencesOpenRecords {
 		return err
 	}
 	return (&restoration{Engine: r.Engine, ctx: r.ctx}).fenceAll()
+}
+
+// confineShard reads a rebuilt log back, and quarantines the records of the segments that lack frames.
+func (r *repair) confineShard(sh *shard) error {
+	for _, u := range sh.log.Segments() {
+		err := errors.Join(r.ctx.Err(), sh.log.Verify(u.Segment))
+		if errors.Is(err, ErrDamaged) {
+			err = r.newCompaction(r.ctx, sh).evacuate(u.Segment)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func sameKey(a, b []byte) bool {
