@@ -16,7 +16,8 @@ import (
 
 // Backup writes a backup to w while the store goes on working, and returns its
 // time. It holds every write that was acknowledged before then, and is encrypted
-// if the store is. Until it is written, compaction frees no disk space.
+// if the store is. Until it is written, compaction frees no disk space. Records
+// that cannot be read are quarantined, in the store and in what is restored from the backup.
 func (e *Engine) Backup(ctx context.Context, w io.Writer) (time.Time, error) {
 	if err := e.usable(); err != nil {
 		return time.Time{}, err
@@ -64,6 +65,8 @@ type Restored struct {
 	Records int64 `json:"records"`
 	// Indeterminate is how many of them need reconciling, including all that were in flight.
 	Indeterminate int64 `json:"indeterminate"`
+	// Quarantined is how many of them were unreadable when the backup was taken.
+	Quarantined int64 `json:"quarantined"`
 }
 
 // Restore makes a store in dir, which must be empty or missing, from a backup.
@@ -84,9 +87,10 @@ func Restore(ctx context.Context, backup io.Reader, dir string, opts Options) (R
 
 type restoration struct {
 	*Engine
-	ctx    context.Context
-	backup *backupfile.Reader
-	report Restored
+	ctx        context.Context
+	backup     *backupfile.Reader
+	report     Restored
+	incomplete [][]uint64 // for each shard, the segments that lack frames
 }
 
 func (r *restoration) run(backup io.Reader, dir string, opts Options) (err error) {
@@ -114,13 +118,14 @@ func (r *restoration) run(backup io.Reader, dir string, opts Options) (err error
 	if r.dir.Found == storedir.HoldsStore {
 		return fmt.Errorf("%w: %s already holds a store; restore into an empty directory", ErrInvalid, dir)
 	}
-	r.desc, r.desc.ID = desc, storedir.RandomUint64()
+	r.desc, r.desc.ID, r.restoring = desc, storedir.RandomUint64(), true
 	if err := r.dir.Begin(storedir.Restoring); err != nil {
 		return err
 	}
 	if err := errors.Join(r.fill(source), r.closeShards()); err != nil {
 		return errors.Join(err, r.dir.ClearShards())
 	}
+	r.desc.Format = r.saved.Format
 	r.desc.Gaps, r.desc.Timeline = append(r.desc.Gaps, r.report.Forgotten), *r.clock.Timeline()
 	if err := r.dir.WriteDescriptor(&r.desc); err != nil {
 		return err
@@ -137,11 +142,11 @@ func (r *restoration) fill(source *crypt.Keyring) error {
 		return err
 	}
 	r.report.Forgotten = Gap{From: r.clock.WallOf(timeOf(r.backup.Taken)).UTC(), To: r.clock.WallOf(r.clock.Now()).UTC()}
-	if err := r.fenceAll(); err != nil {
+	if err := errors.Join(r.confineIncomplete(), r.fenceAll()); err != nil {
 		return err
 	}
 	stats, err := r.Stats(r.ctx)
-	r.report.Records, r.report.Indeterminate = stats.Records, stats.Indeterminate
+	r.report.Records, r.report.Indeterminate, r.report.Quarantined = stats.Records, stats.Indeterminate, stats.Quarantined
 	return err
 }
 
@@ -158,6 +163,7 @@ func (r *restoration) importLogs(source, keys *crypt.Keyring) error {
 			}
 		}
 		err = errors.Join(err, importer.Close())
+		r.incomplete = append(r.incomplete, importer.Incomplete())
 	}
 	if err != nil {
 		return err
@@ -165,12 +171,24 @@ func (r *restoration) importLogs(source, keys *crypt.Keyring) error {
 	return r.backup.CheckSum()
 }
 
+// confineIncomplete quarantines the records of the frames that could not be read, and drops their segments.
+func (r *restoration) confineIncomplete() (err error) {
+	for i, segments := range r.incomplete {
+		for _, segment := range segments {
+			err = errors.Join(err, r.newCompaction(r.ctx, &r.shards[i]).evacuate(segment))
+		}
+	}
+	return err
+}
+
 // fenceAll makes every open record indeterminate as of now, under a new token that nobody
 // holds. Any of the old tokens may have lost its record after the backup was taken.
 func (r *restoration) fenceAll() error {
 	var open []Token
 	for s := range openRecords(r.stripes[:]) {
-		open = append(open, s.Token())
+		if !s.Quarantined || s.State == StateInFlight { // the others have no owner, and keep their expiry
+			open = append(open, s.Token())
+		}
 	}
 	return r.rewrite(r.ctx, len(open), func(i int) uint64 { return r.hashOf(open[i].Scope(), open[i].Key()) },
 		func(i int, op *operation) (<-chan struct{}, error) {

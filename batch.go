@@ -35,22 +35,52 @@ func (e *Engine) ClaimBatch(ctx context.Context, reqs []Request) []ClaimAnswer {
 	return answers
 }
 
-// UpdateBatch implements Batcher.
+// UpdateBatch implements Batcher. It waits for a store that cannot write, as Update does.
 func (e *Engine) UpdateBatch(_ context.Context, updates []TokenUpdate) []UpdateAnswer {
 	answers := make([]UpdateAnswer, len(updates))
 	changed := make([]bool, len(updates))
-	runBatch(context.Background(), len(updates), batchSteps{
-		hash: func(i int) uint64 { return e.hashOf(updates[i].Token.Scope(), updates[i].Token.Key()) },
-		begin: func(i int, op *operation) (busy <-chan struct{}) {
-			u, a := &updates[i], &answers[i]
-			if a.Err = e.rules.CheckUpdate(u.Token, &u.Update); a.Err == nil {
-				busy, a.Err = e.beginUpdate(op, u.Token, &u.Update, &a.Record)
+	var retrying []bool // nil in the first try
+	e.persevere(func() (again bool) {
+		// An item must not overtake an earlier one for its key that is to be tried again.
+		var failed map[uint64]error
+		hash := func(i int) uint64 { return e.hashOf(updates[i].Token.Scope(), updates[i].Token.Key()) }
+		note := func(i int) {
+			if worthRetrying(&updates[i].Update, answers[i].Err) {
+				if failed == nil {
+					failed = map[uint64]error{}
+				}
+				failed[hash(i)] = answers[i].Err
 			}
-			return busy
-		},
-		finish: func(i int, op *operation) {
-			changed[i], answers[i].Err = true, e.finishChange(op, &answers[i].Record)
-		},
+		}
+		runBatch(context.Background(), len(updates), batchSteps{
+			hash: hash,
+			begin: func(i int, op *operation) (busy <-chan struct{}) {
+				if retrying != nil && !retrying[i] {
+					return nil
+				}
+				u, a := &updates[i], &answers[i]
+				if a.Err = e.rules.CheckUpdate(u.Token, &u.Update); a.Err == nil && failed != nil {
+					a.Err = failed[hash(i)]
+				}
+				if a.Err == nil {
+					busy, a.Err = e.beginUpdate(op, u.Token, &u.Update, &a.Record)
+				}
+				note(i)
+				return busy
+			},
+			finish: func(i int, op *operation) {
+				changed[i], answers[i].Err = true, e.finishChange(op, &answers[i].Record)
+				note(i)
+			},
+		})
+		if failed == nil {
+			return false
+		}
+		retrying = make([]bool, len(updates))
+		for i := range updates {
+			retrying[i] = worthRetrying(&updates[i].Update, answers[i].Err)
+		}
+		return true
 	})
 	for i := range updates {
 		e.meter.Updated(updates[i].Token, &updates[i].Update, &answers[i].Record, changed[i], answers[i].Err)

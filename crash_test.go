@@ -13,9 +13,13 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/idemkv/idemkv/internal/faultfs"
+	"github.com/idemkv/idemkv/internal/logdb"
 )
 
-var errPowerLoss = errors.New("the power is off")
+var (
+	errPowerLoss = errors.New("the power is off")
+	errGlitch    = errors.New("the disk has lost a write")
+)
 
 // A fuse lets some number of changes through, and then keeps what a crash leaves.
 type fuse struct {
@@ -27,9 +31,14 @@ type fuse struct {
 	survivor  *vfs.MemFS
 	lastStep  string // of a compaction, while one is under way
 	blownWhen string
+
+	// glitch counts down to a change that fails while the power is on. As on Linux, a file whose sync
+	// has failed still reads as it was written, but no later sync brings those bytes to the disk.
+	glitch     int
+	unsyncable map[string]bool
 }
 
-func (f *fuse) hook(op faultfs.Op, _ string, do func() error) error {
+func (f *fuse) hook(op faultfs.Op, name string, do func() error) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	switch op {
@@ -42,7 +51,25 @@ func (f *fuse) hook(op faultfs.Op, _ string, do func() error) error {
 	if f.survivor != nil {
 		return errPowerLoss
 	}
+	if f.glitch--; f.glitch == 0 {
+		info, err := f.fs.Stat(name)
+		f.unsyncable[name] = op == faultfs.Sync && err == nil && !info.IsDir()
+		f.glitch = f.left % 60 // often in the healing, and sometimes never
+		return errGlitch
+	}
+	switch {
+	case op == faultfs.Create, op == faultfs.Write && f.fs.PathBase(name) == logdb.HeadName: // the same bytes are written anew
+		delete(f.unsyncable, name)
+	case op == faultfs.Sync && f.unsyncable[name]:
+		return nil
+	}
 	return do()
+}
+
+func (f *fuse) intact() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.survivor == nil
 }
 
 func (f *fuse) step(name string) {
@@ -53,14 +80,18 @@ func (f *fuse) step(name string) {
 	}
 }
 
-// TestPowerLoss crashes one store again and again, from its creation on.
+// TestPowerLoss crashes one store again and again, from its creation on. Half of the
+// stores also meet failed writes in between, and heal.
 func TestPowerLoss(t *testing.T) {
 	const crashesPerStore = 40
-	crashes, withHoles, acks, when := 0, 0, int64(0), map[string]int{}
+	crashes, withHoles, acks, recoveries, when := 0, 0, int64(0), uint64(0), map[string]int{}
 	steps := []string{"opening", "swept", "copied", "dropped"}
-	for store := 0; crashes < rounds(160, 10_000) && !t.Failed(); store++ {
+	for store := 0; crashes < rounds(240, 100_000) && !t.Failed(); store++ {
 		random := seeded(store)
-		l := &ledger{t: t, failure: func(err error) { assert.ErrorIs(t, err, errPowerLoss, "store %d", store) }}
+		l := &ledger{t: t, failure: func(err error) {
+			assert.True(t, errors.Is(err, errPowerLoss) || errors.Is(err, errGlitch) || errors.Is(err, logdb.ErrSuspended), "store %d: %v", store, err)
+		}}
+		unsyncable := map[string]bool{}
 		opts := Options{Shards: 1 + store%2}
 		if store%3 == 0 {
 			opts.tuning.hashMask = collide
@@ -76,7 +107,10 @@ func TestPowerLoss(t *testing.T) {
 			createWithHole(t, fs, "data/store")
 		}
 		for until := crashes + crashesPerStore; crashes < until && !t.Failed(); {
-			f := &fuse{fs: fs, left: random.IntN(300 * opts.Shards), crash: randomCrash(random), lastStep: "opening"}
+			f := &fuse{fs: fs, left: random.IntN(300 * opts.Shards), crash: randomCrash(random), lastStep: "opening", unsyncable: unsyncable}
+			if l.mend = f.intact; store%4 >= 2 {
+				f.glitch, f.left = 1+random.IntN(f.left+1), f.left+random.IntN(200)
+			}
 			// Where a random crash lands depends on scheduling, so the first ones are aimed.
 			if crashes == 0 {
 				f.left = 0
@@ -92,19 +126,23 @@ func TestPowerLoss(t *testing.T) {
 			if f.survivor != fs {
 				crashes++
 				when[f.blownWhen]++
+				clear(unsyncable)
 			}
 			fs = f.survivor
 		}
-		opts.FS, opts.tuning.compactionStep = fs, nil
+		opts.FS, opts.tuning.compactionStep, l.mend = fs, nil, nil
 		l.life("data/store", opts, random, 0)
 		acks += l.acks.Load()
 		withHoles += l.withHoles
+		recoveries += l.recoveries
 	}
 	for _, step := range steps {
 		require.Positive(t, when[step], "no crash after %s", step)
 	}
 	require.Positive(t, withHoles, "no log was recovered with a hole")
-	t.Logf("%d power losses, %d acknowledged writes, %d recoveries of a log with a hole; the last step before each loss: %v", crashes, acks, withHoles, when)
+	require.Positive(t, recoveries, "no store healed")
+	t.Logf("%d power losses, %d acknowledged writes, %d restarts with a hole, %d recoveries in place; the last step before each loss: %v",
+		crashes, acks, withHoles, recoveries, when)
 }
 
 // randomCrash keeps none, some or all of what was not synced. One in five only

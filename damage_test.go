@@ -124,7 +124,7 @@ func checkDamaged(t *testing.T, opts Options, what string) (noticed bool) {
 		require.Equal(t, resultOf(key), claim.Record.Result, what)
 	}
 	_, err = e.Claim(ctx, request("open"))
-	require.ErrorIs(t, err, ErrInFlight, what)
+	require.True(t, errors.Is(err, ErrInFlight) || errors.Is(err, ErrQuarantined), "%s: %v", what, err)
 	if noticed {
 		require.ErrorIs(t, e.Verify(ctx, nil), ErrDamaged, what)
 	}
@@ -150,7 +150,7 @@ func TestDamagedSummariesAreRebuilt(t *testing.T) {
 	f.start()
 	defer f.Close()
 
-	assert.Contains(t, logged.String(), "rebuilding a damaged summary")
+	assert.Contains(t, logged.String(), "cannot be read")
 	for k := range damageKeys {
 		f.requireReplay(fmt.Sprint(k))
 		assert.Len(t, f.keys(f.Find(ctx, Query{RequestID: fmt.Sprint("req-", k)})), 1)
@@ -159,7 +159,9 @@ func TestDamagedSummariesAreRebuilt(t *testing.T) {
 	restored, _ := f.restored(f.backup(), Options{})
 	assert.NoError(t, restored.Verify(ctx, nil))
 	restored.requireReplay("0")
-	assert.NoError(t, f.Compact(ctx))
+	assert.ErrorIs(t, f.Health(), ErrDamaged)
+	f.tick()
+	assert.NoError(t, errors.Join(f.Health(), f.Verify(ctx, nil)), "compaction has rewritten their segments")
 }
 
 type quietLogger struct{ pebble.Logger }

@@ -28,7 +28,7 @@ func (e *Engine) refreshDescriptor() (storedir.Descriptor, error) {
 	defer e.savedMu.Unlock()
 	next := e.saved
 	next.Timeline = *e.clock.Timeline()
-	if e.opts.ReadOnly || e.released {
+	if e.opts.ReadOnly || e.released || e.restoring {
 		return next, nil
 	}
 	// A tool's retention is not the service's, and counts only once the tool has added a key.
@@ -56,7 +56,18 @@ func (e *Engine) raiseFormat(format int) error {
 	case e.saved.Format >= format:
 		return nil
 	}
-	e.saved.Format = format
+	if e.saved.Format = format; e.restoring {
+		return nil
+	}
+	return e.dir.WriteDescriptor(&e.saved)
+}
+
+// resetDisk lets writes through again after a failure, and begins with the descriptor: the
+// last change to it may have been discarded, or may be in the page cache alone.
+func (e *Engine) resetDisk() error {
+	e.savedMu.Lock()
+	defer e.savedMu.Unlock()
+	e.dir.Disk.Reset()
 	return e.dir.WriteDescriptor(&e.saved)
 }
 
@@ -66,5 +77,5 @@ func (e *Engine) Horizon(context.Context) (Horizon, error) {
 	desc, _ := e.refreshDescriptor() // usable reports a failure
 	since := e.clock.WallOf(desc.RemembersSince(now))
 	gaps := slices.DeleteFunc(slices.Clone(desc.Gaps), func(g Gap) bool { return g.To.Before(since) })
-	return Horizon{Since: since, Gaps: gaps}, e.usable()
+	return Horizon{Since: since, Gaps: gaps, Quarantined: e.held.quarantined.Load()}, e.usable()
 }

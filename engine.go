@@ -3,6 +3,7 @@ package idemkv
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -31,14 +32,18 @@ type Engine struct {
 	shards []shard
 	opened time.Time
 
-	// Lock order: compacting, then reservations of keys (see operation), then one of
-	// savedMu, spawning, a stripe's mutex, the clock's mutex and the locks of a log.
+	// Lock order: compacting, then reservations of keys (see operation), then a shard's
+	// quarantining, then one of savedMu, spawning, a stripe's mutex, the clock's mutex and the locks of a log.
 	// No lock of that last group is held while another one of it is taken.
 	compacting chan struct{} // held for a compaction; a channel, so that a context can end the wait
 
-	savedMu  sync.Mutex
-	saved    storedir.Descriptor // as it is on disk
-	released bool                // the directory is unlocked, so nothing may be written to it
+	savedMu   sync.Mutex
+	saved     storedir.Descriptor // as it is on disk
+	released  bool                // the directory is unlocked, so nothing may be written to it
+	restoring bool                // the descriptor must not be written yet, since it would complete the store
+
+	outage     atomic.Pointer[error] // set while the store heals
+	recoveries atomic.Uint64
 
 	undoing    atomic.Int64 // cancelled claims that wait for the disk
 	phase      atomic.Uint32
@@ -49,8 +54,8 @@ type Engine struct {
 	closeOnce  sync.Once
 	closeErr   error
 
-	_       [64]byte     // keeps the counters below off the cache line of the read-only fields
-	records atomic.Int64 // in the index, or reserved for it
+	_       [64]byte // keeps the counters below off the cache line of the read-only fields
+	held    occupancy
 	waiting driver.WaitingRoom
 	stripes [index.Stripes]stripe
 }
@@ -62,12 +67,14 @@ var (
 
 // Open opens the store in dir, and creates it if dir is empty or missing.
 func Open(dir string, opts Options) (*Engine, error) {
-	e, err := newEngine(dir, opts)
-	if err != nil {
-		return nil, openError(dir, err)
+	e, retry, err := tryOpen(dir, opts)
+	if retry {
+		e, _, err = tryOpen(dir, opts)
 	}
-	if err := e.open(); err != nil {
-		_ = e.release() // err is the cause of any error here
+	if errors.Is(err, ErrDamaged) {
+		err = fmt.Errorf("%w; see `idemkv repair`", err)
+	}
+	if err != nil {
 		return nil, openError(dir, err)
 	}
 	if !opts.ReadOnly {
@@ -150,7 +157,7 @@ func (e *Engine) beginClaim(ctx context.Context, op *operation, req *Request, cl
 	}
 	op.takeOver = cur.Live(now)
 	if err := e.admit(op); err != nil {
-		return nil, op.abort(err)
+		return nil, e.giveUp(op, err)
 	}
 	if err := e.write(op, encodeEntry(&next), now.UnixNano()); err != nil {
 		return nil, err
@@ -174,11 +181,16 @@ func (e *Engine) finishClaim(ctx context.Context, op *operation, claim *Claim) e
 	return err
 }
 
-// Update implements Store.
+// Update implements Store. While the store cannot write, an update other than Renew keeps
+// trying for the store's Lease, but at most 30 seconds. Close ends that.
 func (e *Engine) Update(_ context.Context, tok Token, u Update) (rec Record, err error) {
 	var op operation
 	if err = e.rules.CheckUpdate(tok, &u); err == nil {
-		err = e.change(&op, &rec, func() (<-chan struct{}, error) { return e.beginUpdate(&op, tok, &u, &rec) })
+		e.persevere(func() bool {
+			op = operation{}
+			err = e.change(&op, &rec, func() (<-chan struct{}, error) { return e.beginUpdate(&op, tok, &u, &rec) })
+			return worthRetrying(&u, err)
+		})
 	}
 	e.meter.Updated(tok, &u, &rec, op.queued, err)
 	e.clock.Show(&rec)
@@ -194,10 +206,15 @@ func (e *Engine) beginUpdate(op *operation, tok Token, u *Update, rec *Record) (
 	}
 	now := e.now()
 	next, changed, err := e.rules.Update(cur, tok, u, now)
+	if changed {
+		if err := e.admitUpdate(op, u); err != nil {
+			return nil, e.giveUp(op, err)
+		}
+	}
 	return nil, e.save(op, &next, changed, err, now, rec)
 }
 
-// Get implements Store.
+// Get implements Store. A quarantined record comes with ErrQuarantined.
 func (e *Engine) Get(ctx context.Context, scope, key string) (Record, error) {
 	if err := CheckIdentity(scope, key); err != nil {
 		return Record{}, err
@@ -212,8 +229,11 @@ func (e *Engine) Get(ctx context.Context, scope, key string) (Record, error) {
 		return Record{}, ErrNotFound
 	}
 	rec := cur.View(now)
+	if rec.State == StateQuarantined {
+		err = cur.Refuse(&Request{Fingerprint: KeyOnly}, now, &rec)
+	}
 	e.clock.Show(&rec)
-	return rec, nil
+	return rec, err
 }
 
 // Erase implements Operable. The old bytes leave the disk when compaction reaches

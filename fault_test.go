@@ -11,13 +11,11 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/idemkv/idemkv/internal/disk"
 	"github.com/idemkv/idemkv/internal/faultfs"
 )
 
@@ -32,8 +30,10 @@ func siteOf(op faultfs.Op, name string) string {
 }
 
 // TestInjectedErrors fails each kind of operation on each kind of file, at several
-// of the places where three lives of a store use it, once or from then on.
+// of the places where three lives of a store use it, once or for a while. The same
+// engine must then work again.
 func TestInjectedErrors(t *testing.T) {
+	recovered := map[string]uint64{}
 	run := func(site string, nth int, lasting bool) (counts map[string]int) {
 		var mu sync.Mutex
 		counts = map[string]int{}
@@ -51,10 +51,17 @@ func TestInjectedErrors(t *testing.T) {
 			assert.ErrorIs(t, err, ErrUnavailable, "%s #%d", site, nth)
 			assert.ErrorContains(t, err, syscall.EIO.Error(), "%s #%d", site, nth)
 		}}
+		l.mend = func() bool {
+			mu.Lock()
+			defer mu.Unlock()
+			lasting = lasting && counts[site] < nth
+			return true
+		}
 		random := seeded(0)
 		for range 3 {
 			l.life("store", Options{FS: faulty}, random, 8)
 		}
+		recovered[site] += l.recoveries
 		l.failure = func(err error) { assert.NoError(t, err, "after %s #%d", site, nth) }
 		l.life("store", Options{FS: fs}, random, 5)
 		return counts
@@ -78,57 +85,20 @@ func TestInjectedErrors(t *testing.T) {
 		}
 	}
 	for _, site := range []string{"sync .log", "write .log", "reuse .log", "stat .log", "write .sst", "sync .sst", "read .sst", "write MANIFEST-", "sync MANIFEST-", "write HEAD"} {
-		// These must be covered, even if no run so far has happened to reach them.
-		for tries := 0; !hit[site]; tries++ {
+		// These must be covered, even if no run so far has happened to reach them in an open store.
+		for tries := 0; !hit[site] || recovered[site] == 0 && site != "read .sst"; tries++ {
 			require.Less(t, tries, 1000, "the store no longer does this: %s", site)
-			if hit[site] = run(site, 1, false)[site] > 0; hit[site] {
+			if nth := 1 + random.IntN(max(counts[site], 1)); run(site, nth, false)[site] >= nth {
+				hit[site] = true
 				faults++
 			}
 		}
 	}
-	t.Logf("%d faults at %d kinds of operation and file", faults, len(hit))
-}
-
-func TestFailedSyncReleasesEveryone(t *testing.T) {
-	var broken atomic.Bool
-	f := newFixture(t, Options{FS: &faultfs.FS{FS: vfs.NewMem(), Hook: faultfs.Before(func(op faultfs.Op, name string) error {
-		if broken.Load() && op == faultfs.Sync && disk.IsWAL(name) {
-			return syscall.ENOSPC
-		}
-		return nil
-	})}})
-	f.put("done", 0)
-	f.requireReplay("done")
-	tok := f.acquire(request("open"))
-	var callers sync.WaitGroup
-	refused := func(_ Claim, err error) {
-		assert.ErrorIs(t, err, ErrUnavailable)
-		assert.ErrorIs(t, err, syscall.ENOSPC)
+	var recoveries uint64
+	for _, n := range recovered {
+		recoveries += n
 	}
-	callers.Go(func() {
-		req := request("open")
-		req.Wait = time.Hour
-		refused(f.Claim(ctx, req))
-	})
-	eventually(t, func() bool { return f.waiting.Waiters() == 1 })
-	require.NoError(t, f.Health())
-
-	broken.Store(true)
-	for i := range 50 {
-		callers.Go(func() { refused(f.Claim(ctx, request(fmt.Sprint(i)))) })
-	}
-	callers.Wait()
-	refused(f.Claim(ctx, request("done")))
-	_, err := f.Get(ctx, "merchant", "never used")
-	for _, err := range []error{err, f.Complete(ctx, tok, Result{}), f.Health(), f.Compact(ctx), f.Close()} {
-		refused(Claim{}, err)
-	}
-
-	broken.Store(false)
-	f.start()
-	f.requireReplay("done")
-	assert.NoError(t, f.Complete(ctx, tok, Result{}))
-	assert.NoError(t, f.Health())
+	t.Logf("%d faults at %d kinds of operation and file, and %d recoveries in place", faults, len(hit), recoveries)
 }
 
 func TestFailedReadIsNotANewKey(t *testing.T) {

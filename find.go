@@ -37,6 +37,7 @@ var errSearchDone = errors.New("search has all that it wants")
 
 // A search reads the open records first, and then the log from its oldest segment. A record
 // only ever moves in that direction, when it is settled or relocated, so none is missed.
+// Quarantine alone moves one back, and then the open records are read once more.
 type search struct {
 	*Engine
 	ctx   context.Context
@@ -57,6 +58,24 @@ func (s *search) run() error {
 		}
 		return s.offer(cur, 0)
 	}
+	if err := s.searchOpenRecords(); err != nil {
+		return err
+	}
+	if state := s.query.State; state != StateFree && !state.Settled() {
+		return s.usable()
+	}
+	for i := range s.shards {
+		if err := s.searchLog(&s.shards[i]); err != nil {
+			return err
+		}
+	}
+	if s.held.quarantined.Load() > 0 {
+		return s.searchOpenRecords()
+	}
+	return nil
+}
+
+func (s *search) searchOpenRecords() error {
 	// Start at random, so that a caller who stops early does not always see the same records.
 	start := rand.IntN(len(s.stripes))
 	for _, stripes := range [][]stripe{s.stripes[start:], s.stripes[:start]} {
@@ -66,18 +85,11 @@ func (s *search) run() error {
 			}
 		}
 	}
-	if state := s.query.State; state == StateInFlight || state == StateIndeterminate {
-		return s.usable()
-	}
-	for i := range s.shards {
-		if err := s.searchLog(s.shards[i].log); err != nil {
-			return err
-		}
-	}
 	return nil
 }
 
-func (s *search) searchLog(log *logdb.Log) error {
+func (s *search) searchLog(sh *shard) error {
+	log := sh.log
 	segments := log.Segments()
 	for len(segments) > 0 {
 		u := segments[0]
@@ -87,7 +99,12 @@ func (s *search) searchLog(log *logdb.Log) error {
 		if len(segments) > 0 && s.opts.Now == nil && !s.query.Since.IsZero() && timeOf(s.clock.Timeline().LatestWallUpTo(u.Time)).Before(s.query.Since) {
 			continue
 		}
-		err := s.searchSegment(log, u.Segment)
+		err := s.searchSegment(log, u.Segment, false)
+		if errors.Is(err, ErrDamaged) {
+			if err = unavailable(s.quarantine(sh, u.Segment, nil)); err == nil {
+				err = s.searchSegment(log, u.Segment, true)
+			}
+		}
 		if errors.Is(err, logdb.ErrDropped) { // its survivors are now at the end
 			segments = slices.DeleteFunc(log.Segments(), func(next logdb.Usage) bool { return next.Segment <= u.Segment })
 		} else if err != nil {
@@ -97,11 +114,11 @@ func (s *search) searchLog(log *logdb.Log) error {
 	return nil
 }
 
-func (s *search) searchSegment(log *logdb.Log, segment uint64) error {
+func (s *search) searchSegment(log *logdb.Log, segment uint64, damaged bool) error {
 	if err := s.ctx.Err(); err != nil {
 		return err
 	}
-	positions, err := s.candidates(log, segment)
+	positions, err := s.candidates(log, segment, damaged)
 	if err != nil {
 		return unavailable(err)
 	}
@@ -125,13 +142,16 @@ func (s *search) searchSegment(log *logdb.Log, segment uint64) error {
 }
 
 // candidates returns the settled entries of a segment that may match.
-func (s *search) candidates(log *logdb.Log, segment uint64) (positions []logdb.Position, err error) {
-	if label := cmp.Or(s.query.RequestID, s.query.Reference); label != "" {
+func (s *search) candidates(log *logdb.Log, segment uint64, damaged bool) (positions []logdb.Position, err error) {
+	scan := log.Scan
+	if damaged {
+		scan = log.ScanReadable
+	} else if label := cmp.Or(s.query.RequestID, s.query.Reference); label != "" {
 		return log.Labelled(segment, s.labelOf(label))
 	}
 	var stored Stored
 	now := s.clock.Now()
-	err = log.Scan(segment, func(pos logdb.Position, entry []byte) error {
+	err = scan(segment, func(pos logdb.Position, entry []byte) error {
 		if !stateOfEntry(entry).Settled() {
 			return nil
 		}

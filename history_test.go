@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -15,6 +16,8 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/idemkv/idemkv/internal/faultfs"
 )
 
 const historyKeys = 4
@@ -39,9 +42,10 @@ var linearModel = porcupine.Model{
 
 func TestHistoriesAreLinearizable(t *testing.T) {
 	outcomes := map[string]int{}
-	histories, calls := rounds(25, 1500), 0
+	histories, calls, recoveries := rounds(25, 1500), 0, uint64(0)
 	for round := range histories {
-		history := recordHistory(t, round)
+		history, healed := recordHistory(t, round)
+		recoveries += healed
 		require.Equal(t, porcupine.Ok, porcupine.CheckOperationsTimeout(linearModel, history, 0), "history %d", round)
 		for _, op := range history {
 			if a := op.Output.(answer); a.err == nil && a.attempt > 1 {
@@ -55,18 +59,32 @@ func TestHistoriesAreLinearizable(t *testing.T) {
 	for _, outcome := range []any{"taken over", ErrInFlight, ErrCompleted, ErrFailed, ErrIndeterminate, ErrConflict, ErrStale, ErrNotFound} {
 		assert.Positive(t, outcomes[fmt.Sprint(outcome)], "no call ended in %v", outcome)
 	}
-	t.Logf("%d histories with %d calls", histories, calls)
+	assert.Positive(t, recoveries)
+	t.Logf("%d histories with %d calls and %d recoveries", histories, calls, recoveries)
 }
 
-// recordHistory runs callers beside a clock and a compactor. A cancelled call is
+// recordHistory runs callers beside a clock and a compactor, and in two of five rounds on
+// a disk that fails now and then. A call that is cancelled or gets ErrUnavailable is
 // left out, so the history only holds if that call had no effect.
-func recordHistory(t *testing.T, round int) (history []porcupine.Operation) {
-	opts := modelOptions(Options{FS: vfs.NewMem(), Shards: 1 + round%2})
+func recordHistory(t *testing.T, round int) (history []porcupine.Operation, recoveries uint64) {
+	var flaky atomic.Bool
+	var syncs atomic.Int64
+	every := 60 + seeded(round).Int64N(100)
+	opts := modelOptions(Options{Shards: 1 + round%2, FS: &faultfs.FS{FS: vfs.NewMem(), Hook: faultfs.Before(func(op faultfs.Op, _ string) error {
+		if flaky.Load() && op == faultfs.Sync && syncs.Add(1)%every == 0 {
+			return syscall.EIO
+		}
+		return nil
+	})}})
+	opts.tuning.healSpeedup, opts.tuning.patience = 1000, time.Minute
 	if round%3 == 0 {
 		opts.tuning.hashMask = collide
 	}
 	f := newFixture(t, opts)
 	defer func() { require.NoError(t, f.Close()) }()
+
+	faulty := round%5 < 2
+	flaky.Store(faulty)
 
 	var mu sync.Mutex
 	var order atomic.Int64
@@ -74,6 +92,10 @@ func recordHistory(t *testing.T, round int) (history []porcupine.Operation) {
 		began := order.Add(1)
 		a := do()
 		ended := order.Add(1)
+		if faulty && errors.Is(a.err, ErrUnavailable) {
+			time.Sleep(500 * time.Microsecond) // or one outage would use up the history
+			return
+		}
 		mu.Lock()
 		defer mu.Unlock()
 		if !errors.Is(a.err, context.Canceled) {
@@ -85,7 +107,9 @@ func recordHistory(t *testing.T, round int) (history []porcupine.Operation) {
 	var done atomic.Bool
 	compactor.Go(func() {
 		for pass := 0; !done.Load(); pass++ {
-			assert.NoError(t, f.compact(ctx, pass%4 == 0))
+			if err := f.compact(ctx, pass%4 == 0); !faulty || !errors.Is(err, ErrUnavailable) {
+				assert.NoError(t, err)
+			}
 			runtime.Gosched()
 		}
 	})
@@ -117,10 +141,14 @@ func recordHistory(t *testing.T, round int) (history []porcupine.Operation) {
 	done.Store(true)
 	compactor.Wait()
 
+	flaky.Store(false)
+	eventually(t, func() bool { return f.undoing.Load() == 0 && f.Compact(ctx) == nil })
+	recoveries = f.stats().Recoveries
+
 	f.reopen()
 	for key := range historyKeys {
 		c := call{verb: verbGet, key: key}
 		record(c, func() answer { a, _ := perform(ctx, f.Engine, c, Token{}); return a })
 	}
-	return history
+	return history, recoveries
 }

@@ -14,7 +14,7 @@ import (
 )
 
 // A ledger drives a store until it fails, and knows what must be there when it
-// is opened again: for each key, what was last acknowledged or shown, or else a
+// has healed or is opened again: for each key, what was last acknowledged or shown, or else a
 // write that was under way.
 type ledger struct {
 	t         *testing.T
@@ -24,6 +24,9 @@ type ledger struct {
 	acks      atomic.Int64
 	withHoles int         // how many of its lives began with a hole in the log
 	failure   func(error) // is given each error that is not an answer of the rules
+	// mend, unless nil, removes the cause of any failure so far. It reports false if that is for good.
+	mend       func() bool
+	recoveries uint64
 }
 
 type ledgerKey struct {
@@ -35,6 +38,7 @@ type ledgerKey struct {
 
 func (l *ledger) options(opts Options) Options {
 	opts.Now, opts.Lease = l.time.Now, time.Second
+	opts.tuning.patience, opts.tuning.healSpeedup = -1, 100
 	return small(opts)
 }
 
@@ -181,6 +185,21 @@ func (l *ledger) claim(e *Engine, k int) error {
 	return err
 }
 
+// auditOnceHealed requires the same engine to work again once its faults are mended.
+func (l *ledger) auditOnceHealed(e *Engine) bool {
+	if l.mend == nil {
+		return l.audit(e)
+	}
+	for deadline := time.Now().Add(time.Minute); l.mend() && !l.t.Failed(); time.Sleep(50 * time.Microsecond) {
+		err := e.Ready()
+		if err == nil && l.audit(e) {
+			return true
+		}
+		assert.True(l.t, time.Now().Before(deadline), "the store does not heal: %v", err)
+	}
+	return false
+}
+
 // life opens the store, audits it, works on it for three seconds of its clock, and closes it.
 func (l *ledger) life(dir string, opts Options, random *rand.Rand, steps int) {
 	e, err := Open(dir, l.options(opts))
@@ -191,10 +210,11 @@ func (l *ledger) life(dir string, opts Options, random *rand.Rand, steps int) {
 	if hasHole(e) {
 		l.withHoles++
 	}
-	for second := 0; l.audit(e) && second < 3; second++ {
+	for second := 0; l.auditOnceHealed(e) && second < 3; second++ {
 		l.work(e, random, steps)
 		l.time.Advance(time.Second)
 	}
+	l.recoveries += e.recoveries.Load()
 	if err := e.Close(); err != nil {
 		l.failure(err)
 	}

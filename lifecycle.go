@@ -13,9 +13,29 @@ import (
 
 	"github.com/idemkv/idemkv/driver"
 	"github.com/idemkv/idemkv/internal/crypt"
+	"github.com/idemkv/idemkv/internal/disk"
 	"github.com/idemkv/idemkv/internal/logdb"
 	"github.com/idemkv/idemkv/internal/storedir"
 )
+
+// tryOpen also reports whether a second try is worthwhile: the first found the disk
+// full, and has spent the reserve.
+func tryOpen(dir string, opts Options) (e *Engine, retry bool, err error) {
+	if e, err = newEngine(dir, opts); err != nil {
+		return nil, false, err
+	}
+	if err := e.open(); err != nil {
+		for i := 0; i < e.desc.Shards && disk.IsFull(err) && !opts.ReadOnly; i++ {
+			retry = e.dir.Disk.NewReserve(e.dir.ShardPath(i)).Spend() || retry
+		}
+		_ = e.release() // err is the cause of any error here
+		return nil, retry, err
+	}
+	return e, false, nil
+}
+
+// lockPoll is how often Open asks for a directory that is in use, under Options.LockWait.
+const lockPoll = 10 * time.Millisecond
 
 // newEngine locks dir and returns an engine that has no shards yet.
 func newEngine(dir string, opts Options) (e *Engine, err error) {
@@ -27,8 +47,17 @@ func newEngine(dir string, opts Options) (e *Engine, err error) {
 	if err = e.clock.Init(opts.Now, e.opts.tuning.system); err != nil {
 		return nil, err
 	}
-	if e.dir, err = storedir.Lock(e.opts.FS, dir, !e.opts.MustExist); err != nil {
+	for start := time.Now(); ; time.Sleep(lockPoll) {
+		e.dir, err = storedir.Lock(e.opts.FS, dir, !e.opts.MustExist)
+		if !errors.Is(err, disk.ErrLocked) || time.Since(start) >= e.opts.LockWait {
+			break
+		}
+	}
+	if err != nil {
 		return nil, err
+	}
+	for i := range e.stripes {
+		e.stripes[i].CountPinned = e.held.countPinned
 	}
 	e.life, e.endLife = context.WithCancel(context.Background())
 	return e, nil
@@ -71,7 +100,11 @@ func (e *Engine) open() error {
 	if _, err := e.refreshDescriptor(); err != nil {
 		return err
 	}
-	return e.dir.Finish()
+	if err := e.dir.Finish(); err != nil {
+		return err
+	}
+	_ = e.forEachShard(e.life, (*compaction).defragment) // it only tidies up
+	return e.dir.Disk.Err()
 }
 
 func (e *Engine) create() error {
@@ -106,19 +139,23 @@ func (e *Engine) logConfig(shard int, keys *crypt.Keyring) logdb.Config {
 // openShards opens the logs and rebuilds the index from their summaries. The clock
 // goes on from the logs' last time, or from latest if that is later.
 func (e *Engine) openShards(keys *crypt.Keyring, latest int64) error {
+	if _, err := e.dir.Disk.Stat(e.dir.Disk.PathJoin(e.dir.ShardPath(e.desc.Shards), logdb.HeadName)); err == nil {
+		return errWrongDescriptor
+	}
 	e.shards = make([]shard, e.desc.Shards)
+	pinned := make([][]logdb.Item, len(e.shards))
 	var loading errgroup.Group
 	for i := range e.shards {
 		sh, cfg := &e.shards[i], e.logConfig(i, keys)
-		sh.path, sh.segmentBytes = cfg.Dir, cfg.SegmentBytes
+		sh.path, sh.segmentBytes, sh.space.reserve = cfg.Dir, cfg.SegmentBytes, e.dir.Disk.NewReserve(cfg.Dir)
 		cfg.Committed = func(entries, bytes int, took time.Duration) { // on the shard's committer
 			e.meter.Synced(entries, took)
-			if sh.unchecked += bytes; sh.unchecked >= spaceCheckBytes {
-				sh.unchecked = 0
-				e.checkFreeSpace(sh)
-			}
+			e.noteCommit(sh, entries, bytes)
 		}
-		loading.Go(func() error { return e.openShard(sh, cfg) })
+		loading.Go(func() (err error) {
+			pinned[i], err = e.openShard(sh, cfg)
+			return err
+		})
 	}
 	if err := loading.Wait(); err != nil {
 		return err
@@ -128,7 +165,7 @@ func (e *Engine) openShards(keys *crypt.Keyring, latest int64) error {
 	for stripes := range slices.Chunk(e.stripes[:], 64) {
 		loading.Go(func() error {
 			for i := range stripes {
-				e.records.Add(int64(stripes[i].FinishLoad()))
+				e.held.records.Add(int64(stripes[i].FinishLoad()))
 			}
 			return nil
 		})
@@ -136,34 +173,63 @@ func (e *Engine) openShards(keys *crypt.Keyring, latest int64) error {
 	_ = loading.Wait()
 
 	for i := range e.shards {
+		if err := e.loadOpenRecords(pinned[i]); err != nil {
+			return err
+		}
 		latest = max(latest, sum(e.shards[i].log.Segments()).Time)
-		e.checkFreeSpace(&e.shards[i])
 	}
 	e.clock.Resume(e.desc.Timeline, latest)
 	e.opened, e.saved = e.clock.Now(), e.desc
+	for i := range e.shards {
+		e.tendSpace(&e.shards[i])
+	}
 	return nil
 }
 
-func (e *Engine) openShard(sh *shard, cfg logdb.Config) (err error) {
-	var pinned []logdb.Item
+var errWrongDescriptor = fmt.Errorf("%w: the %s descriptor does not belong to these shards", ErrDamaged, storedir.DescriptorName)
+
+// openShard opens a log and gives its entries to the index. It returns the open records among them.
+func (e *Engine) openShard(sh *shard, cfg logdb.Config) (pinned []logdb.Item, err error) {
+	var oldest logdb.Item
+	strays := false
 	sh.log, err = logdb.Open(cfg, func(item logdb.Item) {
+		if len(e.shards) > 1 && e.routeOf(item.Hash).shard != sh {
+			strays = true
+			return
+		}
 		e.stripeOf(item.Hash).Load(item.Hash, item.Position)
-		if item.Pinned {
+		if oldest = item; item.Pinned {
 			pinned = append(pinned, item)
 		}
 	})
 	if err != nil {
-		return err
+		return nil, err
 	}
-	for _, item := range pinned {
-		entry, err := sh.log.Read(item.Position)
-		if err == nil {
+	// Under another seed than the summaries have, every key in them would look new.
+	if oldest.Position != 0 {
+		var meta logdb.Meta
+		entry, err := sh.log.Read(oldest.Position)
+		strays = strays || err == nil && e.describe(entry, &meta) == nil && meta.Hash != oldest.Hash
+	}
+	if strays {
+		return nil, errWrongDescriptor
+	}
+	return pinned, nil
+}
+
+func (e *Engine) loadOpenRecords(items []logdb.Item) error {
+	for _, item := range items {
+		r := e.routeOf(item.Hash)
+		entry, err := r.shard.log.Read(item.Position)
+		if errors.Is(err, ErrDamaged) {
+			err = e.quarantineEntry(r, item.Position, err)
+		} else if err == nil {
 			err = decodeEntry(entry, new(Stored))
+			r.stripe.Pin(item.Hash, item.Position, entry)
 		}
 		if err != nil {
 			return err
 		}
-		e.stripeOf(item.Hash).LoadPinned(item.Position, entry)
 	}
 	return nil
 }
@@ -172,6 +238,7 @@ func (e *Engine) openShard(sh *shard, cfg logdb.Config) (err error) {
 func (e *Engine) maintain() {
 	tick := time.NewTicker(min(max(e.rules.Retention/32, 20*time.Millisecond), time.Second))
 	defer tick.Stop()
+	healer := healer{Engine: e, pauses: newBackOff(maxHealPause)}
 	var reported string
 	for {
 		select {
@@ -179,12 +246,11 @@ func (e *Engine) maintain() {
 		case <-e.life.Done():
 			return
 		case <-e.dir.Disk.Failed():
-			e.opts.Logger.Error("idemkv: a write failed, and the store must be reopened", "error", e.dir.Disk.Err())
-			e.endLife() // releases the waiters
-			return
+			healer.heal()
+			continue
 		}
 		for i := range e.shards {
-			e.checkFreeSpace(&e.shards[i])
+			e.tendSpace(&e.shards[i])
 		}
 		e.clock.Watch()
 		_, _ = e.refreshDescriptor() // a failure is latched
@@ -215,7 +281,7 @@ func (e *Engine) Shutdown(ctx context.Context) error {
 		for next < len(e.stripes) && !e.hasOwners(next) {
 			next++ // a stripe without owners gets no new ones, because admit now refuses claims
 		}
-		return next < len(e.stripes) && e.usable() == nil
+		return next < len(e.stripes) && e.phase.Load() != phaseClosed
 	}, e.Close)
 }
 
@@ -237,15 +303,16 @@ func (e *Engine) hasOwners(stripe int) bool {
 // Close closes the store at once. Writes that are already queued finish; other
 // calls get ErrClosed. Attempts in flight keep their tokens for the next Open,
 // and become indeterminate when their leases run out. Close can be repeated and
-// can race with any call. It returns ErrUnavailable if a write had failed.
+// can race with any call. It returns ErrUnavailable if the store had yet to recover from a failed write.
 func (e *Engine) Close() error {
 	e.closeOnce.Do(func() {
+		e.confineBeforeClose()
 		e.spawning.Lock()
 		e.phase.Store(phaseClosed)
 		e.spawning.Unlock()
 		e.endLife()
 		e.background.Wait()
-		if !e.opts.ReadOnly {
+		if !e.opts.ReadOnly && e.failure() == nil {
 			// So that the next Open's clock does not start behind this one.
 			_ = e.shards[0].log.Mark(e.now().UnixNano()) // release reports a failure
 			_, _ = e.refreshDescriptor()
@@ -253,6 +320,19 @@ func (e *Engine) Close() error {
 		e.closeErr = unavailable(e.release())
 	})
 	return e.closeErr
+}
+
+// confineLimit bounds how long Close spends on storing a quarantine. What is left is found again after the next Open.
+const confineLimit = 5 * time.Second
+
+// confineBeforeClose stores what a short-lived process, such as the command, has found of damage.
+func (e *Engine) confineBeforeClose() {
+	if e.opts.ReadOnly || e.errUnconfined() == nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), confineLimit)
+	defer cancel()
+	_ = e.forEachShard(ctx, (*compaction).confine) // release reports a failed write
 }
 
 // release frees whatever a whole or partial Open acquired.
@@ -273,6 +353,9 @@ func (e *Engine) closeShards() (err error) {
 	if e.caches != nil {
 		e.caches.Close()
 		e.caches = nil
+	}
+	if outage := e.outage.Load(); outage != nil {
+		return *outage
 	}
 	return errors.Join(e.dir.Disk.Err(), err)
 }

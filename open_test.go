@@ -2,6 +2,7 @@ package idemkv
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io/fs"
 	"log"
@@ -11,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -29,6 +31,58 @@ func TestDirectoryInUseUnderAnySpelling(t *testing.T) {
 		}
 	}
 	f.put("still works", 0)
+}
+
+func TestOpenWaitsForADirectoryInUse(t *testing.T) {
+	old := newFixture(t, Options{})
+	tok := old.acquire(request("k"))
+	_, err := Open(old.path, Options{LockWait: 30 * time.Millisecond})
+	require.ErrorIs(t, err, ErrInUse)
+
+	go func() {
+		time.Sleep(20 * time.Millisecond)
+		assert.NoError(t, errors.Join(old.Complete(ctx, tok, resultOf("k")), old.Shutdown(ctx)))
+	}()
+	next := &fixture{t: t, path: old.path, given: Options{LockWait: time.Hour, Now: old.time.Now}}
+	next.start()
+	defer next.Close()
+	next.requireReplay("k")
+}
+
+func TestRestartsLeaveNothingBehind(t *testing.T) {
+	for _, writing := range []bool{false, true} {
+		f := newFixture(t, Options{FS: vfs.NewMem(), tuning: tuning{manualCompaction: true}})
+		restarts := rounds(100, 960)
+		for i := range restarts {
+			if f.reopen(); writing {
+				f.put(fmt.Sprint(i), 0)
+			}
+			names, err := f.given.FS.List("store/shard-00")
+			require.NoError(t, err)
+			require.Less(t, len(names), 30)
+		}
+		for i := 0; writing && i < restarts; i++ {
+			f.requireReplay(fmt.Sprint(i))
+		}
+	}
+}
+
+func TestDescriptorOfOtherShardsIsRefused(t *testing.T) {
+	for name, change := range map[string]func(*storedir.Descriptor){
+		"seed":   func(d *storedir.Descriptor) { d.Seed++ },
+		"shards": func(d *storedir.Descriptor) { d.Shards-- },
+	} {
+		for _, key := range [][]byte{nil, testKey(1)} {
+			f := newFixture(t, small(Options{Shards: 2, EncryptionKey: key}))
+			f.putMany("k", 50, 100)
+			require.NoError(t, f.Close())
+			change(&f.saved)
+			require.NoError(t, os.WriteFile(filepath.Join(f.path, storedir.DescriptorName), f.saved.Encode(), 0o600))
+			f.given.Shards = 0
+			_, err := Open(f.path, f.given)
+			assert.ErrorIs(t, err, ErrDamaged, name)
+		}
+	}
 }
 
 func TestRelativeDirectorySurvivesChdir(t *testing.T) {
@@ -69,10 +123,10 @@ func TestOpenRefusesBadOptions(t *testing.T) {
 func TestOpenRefusesANewerFormat(t *testing.T) {
 	f := newFixture(t, Options{})
 	require.NoError(t, f.Close())
-	require.NoError(t, os.WriteFile(filepath.Join(f.path, storedir.DescriptorName), []byte("idemkv format 3\nanything"), 0o600))
+	require.NoError(t, os.WriteFile(filepath.Join(f.path, storedir.DescriptorName), []byte("idemkv format 4\nanything"), 0o600))
 	_, err := Open(f.path, Options{})
 	require.ErrorIs(t, err, ErrNewerFormat)
-	assert.ErrorContains(t, err, "format 3")
+	assert.ErrorContains(t, err, "format 4")
 }
 
 func TestShards(t *testing.T) {

@@ -1,6 +1,7 @@
 package idemkv
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"github.com/idemkv/idemkv/internal/disk"
 	"github.com/idemkv/idemkv/internal/index"
 	"github.com/idemkv/idemkv/internal/logdb"
+	"github.com/idemkv/idemkv/internal/storedir"
 )
 
 // An operation takes one call through the index and the log:
@@ -25,7 +27,7 @@ import (
 // A writer reads the clock while it holds the key. A reader reads it before
 // load, or it could judge an entry by a time at which that was long replaced.
 //
-// A reservation lasts for one sync, and its holder never waits for another one,
+// A reservation lasts for one sync (but see undo), and its holder never waits for another one,
 // so there is no deadlock.
 type operation struct {
 	route
@@ -33,6 +35,10 @@ type operation struct {
 	old      logdb.Ref // the key's entry, if it has one
 	oldEntry []byte
 	takeOver bool
+
+	// What capacity.go counts for it until it is written.
+	admitted    bool
+	resultBytes int64
 
 	queued bool
 	entry  logdb.Entry
@@ -57,13 +63,14 @@ func (e *Engine) load(op *operation, scope, key string, intent index.Intent, int
 		var space [4]index.Candidate
 		var candidates []index.Candidate
 		if candidates, op.reserved, busy = op.stripe.Lookup(op.hash, intent, space[:0]); busy != nil {
-			return nil, busy, nil
+			busy, err = e.unlessFailed(busy)
+			return nil, busy, err
 		}
 		cur, err = e.confirm(op, candidates, scope, key, into)
-		if errors.Is(err, logdb.ErrDropped) {
-			continue // compaction has moved it since the lookup
+		if errors.Is(err, logdb.ErrDropped) || errors.Is(err, errLookAgain) {
+			_ = op.abort(nil)
+			continue // it was moved or quarantined since the lookup
 		}
-		// Checked last: a write that failed meanwhile may have reached the disk, though not the index.
 		if err == nil {
 			err = e.usable()
 		}
@@ -73,6 +80,16 @@ func (e *Engine) load(op *operation, scope, key string, intent index.Intent, int
 		return cur, nil, nil
 	}
 }
+
+// unlessFailed returns a channel to wait on, or else the error of a store that is healing.
+func (e *Engine) unlessFailed(busy <-chan struct{}) (<-chan struct{}, error) {
+	if err := e.failure(); err != nil {
+		return nil, err
+	}
+	return busy, nil
+}
+
+var errLookAgain = errors.New("the index has changed")
 
 // confirm picks the key's own entry from those that share its hash.
 func (e *Engine) confirm(op *operation, candidates []index.Candidate, scope, key string, into *Stored) (*Stored, error) {
@@ -84,6 +101,9 @@ func (e *Engine) confirm(op *operation, candidates []index.Candidate, scope, key
 			entry, err = op.shard.log.Read(c.Position)
 			if op.reserved && errors.Is(err, logdb.ErrDropped) {
 				continue // compaction cannot move a reserved key's entry, so this is another key's
+			}
+			if errors.Is(err, ErrDamaged) {
+				err = cmp.Or(e.quarantineEntry(op.route, c.Position, err), errLookAgain)
 			}
 			if err != nil {
 				return nil, err
@@ -104,7 +124,7 @@ func (e *Engine) confirm(op *operation, candidates []index.Candidate, scope, key
 		}
 		return into, nil
 	}
-	return nil, nil
+	return e.adoptNameless(op, candidates, scope, key, into), nil
 }
 
 // read is load for a caller that will not write.
@@ -145,6 +165,11 @@ func (e *Engine) save(op *operation, next *Stored, changed bool, refusal error, 
 
 // write queues entry in the place of the key's present one.
 func (e *Engine) write(op *operation, entry logdb.Entry, now int64) (err error) {
+	if isQuarantined(entry.Head) {
+		if err := e.raiseFormat(storedir.FormatWithQuarantine); err != nil {
+			return e.giveUp(op, err)
+		}
+	}
 	if op.ticket, err = op.shard.log.Append(entry, op.old, now); err != nil {
 		return e.giveUp(op, err)
 	}
@@ -152,11 +177,12 @@ func (e *Engine) write(op *operation, entry logdb.Entry, now int64) (err error) 
 	return nil
 }
 
-// giveUp is abort for an operation whose write failed.
+// giveUp is abort for an operation whose write was refused or has failed.
 func (e *Engine) giveUp(op *operation, err error) error {
-	if op.old.Position == 0 {
-		e.records.Add(-1)
+	if op.admitted && op.old.Position == 0 {
+		e.held.records.Add(-1)
 	}
+	e.discharge(op)
 	return op.abort(unavailable(err))
 }
 
@@ -169,12 +195,13 @@ func (e *Engine) commit(op *operation) error {
 	switch state := stateOfEntry(op.entry.Head); {
 	case state == StateFree:
 		change.To = 0
-		e.records.Add(-1)
+		e.held.records.Add(-1)
 	case !state.Settled():
 		change.Pinned = op.entry.Head // an open record has no body
 	}
 	op.reserved = false
 	op.stripe.Commit(op.hash, change)
+	e.discharge(op)
 	return nil
 }
 
@@ -215,15 +242,24 @@ func (e *Engine) undoLater(op operation) {
 }
 
 // undo cancels a queued claim by writing the former entry after it, under the same
-// reservation. If that write fails, the claim stands until its lease runs out.
+// reservation. If the store does not heal in time for that write, the claim stands until
+// its lease runs out.
 func (e *Engine) undo(op *operation) {
 	var former logdb.Entry
 	if op.takeOver {
 		former.Head = op.oldEntry
 	}
-	claimed := logdb.Ref{Position: op.ticket.Position, Size: op.entry.Size()}
-	if ticket, err := op.shard.log.Append(former, claimed, e.clock.Nanos()); err == nil {
-		op.entry, op.ticket = former, ticket
+	if op.ticket.Wait() == nil {
+		claimed := logdb.Ref{Position: op.ticket.Position, Size: op.entry.Size()}
+		e.persevere(func() bool {
+			ticket, err := op.shard.log.Append(former, claimed, e.clock.Nanos())
+			if err == nil && ticket.Wait() == nil {
+				op.entry, op.ticket = former, ticket
+				return false
+			}
+			op.stripe.Wake(op.hash) // those who want the key get the failure, and do not wait for the healing
+			return true
+		})
 	}
 	_ = e.commit(op) // the caller has returned, and Health reports a failure
 }

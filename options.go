@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"log/slog"
+	"math"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -11,6 +12,7 @@ import (
 	"github.com/idemkv/idemkv/driver"
 	"github.com/idemkv/idemkv/internal/crypt"
 	"github.com/idemkv/idemkv/internal/disk"
+	"github.com/idemkv/idemkv/internal/host"
 	"github.com/idemkv/idemkv/internal/storedir"
 	"github.com/idemkv/idemkv/internal/storetime"
 )
@@ -25,11 +27,17 @@ type Options struct {
 	Logger                                   *slog.Logger
 	Now                                      func() time.Time
 
-	// MaxRecords limits the number of records. At the limit, new keys get ErrUnavailable.
-	// The default is a billion, which takes up to 16 GB of memory.
+	// MaxIndexBytes limits the memory of the index: 16 bytes for each record, and all the
+	// bytes of those that are in flight or indeterminate. At the limit, new keys get ErrFull.
+	// The default is about a quarter of what the process may use, by GOMEMLIMIT, its cgroup
+	// and the machine. The garbage collector can double that.
+	MaxIndexBytes int64
+	// MaxRecords limits the number of records in the same way. By default only
+	// MaxIndexBytes does. Setting it raises the default of that, if the records need more.
 	MaxRecords int64
-	// MinFreeBytes is the free disk space below which new keys get ErrUnavailable.
-	// The default is 2% of the volume, but 128 MiB to 8 GiB, and at most a quarter of it.
+	// MinFreeBytes is the free disk space that new keys leave alone: they get ErrFull unless
+	// there is room above it for the results of the attempts in flight. The default is 2% of
+	// the volume, but 128 MiB to 8 GiB, and at most a quarter of it.
 	MinFreeBytes int64
 
 	// Shards is the number of logs, at most 64, each in a subdirectory that can be
@@ -37,7 +45,8 @@ type Options struct {
 	// is fixed when the store is created. The default is the number that the store
 	// has, or 1 for a new one.
 	Shards int
-	// CacheBytes is the memory for blocks read from disk. The default is 64 MiB.
+	// CacheBytes is the memory for blocks read from disk. The default is 64 MiB, or a
+	// sixteenth of what the process may use if that is less.
 	CacheBytes int64
 
 	// EncryptionKey is 32 random bytes that encrypt everything but sizes and the
@@ -47,6 +56,9 @@ type Options struct {
 	// EncryptionKey by Open, and the old key no longer opens it.
 	OldEncryptionKeys [][]byte
 
+	// LockWait is how long Open waits for a directory that another process still holds, as
+	// in a rolling restart, before it returns ErrInUse. By default it does not wait.
+	LockWait time.Duration
 	// MustExist makes a missing store ErrNotStore, where Open would create an empty
 	// one. Set it if a volume that failed to mount must not look like no keys.
 	MustExist bool
@@ -68,11 +80,21 @@ type tuning struct {
 	segmentBytes int64
 	hashMask     uint64 // the bits of each hash that are forced to zero
 	system       storetime.System
+	// memory replaces what the process may use.
+	memory int64
+	// patience is how long an update waits for the store to heal; negative for not at all.
+	patience time.Duration
+	// healSpeedup divides the pauses between tries to heal and to settle.
+	healSpeedup     time.Duration
+	ioErrorPatience time.Duration
 	// manualCompaction turns background compaction off.
 	manualCompaction bool
 	// compactionStep is called between the steps of a compaction.
 	compactionStep func(step string)
 }
+
+// fixedMemory is about what a busy store takes whatever it holds: caches, memtables and buffers.
+const fixedMemory = 128 << 20
 
 // resolve checks the options and fills in defaults.
 func (o *Options) resolve() (Rules, error) {
@@ -90,6 +112,7 @@ func (o *Options) resolve() (Rules, error) {
 	}
 	for field, value := range map[string]int64{
 		"MaxRecords": o.MaxRecords, "MinFreeBytes": o.MinFreeBytes, "CacheBytes": o.CacheBytes,
+		"MaxIndexBytes": o.MaxIndexBytes, "LockWait": int64(o.LockWait),
 	} {
 		if value < 0 {
 			return rules, fmt.Errorf("%w: %s is negative", ErrInvalid, field)
@@ -103,8 +126,13 @@ func (o *Options) resolve() (Rules, error) {
 		}
 	}
 
-	o.MaxRecords = cmp.Or(o.MaxRecords, 1_000_000_000)
-	o.CacheBytes = cmp.Or(o.CacheBytes, 64<<20)
+	memory := cmp.Or(o.tuning.memory, host.Memory())
+	o.MaxIndexBytes = cmp.Or(o.MaxIndexBytes, max((memory-fixedMemory)/4, memory/8, min(o.MaxRecords, 1<<50)*recordBytes+memory/16))
+	o.MaxRecords = cmp.Or(o.MaxRecords, math.MaxInt64)
+	o.CacheBytes = cmp.Or(o.CacheBytes, min(64<<20, memory/16))
+	o.tuning.patience = cmp.Or(o.tuning.patience, min(rules.Lease, DefaultLease))
+	o.tuning.healSpeedup = cmp.Or(o.tuning.healSpeedup, 1)
+	o.tuning.ioErrorPatience = cmp.Or(o.tuning.ioErrorPatience, ioErrorPatience)
 	o.MustExist = o.MustExist || o.ReadOnly || o.Tool
 	if o.FS == nil {
 		o.FS = disk.OS

@@ -19,10 +19,11 @@ import (
 
 // An entry's first byte holds the state and these flags.
 const (
-	entryStateMask = 0x0f
-	entryNoResult  = 0x10
-	entryKeyOnly   = 0x20 // the fingerprint is left out
-	entryRestored  = 0x40
+	entryStateMask   = 0x0f
+	entryNoResult    = 0x10
+	entryKeyOnly     = 0x20 // the fingerprint is left out
+	entryRestored    = 0x40
+	entryQuarantined = 0x80
 )
 
 var errMalformedEntry = fmt.Errorf("%w: malformed entry", ErrDamaged)
@@ -38,6 +39,9 @@ func encodeEntry(s *Stored) logdb.Entry {
 	}
 	if s.Restored {
 		flags |= entryRestored
+	}
+	if s.Quarantined {
+		flags |= entryQuarantined
 	}
 	if s.Fingerprint == KeyOnly {
 		flags |= entryKeyOnly
@@ -93,6 +97,7 @@ func decodeEntry(data []byte, s *Stored) error {
 	r := wire.NewReader(data)
 	flags := r.Byte()
 	s.State, s.NoResult, s.Restored = State(flags&entryStateMask), flags&entryNoResult != 0, flags&entryRestored != 0
+	s.Quarantined = flags&entryQuarantined != 0
 	s.Scope, s.Key, s.Operation = readString(&r), readString(&r), readString(&r)
 	if flags&entryKeyOnly != 0 {
 		s.Fingerprint = KeyOnly
@@ -117,7 +122,7 @@ func decodeEntry(data []byte, s *Stored) error {
 	}
 	s.Reference, s.Result.Type = readString(&r), readString(&r)
 	s.Checkpoint, s.Result.Body = nilIfEmpty(r.Field()), nilIfEmpty(r.Rest())
-	if r.Bad() || s.State == StateFree || s.State > StateIndeterminate || flags >= 2*entryRestored {
+	if r.Bad() || s.State == StateFree || s.State > StateIndeterminate || s.Quarantined && s.State.Settled() {
 		return errMalformedEntry
 	}
 	return nil
@@ -144,6 +149,8 @@ func stateOfEntry(entry []byte) State {
 	}
 	return State(entry[0] & entryStateMask)
 }
+
+func isQuarantined(entry []byte) bool { return len(entry) > 0 && entry[0]&entryQuarantined != 0 }
 
 func hasIdentity(entry []byte, scope, key string) bool {
 	r := wire.NewReader(entry[1:])

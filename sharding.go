@@ -2,7 +2,7 @@ package idemkv
 
 import (
 	"iter"
-	"sync/atomic"
+	"sync"
 
 	"github.com/zeebo/xxh3"
 
@@ -20,9 +20,9 @@ type shard struct {
 	path         string
 	segmentBytes int64
 
-	lowSpace   atomic.Pointer[error] // set while its disk's free space is below the floor
-	dropFailed bool                  // the last compaction that tried a drop had an error
-	unchecked  int                   // bytes committed since the last check of free space
+	space        diskSpace
+	dropFailed   bool       // the last compaction that tried a drop had an error
+	quarantining sync.Mutex // held while a damaged segment is examined
 }
 
 type stripe = index.Stripe[Stored]
@@ -35,6 +35,11 @@ type route struct {
 }
 
 func (e *Engine) hashOf(scope, key string) uint64 {
+	if scope == QuarantineScope {
+		if hash, ok := hashOfMadeUpKey(key); ok {
+			return hash
+		}
+	}
 	hash := xxh3.HashStringSeed(key, xxh3.HashStringSeed(scope, e.desc.Seed))
 	return hash >> (64 - index.HashBits) &^ e.opts.tuning.hashMask
 }

@@ -14,26 +14,17 @@ import (
 // stallLimit is how long a sync may take before Health reports it.
 const stallLimit = 10 * time.Second
 
-// usable returns nil if what the index says can be trusted.
+// usable returns nil unless the store is closed or healing.
 func (e *Engine) usable() error {
 	if e.phase.Load() == phaseClosed {
 		return ErrClosed
 	}
-	if err := e.dir.Disk.Err(); err != nil {
-		return fmt.Errorf("%w: a write failed, and the store must be reopened: %w", ErrUnavailable, err)
-	}
-	return nil
+	return e.failure()
 }
 
-// Health returns nil if the store takes new keys, and otherwise why not. It is
-// for a readiness probe, and does no I/O.
-//
-// ErrFull and a stalled disk pass by themselves, and a full store still replays
-// and settles. After any other ErrUnavailable every call fails: Close the store,
-// remove the cause, and Open it again.
-func (e *Engine) Health() error { return e.Ready() }
-
-// Ready returns nil if the store takes new keys.
+// Ready returns nil if the store takes new keys, and otherwise why not. It is for a
+// readiness probe, and does no I/O. The store recovers by itself from a failed write,
+// a stalled disk and ErrFull once the cause has passed. A full store still replays and settles.
 func (e *Engine) Ready() error {
 	if err := e.usable(); err != nil {
 		return err
@@ -43,29 +34,48 @@ func (e *Engine) Ready() error {
 		return driver.ErrShuttingDown
 	case e.opts.ReadOnly:
 		return fmt.Errorf("%w: opened read-only", ErrUnavailable)
-	case e.atRecordLimit():
-		return e.errTooManyRecords()
 	}
 	for i := range e.shards {
 		sh := &e.shards[i]
-		if low := sh.lowSpace.Load(); low != nil {
-			return *low
+		if err := e.diskRefusal(sh); err != nil {
+			return err
 		}
 		if stalled := sh.log.Stalled(); stalled > stallLimit {
 			return fmt.Errorf("%w: a write to %s has been running for %v", ErrUnavailable, sh.path, stalled.Round(time.Second))
+		}
+	}
+	return e.memoryRefusal()
+}
+
+// Health is Ready, but also reports damage that the store has found, as ErrDamaged without
+// ErrUnavailable. With quarantined records that is ErrQuarantined. All other keys work,
+// so alert on Health, and take a process out of service only on Ready.
+func (e *Engine) Health() error {
+	return errors.Join(e.Ready(), e.errQuarantined(), e.errUnconfined())
+}
+
+// errUnconfined returns the damage in segments that compaction has yet to drop, or nil.
+func (e *Engine) errUnconfined() error {
+	for i := range e.shards {
+		for _, s := range e.shards[i].log.Suspects() {
+			if errors.Is(s.Err, ErrDamaged) {
+				return fmt.Errorf("idemkv: %s: %w", e.shards[i].path, s.Err)
+			}
 		}
 	}
 	return nil
 }
 
 // Stats implements Operable. Its cost grows with the number of open records and of
-// files. After a write has failed, it still returns the counters beside the error.
+// files. While the store heals, it still returns the counters beside the error.
 func (e *Engine) Stats(context.Context) (Stats, error) {
 	stats := e.meter.Stats()
+	stats.Recoveries = e.recoveries.Load()
 	if err := e.usable(); err != nil {
 		return stats, err
 	}
-	stats.Records, stats.Waiters = e.records.Load(), e.waiting.Waiters()
+	stats.Records, stats.Waiters = e.held.records.Load(), e.waiting.Waiters()
+	stats.IndexBytes = e.held.openBytes.Load()
 
 	now := e.clock.Now()
 	for s := range openRecords(e.stripes[:]) {
@@ -93,7 +103,8 @@ func (e *Engine) Stats(context.Context) (Stats, error) {
 
 // Verify reads every entry and summary in the store. It goes on past damage, and
 // returns all that it found as ErrDamaged. That includes damaged summaries,
-// which the store itself rebuilds. If progress is not nil, it is told how many of the
+// which cost no record. It quarantines the records that it cannot read, and while there
+// are any, its error matches ErrQuarantined. If progress is not nil, it is told how many of the
 // log's bytes are done.
 func (e *Engine) Verify(ctx context.Context, progress func(done, total int64)) error {
 	if err := e.usable(); err != nil {
@@ -111,6 +122,7 @@ func (e *Engine) Verify(ctx context.Context, progress func(done, total int64)) e
 			err := errors.Join(ctx.Err(), e.shards[i].log.Verify(u.Segment))
 			if errors.Is(err, ErrDamaged) {
 				damage = errors.Join(damage, fmt.Errorf("%s: %w", e.shards[i].path, err))
+				_ = e.quarantine(&e.shards[i], u.Segment, nil) // fails only for the damage that is reported
 			} else if err != nil && !errors.Is(err, logdb.ErrDropped) {
 				return unavailable(errors.Join(damage, err))
 			}
@@ -119,5 +131,5 @@ func (e *Engine) Verify(ctx context.Context, progress func(done, total int64)) e
 			}
 		}
 	}
-	return unavailable(damage)
+	return unavailable(errors.Join(damage, e.errQuarantined()))
 }

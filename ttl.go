@@ -33,7 +33,15 @@ func (e *Engine) Compact(ctx context.Context) error {
 	return e.compact(ctx, true)
 }
 
-func (e *Engine) compact(ctx context.Context, thorough bool) (err error) {
+func (e *Engine) compact(ctx context.Context, thorough bool) error {
+	return e.forEachShard(ctx, func(c *compaction) error {
+		c.thorough = thorough
+		return errors.Join(c.confine(), c.run())
+	})
+}
+
+// forEachShard runs a pass over each shard, once no other compaction is running.
+func (e *Engine) forEachShard(ctx context.Context, pass func(*compaction) error) (err error) {
 	select {
 	case e.compacting <- struct{}{}:
 		defer func() { <-e.compacting }()
@@ -44,12 +52,14 @@ func (e *Engine) compact(ctx context.Context, thorough bool) (err error) {
 		return err
 	}
 	for i := range e.shards {
-		sh := &e.shards[i]
-		c := compaction{Engine: e, ctx: ctx, shard: sh, thorough: thorough, now: e.clock.Nanos(), lowSpace: sh.lowSpace.Load() != nil}
-		err = errors.Join(err, c.run())
-		e.checkFreeSpace(sh)
+		err = errors.Join(err, pass(e.newCompaction(ctx, &e.shards[i])))
+		e.measureSpace(&e.shards[i])
 	}
 	return unavailable(err)
+}
+
+func (e *Engine) newCompaction(ctx context.Context, sh *shard) *compaction {
+	return &compaction{Engine: e, ctx: ctx, shard: sh, now: e.clock.Nanos(), lowSpace: e.diskRefusal(sh) != nil}
 }
 
 // A compaction is one pass over one shard.
@@ -76,7 +86,7 @@ func (c *compaction) run() error {
 	var failures error
 	segments := log.Segments()
 	sealed := len(segments) - 1 // one that is sealed later could follow the time that sweep stores
-	dirty, pressed := 0, c.lowSpace || c.atRecordLimit()
+	dirty, pressed := 0, c.lowSpace || c.memoryRefusal() != nil
 	for i, u := range segments[:sealed] {
 		if c.thorough || u.Due <= c.now || pressed && u.FirstDeadline <= c.now {
 			_, holdsRemoved, err := c.sweep(u, c.thorough)
@@ -139,7 +149,7 @@ func (c *compaction) sweep(u logdb.Usage, exact bool) (survivors []logdb.Item, h
 		holdsRemoved = holdsRemoved || presence != index.Present && (!item.Pinned || expired)
 		return presence == index.Present || presence == index.Unsure
 	})
-	c.records.Add(-int64(evicted))
+	c.held.records.Add(-int64(evicted))
 	c.meter.Expired(evicted)
 	return survivors, holdsRemoved, err
 }
@@ -171,6 +181,32 @@ func (c *compaction) dropAll(picks []logdb.Usage) (dropped bool, err error) {
 // if its time is later than now: it was sealed during this pass, or Options.Now went back.
 func (c *compaction) mayLeaveHole(u logdb.Usage) bool { return u.Time <= c.now }
 
+// defragment rewrites an active segment that restarts or healings have spread over many tables.
+func (c *compaction) defragment() error {
+	if !c.shard.log.Fragmented() {
+		return nil
+	}
+	segments := c.shard.log.Segments()
+	return c.evacuate(segments[len(segments)-1].Segment)
+}
+
+// evacuate drops a segment however much of it is live, and seals it first if it is the active one.
+func (c *compaction) evacuate(segment uint64) error {
+	log := c.shard.log
+	if segments := log.Segments(); segments[len(segments)-1].Segment == segment {
+		if err := log.Seal(c.now); err != nil {
+			return err
+		}
+	}
+	c.now, c.marked = c.clock.Nanos(), false // the segment may have taken writes since the pass began
+	for _, u := range log.Segments() {
+		if u.Segment == segment && (segment == log.Oldest() || c.mayLeaveHole(u)) {
+			return c.drop(u)
+		}
+	}
+	return nil
+}
+
 // drop removes a segment from the log.
 func (c *compaction) drop(u logdb.Usage) error {
 	if u.Segment != c.shard.log.Oldest() {
@@ -178,11 +214,13 @@ func (c *compaction) drop(u logdb.Usage) error {
 			return err
 		}
 	}
-	survivors, _, err := c.sweep(u, true)
-	if err != nil {
-		return err
+	err := c.relocate(u)
+	if errors.Is(err, ErrDamaged) {
+		if err = c.quarantine(c.shard, u.Segment, nil); err == nil {
+			err = c.relocate(u)
+		}
 	}
-	if err := c.relocate(survivors); err != nil {
+	if err != nil {
 		return err
 	}
 	c.step("copied")
@@ -195,19 +233,24 @@ func (c *compaction) drop(u logdb.Usage) error {
 
 // relocate copies a segment's survivors to the end of the log. When it returns nil,
 // the index no longer points into the segment.
-func (c *compaction) relocate(survivors []logdb.Item) error {
+func (c *compaction) relocate(u logdb.Usage) error {
+	survivors, _, err := c.sweep(u, true)
+	if err != nil {
+		return err
+	}
+	standIns := c.held.quarantined.Load() > 0 // which are pinned, whatever the summary says
 	var size int64
 	var pinned []logdb.Item
 	settled, positions := survivors[:0], make([]logdb.Position, 0, len(survivors))
 	for _, item := range survivors {
-		if size += int64(item.Size); item.Pinned {
+		if size += int64(item.Size); item.Pinned || standIns && c.stripeOf(item.Hash).IsPinned(item.Position) {
 			pinned = append(pinned, item)
 		} else {
 			settled, positions = append(settled, item), append(positions, item.Position)
 		}
 	}
 	// Each copy is written twice, and filling the disk would stop replays too.
-	if size > 0 && c.checkFreeSpace(c.shard) < 2*size+smallLog {
+	if c.measureSpace(c.shard); size > 0 && !c.makeRoom(c.shard, 2*size+smallLog) {
 		return fmt.Errorf("%w: no room to copy %d bytes of live records", ErrFull, size)
 	}
 
@@ -246,7 +289,7 @@ func (c *compaction) beginCopy(op *operation, pos logdb.Position, entry []byte) 
 	var space [4]index.Candidate
 	var candidates []index.Candidate
 	if candidates, op.reserved, busy = op.stripe.Lookup(op.hash, index.Reserve, space[:0]); busy != nil {
-		return busy, nil
+		return c.unlessFailed(busy)
 	}
 	i := slices.IndexFunc(candidates, func(c index.Candidate) bool { return c.Position == pos })
 	if i < 0 {

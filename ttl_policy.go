@@ -51,7 +51,7 @@ func (c *compaction) shouldSeal() bool {
 		return false
 	}
 	live := c.shard.log.ActiveLive(c.now)
-	if expired && live < active.Live && (c.lowSpace || c.atRecordLimit()) {
+	if expired && live < active.Live && (c.lowSpace || c.memoryRefusal() != nil) {
 		return true
 	}
 	// Replaced entries alone are a reason only if they are nearly all of the log.

@@ -345,7 +345,9 @@ func TestRecordLimit(t *testing.T) {
 
 func TestDefaultFreeFloor(t *testing.T) {
 	for volume, floor := range map[int64]int64{64 << 20: 16 << 20, 1e9: 128 << 20, 100e9: 2e9, 10e12: 8 << 30} {
-		assert.Equal(t, floor, defaultFreeFloor(volume))
+		var space diskSpace
+		space.volume.Store(volume)
+		assert.Equal(t, floor, space.defaultFloor())
 	}
 }
 

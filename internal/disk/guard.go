@@ -16,7 +16,7 @@ import (
 // directory stays as a crash at that moment would have left it.
 //
 // So success means nothing by itself: a change took place only if Err is
-// still nil after it.
+// still nil after it, with no Reset in between.
 type Guard struct {
 	vfs.FS
 	failure atomic.Pointer[error]
@@ -29,7 +29,7 @@ type Guard struct {
 
 // NewGuard returns a Guard over fsys.
 func NewGuard(fsys vfs.FS) *Guard {
-	return &Guard{FS: fsys, failed: make(chan struct{})}
+	return &Guard{FS: fsys, failed: make(chan struct{}, 1)}
 }
 
 // Err returns the latched error, or nil.
@@ -40,7 +40,7 @@ func (g *Guard) Err() error {
 	return nil
 }
 
-// Failed returns a channel that is closed once an error is latched.
+// Failed returns a channel that wakes one receiver when an error is latched.
 func (g *Guard) Failed() <-chan struct{} { return g.failed }
 
 // Fail latches err, unless it is nil or an earlier error is latched.
@@ -50,9 +50,16 @@ func (g *Guard) Fail(err error) {
 	}
 	latched := err // a copy, so that only this branch allocates
 	if g.failure.CompareAndSwap(nil, &latched) {
-		close(g.failed)
+		select {
+		case g.failed <- struct{}{}:
+		default:
+		}
 	}
 }
+
+// Reset lets changes through again. Every file that was opened for writing must be
+// closed first, since it may lack what was discarded.
+func (g *Guard) Reset() { g.failure.Store(nil) }
 
 // change runs do unless an error is latched, and latches its error.
 func (g *Guard) change(do func() error) error {
@@ -99,10 +106,19 @@ func tuned(name string, f vfs.File) vfs.File {
 	switch {
 	case IsWAL(name):
 		return newWALFile(f)
-	case strings.HasSuffix(name, ".sst"):
+	case isTable(name):
 		return newBufferedFile(f)
 	}
 	return f
+}
+
+// Open implements vfs.FS.
+func (g *Guard) Open(name string, opts ...vfs.OpenOption) (vfs.File, error) {
+	f, err := g.FS.Open(name, opts...)
+	if err == nil && isTable(name) {
+		f = &checkedTable{f, name}
+	}
+	return f, err
 }
 
 // OpenReadWrite implements vfs.FS.

@@ -14,6 +14,10 @@ import (
 //
 // The mutex is a leaf: no other lock is taken while it is held.
 type Stripe[T any] struct {
+	// CountPinned, unless nil, is told of each entry that is pinned (+1) or unpinned (-1).
+	// It runs under the mutex.
+	CountPinned func(entry []byte, delta int64)
+
 	mu       sync.Mutex
 	table    table
 	reserved []reservation
@@ -103,6 +107,15 @@ func (s *Stripe[T]) Release(hash uint64) {
 	s.releaseLocked(hash)
 }
 
+// Wake has those who wait for a reservation look again, without ending it.
+func (s *Stripe[T]) Wake(hash uint64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	r := &s.reserved[s.reservationLocked(hash)]
+	r.ended.fire()
+	r.ended = nil
+}
+
 func (s *Stripe[T]) releaseLocked(hash uint64) {
 	i := s.reservationLocked(hash)
 	s.reserved[i].ended.fire()
@@ -138,6 +151,7 @@ func (s *Stripe[T]) applyLocked(hash uint64, c Change) {
 	if old, ok := s.pinned[c.From]; ok {
 		old.replaced.fire()
 		delete(s.pinned, c.From)
+		s.countLocked(old.entry, -1)
 	}
 	if c.Pinned != nil {
 		s.pinLocked(c.To, c.Pinned)
@@ -149,6 +163,34 @@ func (s *Stripe[T]) pinLocked(pos uint64, entry []byte) {
 		s.pinned = make(map[uint64]pinned)
 	}
 	s.pinned[pos] = pinned{entry: entry}
+	s.countLocked(entry, +1)
+}
+
+func (s *Stripe[T]) countLocked(entry []byte, delta int64) {
+	if s.CountPinned != nil {
+		s.CountPinned(entry, delta)
+	}
+}
+
+// Pin makes entry stand for the one at pos from now on. It does nothing, and reports
+// false, if that is no longer in the index or is pinned already.
+func (s *Stripe[T]) Pin(hash, pos uint64, entry []byte) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if _, ok := s.pinned[pos]; ok || !s.table.contains(slotOf(hash, pos)) {
+		return false
+	}
+	s.recent.forget(hash)
+	s.pinLocked(pos, entry)
+	return true
+}
+
+// IsPinned reports whether the entry at pos is kept in memory.
+func (s *Stripe[T]) IsPinned(pos uint64) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	_, ok := s.pinned[pos]
+	return ok
 }
 
 // Presence is what Probe found.

@@ -154,9 +154,6 @@ func (s *Stripe[T]) Load(hash, pos uint64) {
 	s.loading[last] = append(s.loading[last], slotOf(hash, pos))
 }
 
-// LoadPinned keeps the bytes of an entry that was given to Load.
-func (s *Stripe[T]) LoadPinned(pos uint64, entry []byte) { s.pinLocked(pos, entry) }
-
 // FinishLoad builds the table by a counting sort on homes, and returns the number
 // of entries in it.
 func (s *Stripe[T]) FinishLoad() int {

@@ -1,6 +1,7 @@
 package logdb
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"time"
@@ -17,6 +18,8 @@ import (
 //   - A batch succeeds only if the disk guard is clean after its sync. Pebble's
 //     own answer says nothing, since the guard hides errors from it.
 //   - A segment's summary is written before any frame of the next one.
+//   - The active segment accounts for a batch if and only if its callers are told that
+//     it succeeded. Resume cuts the log back to that.
 func (l *Log) commitLoop() {
 	defer close(l.stopped)
 	var spent []queued
@@ -34,7 +37,8 @@ func (l *Log) commitLoop() {
 		l.usageMu.Lock() // taken before the callers wake, so that they find their entries in the active segment
 		close(b.done)
 		if b.err == nil {
-			l.cfg.Disk.Fail(l.accountLocked(b))
+			l.muddled = l.accountLocked(b)
+			l.cfg.Disk.Fail(l.muddled)
 		}
 		l.usageMu.Unlock()
 		if b.seals && l.cfg.Disk.Err() == nil {
@@ -56,7 +60,7 @@ func (l *Log) takeBatch(spent []queued) (b *batch, closing bool) {
 		b = l.queue[0]
 		l.queue = slices.Delete(l.queue, 0, 1)
 	}
-	return b, l.closing
+	return b, l.refusal != nil
 }
 
 func (l *Log) commit(b *batch) time.Duration {
@@ -85,14 +89,14 @@ func (l *Log) commit(b *batch) time.Duration {
 }
 
 // seal ends the segment of b and writes the first frame of the next one. A log thus never
-// ends in a summary, whose damage would hide where the log ends. It needs no sync: if a
+// ends in a summary, whose damage would hide where the log ends. If it fails, or a
 // crash loses it, the segment is simply still the active one.
 func (l *Log) seal(b *batch) error {
 	w, next := &l.writer, frameOf(b.last.segment()+1, 0)
 	w.put(b.last+1, frame{kind: kindEnd, time: l.active.usage.Time, oldest: b.oldest})
 	w.putDerived(&l.active, b.oldest)
 	w.put(next, frame{kind: kindEntries, oldest: b.oldest})
-	if err := w.commit(pebble.NoSync); err != nil {
+	if err := cmp.Or(w.commit(pebble.Sync), l.cfg.Disk.Err()); err != nil {
 		return err
 	}
 
@@ -218,8 +222,8 @@ func (l *Log) mark(now int64, oldest uint64, seal bool) error {
 
 // openBatchLocked returns the batch that takes the next write.
 func (l *Log) openBatchLocked(now int64) (*batch, error) {
-	if l.closing {
-		return nil, ErrClosed
+	if l.refusal != nil {
+		return nil, l.refusal
 	}
 	if n := len(l.queue); n > 0 {
 		if b := l.queue[n-1]; !b.seals && b.bytes < maxBatchBytes {
@@ -227,10 +231,7 @@ func (l *Log) openBatchLocked(now int64) (*batch, error) {
 			return b, nil
 		}
 	}
-	switch {
-	case l.cfg.ReadOnly:
-		return nil, ErrReadOnly
-	case l.nextFrame.segment()-l.oldest.Load() >= MaxSegments:
+	if l.nextFrame.segment()-l.oldest.Load() >= MaxSegments {
 		return nil, ErrFull
 	}
 	b := &batch{

@@ -17,7 +17,7 @@ import (
 //
 // The new oldest segment, or the hole's marker, is synced first. That sync also makes the
 // copies of survivors durable, which Excise would not, and tells a restart that the drop was meant.
-func (l *Log) Drop(segment uint64, now int64) error {
+func (l *Log) Drop(segment uint64, now int64) (err error) {
 	l.usageMu.Lock()
 	i, _ := l.searchLocked(segment)
 	oldest := l.oldest.Load()
@@ -26,37 +26,48 @@ func (l *Log) Drop(segment uint64, now int64) error {
 	}
 	l.usageMu.Unlock()
 
-	if i > 0 {
-		var s summary
-		if err := l.readSummary(segment, &s); err != nil {
-			return err
-		}
-		for _, pos := range l.tombstones(segment, s.replaces) {
-			if _, err := l.Append(Entry{}, Ref{Position: pos}, now); err != nil {
-				return err
-			}
-		}
+	if i == 0 {
+		err = l.mark(now, oldest, false)
+	} else {
+		err = l.markHole(segment, now)
 	}
-	if err := l.mark(now, oldest, false); err != nil {
+	if err != nil {
 		return err
 	}
 
 	l.usageMu.Lock()
 	l.sealed = slices.Delete(l.sealed, i, i+1)
 	l.oldest.Store(oldest)
+	delete(l.suspects, segment)
 	l.usageMu.Unlock()
-	return l.excise(hole{segment, 1})
+	return l.excise(hole{segment, 1}.frames())
 }
 
-// excise removes whatever Pebble holds of a hole.
-func (l *Log) excise(h hole) error {
+// markHole returns nil if and only if the segment's marker is acknowledged. Otherwise the
+// log would go on, after Resume, with a segment that a restart takes for dropped.
+func (l *Log) markHole(segment uint64, now int64) (err error) {
+	var s summary
+	if err := l.readSummary(segment, &s); err != nil {
+		return err
+	}
+	var last Ticket
+	for _, pos := range l.tombstones(segment, s.replaces) {
+		if last, err = l.Append(Entry{}, Ref{Position: pos}, now); err != nil {
+			return err
+		}
+	}
+	return last.Wait()
+}
+
+// excise durably removes whatever Pebble holds from start up to end, which is left.
+func (l *Log) excise(start, end frameID) error {
 	return l.use(func() error {
-		span := pebble.KeyRange{Start: frameOf(h.first, 0).key(), End: frameOf(h.first+h.length, 0).key()}
-		return l.db.Excise(context.Background(), span)
+		return l.db.Excise(context.Background(), pebble.KeyRange{Start: start.key(), End: end.key()})
 	})
 }
 
-// finishDrops excises what a crash has left of dropped segments. It is for Open.
+// finishDrops excises what a crash or a failed write has left of dropped segments. It runs
+// while the log takes no writes.
 func (l *Log) finishDrops() error {
 	holes := []hole{{0, l.oldest.Load()}}
 	for i := range l.sealed {
@@ -66,12 +77,13 @@ func (l *Log) finishDrops() error {
 	}
 	for _, h := range holes {
 		empty := false
-		err := l.iterate(frameOf(h.first, 0), frameOf(h.first+h.length, 0)-1, func(it *pebble.Iterator) error {
+		start, end := h.frames()
+		err := l.iterate(start, end-1, func(it *pebble.Iterator) error {
 			empty = !it.First()
 			return nil
 		})
 		if err != nil || !empty { // a dropped segment that cannot be read is excised too
-			if err := l.excise(h); err != nil {
+			if err := l.excise(start, end); err != nil {
 				return err
 			}
 		}
@@ -85,6 +97,8 @@ func (l *Log) finishDrops() error {
 // It does so with a marker: a tombstone for a position with slot zero, which no entry
 // has. That position's segment is the hole's first, and its frame is the hole's length.
 type hole struct{ first, length uint64 }
+
+func (h hole) frames() (start, end frameID) { return frameOf(h.first, 0), frameOf(h.first+h.length, 0) }
 
 // maxMarkedHole is the longest hole that fits in one marker.
 const maxMarkedHole = 1<<frameBits - 1

@@ -79,7 +79,7 @@ func threeSegments(t *testing.T) (Config, *Log) {
 
 func TestHoleWithoutAMarkerIsDamage(t *testing.T) {
 	cfg, l := threeSegments(t)
-	require.NoError(t, l.excise(hole{firstSegment + 1, 1}))
+	require.NoError(t, l.excise(hole{firstSegment + 1, 1}.frames()))
 	require.NoError(t, l.Close())
 	_, err := Open(cfg, func(Item) {})
 	assert.ErrorIs(t, err, ErrDamaged)

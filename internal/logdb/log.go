@@ -7,8 +7,8 @@
 package logdb
 
 import (
-	"cmp"
 	"errors"
+	"fmt"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -24,11 +24,12 @@ import (
 
 // Errors of a log. Any other one comes from the file system.
 var (
-	ErrClosed   = errors.New("log is closed")
-	ErrDamaged  = idem.ErrDamaged
-	ErrDropped  = errors.New("position has left the log")
-	ErrReadOnly = errors.New("opened read-only")
-	ErrFull     = errors.New("log holds as many segments as it can address")
+	ErrClosed    = errors.New("log is closed")
+	ErrDamaged   = idem.ErrDamaged
+	ErrDropped   = errors.New("position has left the log")
+	ErrSuspended = errors.New("a write failed")
+	ErrReadOnly  = errors.New("opened read-only")
+	ErrFull      = errors.New("log holds as many segments as it can address")
 )
 
 // Config describes a log.
@@ -64,7 +65,8 @@ type Log struct {
 	// Lock order: using, then any one of queueMu, usageMu and snapshotsMu.
 	// using is held for reading around each use of db outside the committer.
 	using sync.RWMutex
-	db    *pebble.DB // nil once closed
+	db    *pebble.DB
+	noDB  error // why db is nil
 	mover *mover
 
 	queueMu     sync.Mutex
@@ -73,59 +75,70 @@ type Log struct {
 	nextFrame   frameID
 	nextOldest  uint64
 	activeBytes int64 // in the segment of nextFrame, queued entries included
-	closing     bool
+	refusal     error // why the log takes no writes, while it has no committer
 	wake        chan struct{}
 
 	// Only the committer writes these.
 	head       vfs.File
 	writer     frameWriter
 	pacer      pacer
-	stopped    chan struct{}
+	stopped    chan struct{} // nil while there is no committer
+	muddled    error         // the active segment's account does not match its frames, which only a bug can cause
 	committing atomic.Pointer[batch]
 
-	usageMu sync.Mutex
-	sealed  []Usage // ascending, from the oldest segment
-	active  builder
+	usageMu  sync.Mutex
+	sealed   []Usage // ascending, from the oldest segment
+	active   builder // of the frames that are acknowledged, and no others
+	suspects map[uint64]Suspect
 
 	snapshotsMu sync.Mutex
 	snapshots   map[*Snapshot]struct{}
 }
 
-// use runs do while the database is open. After a failed write it returns that failure
+// use runs do while the database is open. After a failed write it returns ErrSuspended
 // instead of do's error, because Pebble then refers to files that do not exist.
-func (l *Log) use(do func() error) error {
+func (l *Log) use(do func() error) (err error) {
 	l.using.RLock()
 	defer l.using.RUnlock()
 	if l.db == nil {
-		return ErrClosed
+		return l.noDB
 	}
-	if err := l.cfg.Disk.Err(); err != nil {
-		return err
+	if l.cfg.Disk.Err() == nil {
+		err = classify(do())
 	}
-	err := classify(do())
-	return cmp.Or(l.cfg.Disk.Err(), err)
+	if failure := l.cfg.Disk.Err(); failure != nil {
+		return fmt.Errorf("%w: %w", ErrSuspended, failure)
+	}
+	return err
 }
 
 // Close commits what is queued and releases the directory.
-func (l *Log) Close() error {
+func (l *Log) Close() error { return l.stop(ErrClosed) }
+
+// stop ends the committer and closes the database. From then on calls get why.
+func (l *Log) stop(why error) error {
 	l.queueMu.Lock()
-	closed := l.closing
-	l.closing = true
+	l.refusal = why
 	l.queueMu.Unlock()
-	if closed {
-		return nil
-	}
-	if !l.cfg.ReadOnly {
+	if l.stopped != nil {
 		nudge(l.wake)
 		<-l.stopped
+		l.stopped = nil
+	}
+	if l.mover != nil {
 		l.mover.close()
 		l.cfg.Disk.Fail(errors.Join(l.head.Sync(), l.head.Close()))
+		l.mover = nil
 	}
 
 	l.using.Lock()
 	defer l.using.Unlock()
+	l.noDB = why
+	if l.db == nil {
+		return nil
+	}
 	for s := range l.snapshots {
-		s.closeIterator()
+		s.closeIterator(why)
 	}
 	err := l.db.Close()
 	l.db = nil

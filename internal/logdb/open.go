@@ -1,17 +1,12 @@
 package logdb
 
 import (
-	"encoding/binary"
 	"errors"
-	"fmt"
-	"hash/crc32"
 	"math"
 	"slices"
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
-
-	"github.com/idemkv/idemkv/internal/disk"
 )
 
 const firstSegment = 1
@@ -38,38 +33,124 @@ func Open(cfg Config, load func(Item)) (*Log, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &Log{cfg: cfg, wake: make(chan struct{}, 1), stopped: make(chan struct{}), snapshots: map[*Snapshot]struct{}{}}
-	if l.db, err = cfg.openPebble(accessRead, nil); err != nil {
-		return nil, err
+	l := &Log{
+		cfg: cfg, refusal: ErrReadOnly, wake: make(chan struct{}, 1),
+		snapshots: map[*Snapshot]struct{}{}, suspects: map[uint64]Suspect{},
 	}
-	last, err := l.lastFrame(head)
-	if err == nil && last < head {
-		err = damaged(head, "was synced, but the log ends before it")
-	}
+	last, err := l.inspect(head)
 	if err == nil {
 		err = l.recover(last, load)
 	}
-	if err == nil && cfg.ReadOnly {
-		return l, nil
+	if err == nil && !cfg.ReadOnly {
+		err = l.startWriting(last)
 	}
-	if err = errors.Join(err, l.db.Close()); err != nil {
-		return nil, err
-	}
-
-	// This flushes the WAL, so what was recovered is durable even if it was never synced.
-	l.mover = &mover{wake: make(chan struct{}, 1)}
-	if l.db, err = cfg.openPebble(accessWrite, l.mover.flushed); err != nil {
-		return nil, err
-	}
-	l.mover.start(l.db)
-	l.writer = newFrameWriter(l.db, cfg.Keys)
-	l.head, _ = cfg.Disk.OpenReadWrite(cfg.headPath(), vfs.WriteCategoryUnspecified) // the guard latches errors
-	err = l.resume(last)
-	go l.commitLoop()
 	if err != nil {
 		return nil, errors.Join(err, l.Close())
 	}
 	return l, nil
+}
+
+// Suspend closes the log's files after a failed write, but keeps what it knows. Writes
+// that are queued fail. It must not race with Resume, Drop, Seal or Close.
+func (l *Log) Suspend() {
+	_ = l.stop(ErrSuspended) // the failure is the cause of any error here
+}
+
+// Resume opens a suspended log again, once the guard is reset. After an error, Suspend it again.
+//
+// The log then holds exactly the writes that were acknowledged, so positions stay valid, and
+// the time taken does not depend on the number of entries. Whatever follows them in the
+// files is removed unread: after a failed sync it may be in the page cache alone.
+func (l *Log) Resume() error {
+	if l.muddled != nil {
+		return l.muddled
+	}
+	l.usageMu.Lock()
+	acknowledged := l.acknowledgedLocked()
+	l.usageMu.Unlock()
+	if _, err := l.inspect(acknowledged); err != nil {
+		return err
+	}
+	return l.startWriting(acknowledged)
+}
+
+// acknowledgedLocked returns the last frame that is known to be durable.
+func (l *Log) acknowledgedLocked() frameID {
+	return frameOf(l.active.usage.Segment, len(l.active.frames)) - 1
+}
+
+func (l *Log) openDB(mode access, flushed func(pebble.FlushInfo)) error {
+	db, err := l.cfg.openPebble(mode, flushed)
+	l.using.Lock()
+	defer l.using.Unlock()
+	l.db = db
+	return err
+}
+
+// inspect opens the database for reading, and returns its last frame, which must not be before synced.
+func (l *Log) inspect(synced frameID) (last frameID, err error) {
+	if err := l.openDB(accessRead, nil); err != nil {
+		return 0, err
+	}
+	if last, err = l.lastFrame(synced); err != nil {
+		return 0, err
+	}
+	if last < synced {
+		return 0, damaged(synced, "was synced, but the log ends before it")
+	}
+	return last, l.checkManifest()
+}
+
+// startWriting reopens the inspected database for writing, with last as its last frame.
+func (l *Log) startWriting(last frameID) error {
+	if err := errors.Join(l.removeLeftovers(), l.stop(ErrSuspended)); err != nil {
+		return err
+	}
+	// Opening writes the WAL's frames to a new table, and starts a new manifest. So all that
+	// is kept is durable, even if a sync of it has failed or never took place.
+	mover := newMover()
+	if err := l.openDB(accessWrite, mover.flushed); err != nil {
+		return err
+	}
+	mover.start(l.db)
+	l.mover, l.writer = mover, newFrameWriter(l.db, l.cfg.Keys)
+	l.head, _ = l.cfg.Disk.OpenReadWrite(l.cfg.headPath(), vfs.WriteCategoryUnspecified) // the guard latches errors
+	if err := l.endAt(last); err != nil {
+		return err
+	}
+	if last.index() == lastDataFrame { // its seal was interrupted
+		l.cfg.Disk.Fail(l.seal(&batch{last: last, oldest: l.oldest.Load()}))
+	}
+	if err := l.finishDrops(); err != nil {
+		return err
+	}
+
+	l.usageMu.Lock()
+	next, activeBytes := l.acknowledgedLocked()+1, l.active.usage.Bytes
+	l.usageMu.Unlock()
+	l.queueMu.Lock()
+	defer l.queueMu.Unlock()
+	l.nextFrame, l.nextOldest, l.activeBytes, l.refusal = next, l.oldest.Load(), activeBytes, nil
+	l.stopped = make(chan struct{})
+	go l.commitLoop()
+	return nil
+}
+
+// endAt durably removes the frames after last, so that their numbers can be used again.
+func (l *Log) endAt(last frameID) error {
+	found, err := l.lastFrame(last)
+	if err != nil {
+		return err
+	}
+	if found < last {
+		return damaged(last, "is no longer there")
+	}
+	l.cfg.Disk.Fail(writeHead(l.head, l.cfg.ID, last))
+	if found == last {
+		return nil
+	}
+	l.cfg.Disk.Fail(l.head.Sync()) // first, since it may have named one of those frames
+	return l.excise(last+1, found+1)
 }
 
 // lastFrame finds the end of the log, in or after the segment of from. It seeks forward to
@@ -91,22 +172,6 @@ func (l *Log) lastFrame(from frameID) (last frameID, err error) {
 	return last, err
 }
 
-// resume finishes a seal or a drop that a crash interrupted.
-func (l *Log) resume(last frameID) error {
-	if found, err := l.lastFrame(last); err != nil {
-		return err
-	} else if found != last {
-		return damaged(last, "is no longer the last one")
-	}
-	l.cfg.Disk.Fail(writeHead(l.head, l.cfg.ID, last))
-	if last.index() == lastDataFrame {
-		l.nextFrame = frameOf(last.segment()+1, 1)
-		l.activeBytes = 0
-		l.cfg.Disk.Fail(l.seal(&batch{last: last, oldest: l.oldest.Load()}))
-	}
-	return l.finishDrops()
-}
-
 // recover reads the summaries from the newest to the oldest. In that order it already
 // knows which entries were replaced later, and which segments were dropped.
 func (l *Log) recover(last frameID, load func(Item)) error {
@@ -120,11 +185,10 @@ func (l *Log) recover(last frameID, load func(Item)) error {
 		return err
 	}
 	oldest := l.oldest.Load()
-	l.nextOldest, l.nextFrame = oldest, last+1
+	l.nextFrame = last + 1
 	if err := l.rebuild(&l.active, last); err != nil {
 		return err
 	}
-	l.activeBytes = l.active.usage.Bytes
 
 	active := l.active.usage.Segment
 	r := recovery{oldest: oldest, load: load, replaced: map[uint64][]Position{}, dropped: make([]bool, active-oldest)}
@@ -197,42 +261,4 @@ func (r *recovery) take(segment uint64, s *summary) (Usage, error) {
 		}
 	}
 	return usage, nil
-}
-
-// The head file names a frame that was durable, so a log that ends before that frame
-// is damaged. Pebble alone cannot tell: it takes a WAL or manifest that is missing or
-// cut short for the result of a crash, and opens without what was in it.
-//
-// The file is overwritten after each sync, within one sector, and is itself
-// synced only on Close. It can lag after a power loss, but is never ahead.
-const (
-	headName = "HEAD"
-	headSize = 8 + 8 + 4
-)
-
-func encodeHead(id uint64, last frameID) []byte {
-	buf := binary.LittleEndian.AppendUint64(make([]byte, 0, headSize), id)
-	buf = binary.LittleEndian.AppendUint64(buf, uint64(last))
-	return binary.LittleEndian.AppendUint32(buf, crc32.ChecksumIEEE(buf))
-}
-
-func writeHead(f vfs.File, id uint64, last frameID) error {
-	_, err := f.WriteAt(encodeHead(id, last), 0)
-	return err
-}
-
-func (c *Config) headPath() string { return c.Disk.PathJoin(c.Dir, headName) }
-
-func (c *Config) readHead() (frameID, error) {
-	buf, err := disk.ReadFile(c.Disk, c.headPath(), headSize+1)
-	if err != nil {
-		return 0, classify(err)
-	}
-	if len(buf) != headSize || crc32.ChecksumIEEE(buf[:16]) != binary.LittleEndian.Uint32(buf[16:]) {
-		return 0, fmt.Errorf("%w: %s fails its checksum", ErrDamaged, c.headPath())
-	}
-	if binary.LittleEndian.Uint64(buf) != c.ID {
-		return 0, fmt.Errorf("%w: %s belongs to another shard or store", ErrDamaged, c.Dir)
-	}
-	return frameID(binary.LittleEndian.Uint64(buf[8:])), nil
 }

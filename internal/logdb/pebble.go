@@ -17,14 +17,18 @@ import (
 
 	"github.com/idemkv/idemkv/internal/ctxwait"
 	"github.com/idemkv/idemkv/internal/disk"
+	"github.com/idemkv/idemkv/internal/host"
 )
 
 // Small memtables keep the WAL files small, and have Pebble reuse them early.
 const (
 	memTableBytes = 8 << 20
 	memTables     = 4
-	openTables    = 1000
 )
+
+// openTables returns how many tables a store keeps open. The rest of the process's
+// descriptors are for its sockets.
+func openTables() int { return int(min(max(host.OpenFiles()/8, 16), 1000)) }
 
 // Caches are shared by the logs of one store.
 type Caches struct {
@@ -37,7 +41,7 @@ type Caches struct {
 func NewCaches(blockBytes int64, logs int) *Caches {
 	return &Caches{
 		blocks: pebble.NewCache(blockBytes + int64(logs)*2*memTableBytes),
-		files:  pebble.NewFileCache(min(runtime.GOMAXPROCS(0), 16), openTables),
+		files:  pebble.NewFileCache(min(runtime.GOMAXPROCS(0), 16), openTables()),
 	}
 }
 
@@ -67,9 +71,7 @@ func (c *Config) openPebble(mode access, flushed func(pebble.FlushInfo)) (*pebbl
 		Logger:             pebbleLogger{c.Logger, c.Disk},
 		EventListener: &pebble.EventListener{
 			// The read that met it returns the error. The default is to exit.
-			DataCorruption: func(info pebble.DataCorruptionInfo) {
-				c.Logger.Error("idemkv: damaged file", "path", info.Path)
-			},
+			DataCorruption: func(pebble.DataCorruptionInfo) {},
 			// Pebble would retry for ever while writers stall.
 			BackgroundError: c.Disk.Fail,
 			FlushEnd:        flushed,
@@ -168,6 +170,8 @@ type mover struct {
 	running sync.WaitGroup
 }
 
+func newMover() *mover { return &mover{wake: make(chan struct{}, 1)} }
+
 // flushed runs under Pebble's own lock.
 func (m *mover) flushed(info pebble.FlushInfo) {
 	m.mu.Lock()
@@ -190,22 +194,25 @@ func (m *mover) start(db *pebble.DB) {
 
 	var ctx context.Context
 	ctx, m.stop = context.WithCancel(context.Background())
-	m.running.Go(func() { m.run(ctx, db) })
+	m.running.Go(func() {
+		for ctxwait.For(ctx, m.wake) == nil {
+			m.move(ctx, db)
+		}
+	})
 }
 
-func (m *mover) run(ctx context.Context, db *pebble.DB) {
-	for ctxwait.For(ctx, m.wake) == nil {
-		m.mu.Lock()
-		tables := m.tables
-		m.tables = nil
-		m.mu.Unlock()
-		for _, table := range tables {
-			if ctx.Err() != nil {
-				return
-			}
-			// A table that fails to move is still read, and is tried again by the next Open.
-			_ = db.Compact(context.WithoutCancel(ctx), table.Smallest.UserKey, append(slices.Clone(table.Largest.UserKey), 0), false)
+// move moves the tables that have been flushed so far.
+func (m *mover) move(ctx context.Context, db *pebble.DB) {
+	m.mu.Lock()
+	tables := m.tables
+	m.tables = nil
+	m.mu.Unlock()
+	for _, table := range tables {
+		if ctx.Err() != nil {
+			return
 		}
+		// A table that fails to move is still read, and is tried again by the next Open.
+		_ = db.Compact(context.WithoutCancel(ctx), table.Smallest.UserKey, append(slices.Clone(table.Largest.UserKey), 0), false)
 	}
 }
 

@@ -45,6 +45,7 @@ func (l *Log) ReadRun(positions []Position) (entries [][]byte, err error) {
 		return nil
 	}
 	last := locate(positions[len(positions)-1], oldest)
+	defer func() { err = l.judge(last.segment(), err) }()
 	err = l.iterate(locate(positions[0], oldest), last, func(it *pebble.Iterator) (err error) {
 		for err == nil && len(entries) < len(positions) && bytes < maxRunBytes {
 			id, step := locate(positions[len(entries)], oldest), it.Next
@@ -95,7 +96,8 @@ func (l *Log) lastSegment() uint64 {
 }
 
 // readFrame passes visit a frame that is valid until it returns.
-func (l *Log) readFrame(id frameID, visit func(frame) error) error {
+func (l *Log) readFrame(id frameID, visit func(frame) error) (err error) {
+	defer func() { err = l.judge(id.segment(), err) }()
 	return l.use(func() error {
 		value, closer, err := l.db.Get(id.key())
 		if errors.Is(err, pebble.ErrNotFound) {
@@ -139,7 +141,8 @@ func decodeFrame(keys *crypt.Keyring, id frameID, value []byte, visit func(frame
 
 // scan visits the frames of a segment in order, from its start to last or to its
 // end frame, and fails if one is missing. Visit must not call the log.
-func (l *Log) scan(last frameID, visit func(frameID, frame) error) error {
+func (l *Log) scan(last frameID, visit func(frameID, frame) error) (err error) {
+	defer func() { err = l.judge(last.segment(), err) }()
 	id := frameOf(last.segment(), 0)
 	return l.iterate(id, last, func(it *pebble.Iterator) error {
 		ended := false
@@ -181,5 +184,5 @@ func (l *Log) lastFrameOf(segment uint64) frameID {
 	if segment < l.active.usage.Segment {
 		return frameOf(segment, labelsFrame-1)
 	}
-	return frameOf(l.active.usage.Segment, len(l.active.frames)) - 1
+	return l.acknowledgedLocked()
 }

@@ -2,36 +2,39 @@ package logdb
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/cockroachdb/pebble/v2"
-
-	"github.com/idemkv/idemkv/internal/crypt"
-	"github.com/idemkv/idemkv/internal/disk"
 )
 
-// A Snapshot yields a prefix of the log that holds every write acknowledged
-// before it was taken. Segments that are dropped meanwhile keep their disk
-// space until it is closed. It is for one goroutine, and does not hold up the
-// log's Close. It leaves out summaries and labels, which an Importer derives.
+// A Snapshot yields the frames that were acknowledged when it was taken. Segments that are
+// dropped meanwhile keep their disk space until it is closed. It is for one goroutine, and
+// does not hold up the log's Close.
+//
+// It leaves out summaries and labels, which an Importer derives. But if it has to skip
+// frames that cannot be read, their segment's summary follows, to tell what they held.
 type Snapshot struct {
-	log           *Log
-	it            *pebble.Iterator // nil once closed
-	started       bool
-	segment, last uint64
+	log    *Log
+	it     *pebble.Iterator
+	closed error // why it is nil
+
+	segments      []Usage // those that are left; the last was active
+	last          frameID
+	activeSummary frame
+
+	next       frameID
+	positioned bool // it is at the frame before next
+	skipped    bool // a frame of this segment
 }
 
 // Snapshot takes a snapshot.
 func (l *Log) Snapshot() (*Snapshot, error) {
-	s := &Snapshot{log: l, segment: l.oldest.Load()}
-	err := l.use(func() (err error) {
-		if s.it, err = l.db.NewIter(nil); err != nil {
-			return err
-		}
-		s.last = l.lastSegment()
+	s := &Snapshot{log: l}
+	err := l.use(func() error {
 		l.snapshotsMu.Lock()
-		defer l.snapshotsMu.Unlock()
 		l.snapshots[s] = struct{}{}
-		return nil
+		l.snapshotsMu.Unlock()
+		return s.capture()
 	})
 	if err != nil {
 		s.Close()
@@ -40,99 +43,97 @@ func (l *Log) Snapshot() (*Snapshot, error) {
 	return s, nil
 }
 
+// capture holds usageMu, which Drop needs before it excises. So the iterator has every listed segment.
+func (s *Snapshot) capture() (err error) {
+	l := s.log
+	l.usageMu.Lock()
+	defer l.usageMu.Unlock()
+	s.segments, s.last = append(slices.Clone(l.sealed), l.active.usage), l.acknowledgedLocked()
+	s.next = frameOf(s.segments[0].Segment, 0)
+	s.activeSummary = l.active.derive(summaryFrame)
+	s.activeSummary.oldest = l.oldest.Load()
+	s.it, err = l.db.NewIter(nil)
+	return err
+}
+
 // Next appends the next frame to buf as it is stored, encrypted if the log is.
 // After the last frame the number is zero.
 func (s *Snapshot) Next(buf []byte) (number uint64, value []byte, err error) {
-	err = s.log.use(func() error {
-		for ; s.segment <= s.last; s.segment, s.started = s.segment+1, false {
-			step := s.it.Next
-			if !s.started {
-				s.it.SetBounds(frameOf(s.segment, 0).key(), frameOf(s.segment, labelsFrame).key())
-				step, s.started = s.it.First, true
-			}
-			if step() {
-				number, value = uint64(frameOfKey(s.it.Key())), append(buf, s.it.Value()...)
-			}
-			if err := s.it.Error(); number != 0 || err != nil {
-				return err
-			}
+	for len(s.segments) > 0 {
+		segment := s.segments[0].Segment
+		id, value, err := s.read(min(frameOf(segment, labelsFrame), s.last+1), buf)
+		switch {
+		case errors.Is(err, ErrDamaged):
+			s.next, s.skipped = s.next+1, true
+			continue
+		case id != 0 || err != nil:
+			return uint64(id), value, err
+		case s.skipped:
+			id = frameOf(segment, summaryFrame)
+			value, err = s.summary(id, buf)
 		}
-		return nil
+		if s.segments, s.skipped = s.segments[1:], false; len(s.segments) > 0 {
+			s.next = frameOf(s.segments[0].Segment, 0)
+		}
+		if s.positioned = false; id != 0 {
+			return uint64(id), value, err
+		}
+	}
+	return 0, nil, nil
+}
+
+// read appends the first frame from s.next up to end, which is left out. If there is none, id is zero.
+func (s *Snapshot) read(end frameID, buf []byte) (id frameID, value []byte, err error) {
+	if s.next >= end {
+		return 0, nil, nil
+	}
+	err = s.log.use(func() error {
+		if s.it == nil {
+			return s.closed
+		}
+		step := s.it.Next
+		if !s.positioned {
+			s.it.SetBounds(s.next.key(), end.key())
+			step = s.it.First
+		}
+		if s.positioned = step(); s.positioned {
+			id, value = frameOfKey(s.it.Key()), append(buf, s.it.Value()...)
+			s.next, s.skipped = id+1, s.skipped || id != s.next
+		}
+		return s.it.Error()
 	})
-	return number, value, err
+	return id, value, s.log.judge((end - 1).segment(), err)
+}
+
+func (s *Snapshot) summary(id frameID, buf []byte) ([]byte, error) {
+	if id > s.last {
+		plain := append(s.activeSummary.appendHeader(nil, id), s.activeSummary.payload...)
+		if keys := s.log.cfg.Keys; keys != nil {
+			return keys.NewEncrypter().Encrypt(buf, uint64(id), plain), nil
+		}
+		return append(buf, plain...), nil
+	}
+	s.next, s.positioned = id, false
+	found, value, err := s.read(id+1, buf)
+	if found == 0 && err == nil {
+		err = damaged(id, "is missing")
+	}
+	return value, err
 }
 
 // Close releases the snapshot.
 func (s *Snapshot) Close() {
 	s.log.using.RLock()
 	defer s.log.using.RUnlock()
-	s.closeIterator()
+	s.closeIterator(ErrClosed)
 	s.log.snapshotsMu.Lock()
 	defer s.log.snapshotsMu.Unlock()
 	delete(s.log.snapshots, s)
 }
 
-func (s *Snapshot) closeIterator() {
+func (s *Snapshot) closeIterator(why error) {
 	if s.it != nil {
 		_ = s.it.Close() // Next has reported any error
-		s.it = nil
+		s.it, s.closed = nil, why
 	}
-}
-
-// An Importer makes a log from the frames of a Snapshot.
-type Importer struct {
-	cfg     Config
-	source  *crypt.Keyring
-	db      *pebble.DB
-	writer  frameWriter
-	segment builder
-}
-
-// NewImporter starts a log in a directory that holds none. The frames to come
-// are encrypted under source, or not at all if that is nil.
-func NewImporter(cfg Config, source *crypt.Keyring) (*Importer, error) {
-	_ = cfg.Disk.MkdirAll(cfg.Dir, disk.DirMode) // the guard latches errors
-	_ = disk.SyncDir(cfg.Disk, cfg.Disk.PathDir(cfg.Dir))
-	db, err := cfg.openPebble(accessCreate, nil)
-	if err != nil {
-		return nil, err
-	}
-	return &Importer{cfg: cfg, source: source, db: db, writer: newFrameWriter(db, cfg.Keys)}, nil
-}
-
-// Add takes the next frame, and derives a segment's summary after its last.
-func (im *Importer) Add(number uint64, value []byte) error {
-	id := frameID(number)
-	// Open checks that each hole between segments is marked.
-	begins := id.index() == 0 && id > im.writer.id && (im.writer.id == 0 || im.writer.id.index() == summaryFrame)
-	if !begins && (im.writer.id == 0 || id != im.writer.id+1) {
-		return damaged(id, "is out of order")
-	}
-	if id.index() == 0 {
-		im.segment.reset(id.segment())
-	}
-	err := decodeFrame(im.source, id, value, func(f frame) error {
-		if id.index() >= labelsFrame {
-			return damaged(id, "does not belong in a snapshot")
-		}
-		im.writer.put(id, f)
-		err := im.segment.addFrame(id, f, im.cfg.Describe)
-		if f.kind == kindEnd {
-			im.writer.putDerived(&im.segment, f.oldest)
-		}
-		return err
-	})
-	if err == nil && im.writer.batch.Len() >= maxBatchBytes {
-		err = im.writer.commit(pebble.NoSync)
-	}
-	return errors.Join(err, im.cfg.Disk.Err())
-}
-
-// Close makes the log durable and ready for Open.
-func (im *Importer) Close() error {
-	err := errors.Join(im.writer.commit(pebble.NoSync), im.db.Flush(), im.db.Close())
-	if err == nil {
-		err = disk.WriteFile(im.cfg.Disk, im.cfg.headPath(), encodeHead(im.cfg.ID, im.writer.id))
-	}
-	return errors.Join(im.cfg.Disk.Err(), err)
 }

@@ -85,11 +85,11 @@ func (s *summary) parse(segment uint64, f frame) error {
 	pos, deadline := frameOf(segment, 0).position(0), int64(0)
 	for r.Len() > 0 {
 		hash := r.Bytes(hashSize)
-		pos += r.Uvarint()
-		flags := r.Uvarint()
-		if r.Bad() {
-			break
+		step, flags := r.Uvarint(), r.Uvarint()
+		if r.Bad() || step == 0 || step > offsetOf(positionMask)-offsetOf(pos) {
+			return damaged(frameOf(segment, summaryFrame), "is a malformed summary")
 		}
+		pos += step
 		item := Item{
 			Hash: uint64(binary.LittleEndian.Uint32(hash)) | uint64(hash[4])<<32, Position: pos & positionMask,
 			Size: int32(flags >> itemFlagBits), Pinned: flags&itemPinned != 0, replaced: flags&itemReplaced != 0,
@@ -115,13 +115,12 @@ func (b *builder) derive(index int) frame {
 }
 
 // readDerived is readFrame for a summary or labels. A damaged one is rebuilt
-// each time that it is needed; writing it back would make tables overlap.
+// each time that it is needed, until its segment is dropped; writing it back would make tables overlap.
 func (l *Log) readDerived(id frameID, visit func(frame) error) error {
 	err := l.readFrame(id, visit)
 	if !errors.Is(err, ErrDamaged) {
 		return err
 	}
-	l.cfg.Logger.Warn("idemkv: rebuilding a damaged summary", "dir", l.cfg.Dir, "segment", id.segment())
 	var b builder
 	if err := l.rebuild(&b, frameOf(id.segment(), labelsFrame-1)); err != nil {
 		return err

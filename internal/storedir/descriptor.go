@@ -18,9 +18,10 @@ import (
 // A format covers the descriptor, the logs and backups. A store keeps the lowest one
 // that describes it, so that a service can be rolled back for as long as possible.
 const (
-	FirstFormat     = 1
-	FormatWithHoles = 2 // a log can lack segments after its oldest
-	LatestFormat    = FormatWithHoles
+	FirstFormat          = 1
+	FormatWithHoles      = 2 // a log can lack segments after its oldest
+	FormatWithQuarantine = 3 // an entry can stand for one that was damaged
+	LatestFormat         = FormatWithQuarantine
 )
 
 // MaxShards is the most shards that a store can have.
