@@ -23,7 +23,7 @@ type RepairPlan struct {
 	// Forgotten are the periods whose writes are lost, for [Horizon]. Keys first used in them
 	// may be unknown to the store, and a retry with one would run again.
 	Forgotten []Gap `json:"forgotten"`
-	// Unfinished means that an earlier repair was interrupted. What it lost is in Horizon already.
+	// Unfinished means that an earlier repair was interrupted. What it has lost is in Horizon already.
 	Unfinished bool `json:"unfinished"`
 	// FencesOpenRecords is set if this repair or the unfinished one loses writes. Open
 	// records then become indeterminate and their tokens stale, as in [Restore].
@@ -131,6 +131,8 @@ func (r *repair) planShard(i int) error {
 		r.swapping, r.plan.Unfinished = append(r.swapping, i), true
 		return err
 	}
+	leftOver, unfinished := r.dir.PartialBuild(i)
+	r.plan.Unfinished = r.plan.Unfinished || unfinished
 	cfg := r.logConfig(i, r.keys)
 	damage := logdb.Check(r.ctx, cfg)
 	if damage == nil || r.ctx.Err() != nil || salvage.IsPassing(damage) {
@@ -140,7 +142,7 @@ func (r *repair) planShard(i int) error {
 	if err != nil {
 		return err
 	}
-	if free := r.measureSpace(&shard{path: cfg.Dir}); free < s.NeedBytes {
+	if free := r.measureSpace(&shard{path: cfg.Dir}) + leftOver; free < s.NeedBytes {
 		return fmt.Errorf("%w: rebuilding %s needs %d bytes, and %d are free", ErrFull, cfg.Dir, s.NeedBytes, free)
 	}
 	r.salvages[i] = s
@@ -201,6 +203,11 @@ func (r *repair) carryOut() error {
 		return errors.Join(r.dir.WriteDescriptor(&r.desc), r.dir.BeginRepair(r.plan.FencesOpenRecords))
 	}
 
+	for shard := range r.desc.Shards {
+		if err := r.dir.ClearBuild(shard); err != nil {
+			return err
+		}
+	}
 	for _, shard := range r.swapping {
 		if err := r.dir.FinishSwap(shard); err != nil {
 			return err

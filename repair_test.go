@@ -473,6 +473,15 @@ func TestRepairSurvivesAFailureAtAnyStep(t *testing.T) {
 	t.Logf("%d steps, %d disks", steps, len(disks))
 }
 
+func TestRepairRemovesAPartialCopy(t *testing.T) {
+	s := newSpecimen(t, Options{}, false)
+	s.files["shard-00/repair.building/000005.sst"] = []byte("an erased result")
+	opts := s.with(t, nil)
+	plan, _ := s.repair(t, opts, "")
+	assert.Equal(t, RepairPlan{Unfinished: true}, plan)
+	assert.NotContains(t, treeOf(t, opts.FS, "store"), "shard-00/repair.building/000005.sst")
+}
+
 func TestRepairOfGoldenStores(t *testing.T) {
 	for format := storedir.FirstFormat; format <= storedir.FormatWithHoles; format++ {
 		for name, key := range goldenKeys {

@@ -3,6 +3,8 @@ package salvage
 import (
 	"hash/crc32"
 	"math/bits"
+
+	"github.com/idemkv/idemkv/internal/disk"
 )
 
 // MaxCorrectable is the most bytes under one checksum in which a bit is corrected. Random
@@ -20,8 +22,6 @@ const (
 func mask(crc uint32) uint32      { return bits.RotateLeft32(crc, maskRotation) + maskConstant }
 func unmask(stored uint32) uint32 { return bits.RotateLeft32(stored-maskConstant, -maskRotation) }
 
-func checksum(data []byte) uint32 { return mask(crc32.Checksum(data, castagnoli)) }
-
 // correct is for data that fails its stored checksum. It reports whether one flipped bit,
 // in either of them, explains that. If the bit is in data, it flips it back.
 //
@@ -31,7 +31,7 @@ func correct(data []byte, stored uint32) bool {
 	if len(data) > MaxCorrectable {
 		return false
 	}
-	computed := checksum(data)
+	computed := disk.Checksum(data)
 	if bits.OnesCount32(computed^stored) == 1 {
 		return true
 	}

@@ -9,6 +9,8 @@ import (
 	"github.com/cockroachdb/pebble/v2/sstable"
 	"github.com/cockroachdb/pebble/v2/sstable/block"
 	"github.com/cockroachdb/pebble/v2/sstable/colblk"
+
+	"github.com/idemkv/idemkv/internal/disk"
 )
 
 // A table is its data blocks, an index of them, blocks about the table itself, and a footer that
@@ -91,7 +93,7 @@ func (f *File) readBlock(data []byte, h block.Handle) []byte {
 		return nil
 	}
 	covered := data[h.Offset:][:h.Length+1]
-	if stored := binary.LittleEndian.Uint32(data[h.Offset+h.Length+1:]); checksum(covered) != stored {
+	if stored := binary.LittleEndian.Uint32(data[h.Offset+h.Length+1:]); disk.Checksum(covered) != stored {
 		if covered = slices.Clone(covered); !correct(covered, stored) {
 			return nil
 		}

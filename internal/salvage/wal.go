@@ -7,6 +7,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 
+	"github.com/idemkv/idemkv/internal/disk"
 	"github.com/idemkv/idemkv/internal/wire"
 )
 
@@ -53,7 +54,7 @@ func cutChunk(rest []byte) chunk {
 
 // intactChunk returns the chunk at the start of rest, or nil.
 func intactChunk(rest []byte, log uint32) chunk {
-	if c := cutChunk(rest); c != nil && c.belongsTo(log) && checksum(c[chunkTypeAt:]) == c.stored() {
+	if c := cutChunk(rest); c != nil && c.belongsTo(log) && disk.Checksum(c[chunkTypeAt:]) == c.stored() {
 		return c
 	}
 	return nil

@@ -79,11 +79,28 @@ func (d *Dir) inShard(shard int, name string) string {
 	return d.Disk.PathJoin(d.ShardPath(shard), name)
 }
 
+// PartialBuild returns the size of what an interrupted BuildShard has left, and whether there is any.
+func (d *Dir) PartialBuild(shard int) (bytes int64, found bool) {
+	dir := d.inShard(shard, buildingName)
+	names, err := d.list(dir)
+	for _, name := range names {
+		if info, err := d.Disk.Stat(d.Disk.PathJoin(dir, name)); err == nil {
+			bytes += info.Size()
+		}
+	}
+	return bytes, err == nil
+}
+
+// ClearBuild removes what an interrupted BuildShard has left. That can hold results that were erased since.
+func (d *Dir) ClearBuild(shard int) error {
+	return errors.Join(d.Disk.RemoveAll(d.inShard(shard, buildingName)), d.Disk.Err())
+}
+
 // BuildShard has build make a shard's new log in the directory that it is given.
-// The old log stays as it is.
+// The old log stays as it is. ClearBuild must come first.
 func (d *Dir) BuildShard(shard int, build func(dir string) error) error {
 	dir := d.inShard(shard, buildingName)
-	if err := errors.Join(d.Disk.RemoveAll(dir), d.Disk.MkdirAll(d.ShardPath(shard), disk.DirMode), disk.SyncDir(d.Disk, d.Path)); err != nil {
+	if err := errors.Join(d.Disk.MkdirAll(d.ShardPath(shard), disk.DirMode), disk.SyncDir(d.Disk, d.Path)); err != nil {
 		return err
 	}
 	err := errors.Join(build(dir), d.Disk.Err())
