@@ -120,7 +120,9 @@ components:
         application/problem+json:
           schema: { $ref: "#/components/schemas/IdempotencyProblem" }
     IdempotencyStoreUnavailable:
-      description: This request did nothing. Send it again unchanged.
+      description: >-
+        The store is unavailable, or the server has no memory for this request now; `code` tells which.
+        This request did nothing. Send it again unchanged, with the same key.
       headers:
         Retry-After: { $ref: "#/components/headers/RetryAfter" }
       content:
@@ -145,6 +147,7 @@ components:
         - idempotency_key_reused
         - idempotency_misconfigured
         - idempotency_store_unavailable
+        - idempotency_overloaded
     IdempotencyState:
       type: string
       enum: [in-flight, completed, failed, indeterminate]

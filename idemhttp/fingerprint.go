@@ -49,6 +49,16 @@ func formerFingerprint(r *http.Request, body []byte, headers []string) idem.Fing
 	return asSent.fingerprint(r, body, headers)
 }
 
+// fingerprintCost returns the most memory that a fingerprint needs beside the body, or
+// zero if that is not worth counting. Only JSON is copied: other bodies are hashed in
+// place, and a form's names take memory only for the moment in which they are sorted.
+func fingerprintCost(r *http.Request, body []byte) int64 {
+	if len(body) <= tinyBytes || len(r.Header["Content-Encoding"]) > 0 || !parseMedia(r.Header["Content-Type"]).isJSON() {
+		return 0
+	}
+	return jsonCostFactor * int64(len(body))
+}
+
 // versionsMayDiffer is false if fingerprint and formerFingerprint agree for every body.
 func versionsMayDiffer(r *http.Request) bool {
 	sent := target(r)

@@ -47,10 +47,27 @@ type container struct {
 	firstMember int
 }
 
-// maxPooledBytes keeps one huge request from pinning its buffers.
-const maxPooledBytes = 4 << 20
+// jsonCostFactor is how many times its input a canonicaliser can need, rounded up: once
+// for out, once for folded, and 1.6 times for members.
+const jsonCostFactor = 4
 
-var canonicalisers = sync.Pool{New: func() any { return &canonicaliser{hash: sha256.New()} }}
+// An idle canonicaliser refers to its last body, so only those of tiny bodies are kept alive.
+var (
+	tinyCanonicalisers  sync.Pool
+	otherCanonicalisers weakPool[canonicaliser]
+)
+
+func canonicaliserFor(body []byte) (c *canonicaliser) {
+	if len(body) <= tinyBytes {
+		c, _ = tinyCanonicalisers.Get().(*canonicaliser)
+	} else {
+		c = otherCanonicalisers.get()
+	}
+	if c == nil {
+		c = &canonicaliser{hash: sha256.New()}
+	}
+	return c
+}
 
 // Repeated names keep their order, so the decoder need not remember names to refuse them.
 var allowRepeatedNames = jsontext.AllowDuplicateNames(true)
@@ -58,15 +75,17 @@ var allowRepeatedNames = jsontext.AllowDuplicateNames(true)
 // digestJSON returns the digest of body's canonical form, if it is one valid JSON
 // value that has such a form.
 func digestJSON(body []byte) (sum digest, ok bool) {
-	c := canonicalisers.Get().(*canonicaliser)
+	c := canonicaliserFor(body)
 	c.input = *bytes.NewBuffer(body) // which the decoder reads in place
 	c.decoder.Reset(&c.input, allowRepeatedNames)
 	c.out, c.open, c.members = slices.Grow(c.out[:0], len(body)+1), c.open[:0], c.members[:0]
 	if ok = c.rewrite(body); ok {
 		sum = sha256.Sum256(c.out)
 	}
-	if len(body) <= maxPooledBytes {
-		canonicalisers.Put(c)
+	if len(body) <= tinyBytes {
+		tinyCanonicalisers.Put(c)
+	} else if len(body) <= maxPooledBytes {
+		otherCanonicalisers.put(c)
 	}
 	return sum, ok
 }

@@ -5,7 +5,6 @@
 package idemhttp
 
 import (
-	"bytes"
 	"net/http"
 	"net/http/httptest"
 	"runtime"
@@ -16,7 +15,23 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestMemoryIsASmallMultipleOfTheBody(t *testing.T) {
+// read returns an exchange that has read r's body, under a budget of its own.
+func read(t *testing.T, r *http.Request, buffer *bodyBuffer) *exchange {
+	x := &exchange{guard: &guard{Options: Options{MaxBodyBytes: DefaultMaxBodyBytes}}, r: r, memory: share{budget: NewBudget(1)}}
+	require.Nil(t, x.readBody(buffer))
+	return x
+}
+
+// allocatedBy returns the bytes that f allocates.
+func allocatedBy(f func()) int64 {
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	f()
+	runtime.ReadMemStats(&after)
+	return int64(after.TotalAlloc - before.TotalAlloc)
+}
+
+func TestBudgetCoversAFingerprint(t *testing.T) {
 	const size = maxPooledBytes + 1<<20
 	repeat := func(open, item, last string) string { return open + strings.Repeat(item, size/len(item)) + last }
 	deep := strings.Repeat(`{"z":0,"a":`, maxJSONDepth-1) + "0" + strings.Repeat("}", maxJSONDepth-1) + ","
@@ -31,20 +46,30 @@ func TestMemoryIsASmallMultipleOfTheBody(t *testing.T) {
 	} {
 		r := httptest.NewRequest(http.MethodPost, "/", strings.NewReader(body))
 		r.Header.Set("Content-Type", "application/json")
-		var before, after runtime.MemStats
-		runtime.ReadMemStats(&before)
-		held, p := readBody(nil, r, DefaultMaxBodyBytes, new(bytes.Buffer))
-		require.Nil(t, p)
-		fingerprint(r, held, nil)
-		runtime.ReadMemStats(&after)
-		multiple := float64(after.TotalAlloc-before.TotalAlloc) / size
-		assert.Less(t, multiple, 5.0, name)
-		t.Logf("%s: %.1f times the body", name, multiple)
+		held := read(t, r, new(bodyBuffer)).body
+		allocated := allocatedBy(func() { fingerprint(r, held, nil) })
+		assert.Less(t, allocated, fingerprintCost(r, held), name)
+		t.Logf("%s: %.1f times the body", name, float64(allocated)/size)
 	}
 }
 
+func TestIdleBuffersDoNotSurviveACollection(t *testing.T) {
+	live := func() int64 {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		return int64(stats.HeapAlloc)
+	}
+	body := `"` + strings.Repeat("x", maxPooledBytes-2) + `"`
+	live() // a sync.Pool takes two collections to let go of what earlier tests left
+	before, buffer := live(), new(bodyBuffer)
+	digestJSON(read(t, httptest.NewRequest(http.MethodPost, "/", strings.NewReader(body)), buffer).body)
+	buffer.reset()
+	assert.Less(t, live()-before, int64(maxPooledBytes/4))
+	runtime.KeepAlive(body)
+}
+
 func TestABodyGivesNoAccessToItsBuffer(t *testing.T) {
-	body, p := readBody(nil, httptest.NewRequest(http.MethodPost, "/", strings.NewReader("x")), 100, new(bytes.Buffer))
-	require.Nil(t, p)
-	assert.Equal(t, 1, cap(body))
+	x := read(t, httptest.NewRequest(http.MethodPost, "/", strings.NewReader("x")), new(bodyBuffer))
+	assert.Equal(t, 1, cap(x.body))
 }

@@ -1,7 +1,6 @@
 package idemhttp
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -39,12 +38,13 @@ type guard struct {
 // An exchange is one guarded request on its way through the middleware.
 type exchange struct {
 	*guard
-	w    http.ResponseWriter
-	gin  ginWriter // nil unless w is or wraps Gin's writer
-	r    *http.Request
-	body []byte
-	req  idem.Request
-	ran  bool // the handler, under this exchange's claim
+	w      http.ResponseWriter
+	gin    ginWriter // nil unless w is or wraps Gin's writer
+	r      *http.Request
+	body   []byte
+	memory share
+	req    idem.Request
+	ran    bool // the handler, under this exchange's claim
 }
 
 func (g *guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -53,7 +53,7 @@ func (g *guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		g.next.ServeHTTP(w, r)
 		return
 	}
-	x := exchange{guard: g, w: w, gin: ginWriterIn(w), r: r}
+	x := exchange{guard: g, w: w, gin: ginWriterIn(w), r: r, memory: share{budget: g.Budget}}
 	x.req.RequestID = g.nameRequest(w, r)
 	p := x.serve()
 	if p == nil {
@@ -78,11 +78,12 @@ func (x *exchange) serve() *Problem {
 	if p := x.checkMount(); p != nil {
 		return p
 	}
-	buffer := bodyBuffers.Get().(*bytes.Buffer)
+	buffer := bodyBuffers.Get().(*bodyBuffer)
 	defer func() {
-		if buffer.Reset(); buffer.Cap() <= maxPooledBytes {
-			bodyBuffers.Put(buffer)
-		}
+		x.body = nil
+		buffer.reset()
+		bodyBuffers.Put(buffer)
+		x.memory.shrinkTo(0)
 	}()
 	if p := x.admit(buffer); p != nil {
 		return p
@@ -91,20 +92,21 @@ func (x *exchange) serve() *Problem {
 		x.callHandler(x.r.Context(), x.w)
 		return nil
 	}
+	forBody := x.memory.held
 	if p := x.describe(); p != nil {
 		return p
 	}
 
 	claim, err := x.claim()
+	if !errors.Is(err, idem.ErrConflict) { // no more fingerprints are needed
+		x.memory.shrinkTo(forBody)
+	}
 	if err == nil {
 		return x.run(&claim)
 	}
 	x.stopGinIfUnsafe(claim.Record)
 	switch {
-	case errors.Is(err, idem.ErrCompleted):
-		AttemptFrom(x.r.Context()).beginEffect() // so that an outer instance does not take a 410 for a failure
-		return x.replay(&claim.Record)
-	case errors.Is(err, idem.ErrFailed):
+	case errors.Is(err, idem.ErrCompleted), errors.Is(err, idem.ErrFailed):
 		return x.replay(&claim.Record)
 	case errors.Is(err, idem.ErrConflict):
 		return x.conflict(&claim.Record)
@@ -130,7 +132,7 @@ func (x *exchange) detach() (context.Context, context.CancelFunc) {
 }
 
 func (x *exchange) callHandler(ctx context.Context, w http.ResponseWriter) {
-	r, cleanUp := withBody(ctx, x.r, x.body)
+	r, cleanUp := withBody(x.memory.passOn(ctx), x.r, x.body)
 	defer cleanUp()
 	x.next.ServeHTTP(w, r)
 }

@@ -70,6 +70,9 @@ type Options struct {
 	// streamed to the first caller, and retries get 410. The default is just under
 	// 4 MiB. Raise it together with the store's MaxResultBytes.
 	MaxResponseBytes int
+	// Budget limits the memory for the bodies and replays of concurrent requests. Past it
+	// they get 503. The default is DefaultBudget, which the whole process shares.
+	Budget *Budget
 
 	// Outcome says what a status means for the key. The default is DefaultOutcome.
 	// Anything but Complete, Fail, Release and Void leaves the outcome unknown.
@@ -118,6 +121,8 @@ func (o *Options) resolve(store idem.Store) error {
 		return invalid("MaxResponseBytes is negative")
 	case o.MaxBodyBytes < 0 || o.MaxBodyBytes > maxMaxBodyBytes:
 		return invalid("MaxBodyBytes is %d, and must be 0 (the default) to %d", o.MaxBodyBytes, maxMaxBodyBytes)
+	case o.Budget != nil && o.Budget.limit <= 0:
+		return invalid("Budget has %d bytes, and must come from NewBudget with a positive size", o.Budget.limit)
 	}
 	if _, err := url.Parse(o.ProblemTypeBase); err != nil {
 		return invalid("ProblemTypeBase is not a URL")
@@ -143,6 +148,9 @@ func (o *Options) resolve(store idem.Store) error {
 	o.MaxBodyBytes = cmp.Or(o.MaxBodyBytes, DefaultMaxBodyBytes)
 	o.MaxResponseBytes = cmp.Or(o.MaxResponseBytes, DefaultMaxResponseBytes)
 	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
+	if o.Budget == nil {
+		o.Budget = DefaultBudget()
+	}
 	if o.Outcome == nil {
 		o.Outcome = DefaultOutcome
 	}

@@ -28,6 +28,7 @@ const (
 	CodeKeyReused         Code = "idempotency_key_reused"         // 422
 	CodeMisconfigured     Code = "idempotency_misconfigured"      // 500
 	CodeStoreUnavailable  Code = "idempotency_store_unavailable"  // 503
+	CodeOverloaded        Code = "idempotency_overloaded"         // 503
 )
 
 var problemKinds = map[Code]struct {
@@ -50,6 +51,7 @@ var problemKinds = map[Code]struct {
 	CodeKeyReused:         {http.StatusUnprocessableEntity, false, "The idempotency key was used for a different request"},
 	CodeMisconfigured:     {http.StatusInternalServerError, false, "The server cannot protect this request"},
 	CodeStoreUnavailable:  {http.StatusServiceUnavailable, true, "The idempotency store is unavailable"},
+	CodeOverloaded:        {http.StatusServiceUnavailable, true, "The server has no memory for this request now"},
 }
 
 // A Problem is an answer of the middleware's own, as RFC 9457 problem details.
@@ -124,6 +126,12 @@ func keyReused(holder *idem.Record, hint string) *Problem {
 
 func storeUnavailable(cause error) *Problem {
 	return newProblem(CodeStoreUnavailable, "this request did nothing; send it again unchanged").because(cause)
+}
+
+var errOverBudget = errors.New("other requests hold the memory of Options.Budget")
+
+func overloaded() *Problem {
+	return newProblem(CodeOverloaded, "this request did nothing; send it again unchanged").because(errOverBudget)
 }
 
 func storeProblem(err error) *Problem {

@@ -24,7 +24,15 @@ import (
 func (x *exchange) replay(rec *idem.Record) *Problem {
 	w := x.w
 	resp, kept, err := storedResponse(rec)
-	decompressed := resp.decompressFor(x.r.Header)
+	coding := resp.unacceptedCoding(x.r.Header)
+	// A client that reads slowly keeps all this in memory for as long as it likes.
+	if cost := int64(len(rec.Result.Body)) + decompressorCosts[coding]; !x.memory.take(x.r.Context(), cost, cost) {
+		return overloaded()
+	}
+	if rec.State == idem.StateCompleted {
+		AttemptFrom(x.r.Context()).beginEffect() // so that an outer instance does not take a 410 for a failure
+	}
+	decompressed := resp.decompress(coding)
 	header := w.Header()
 	resp.setHeader(header)
 	header.Set(HeaderReplayed, "true")
@@ -87,21 +95,35 @@ const (
 	maxZstdWindow = 8 << 20
 )
 
+// decompressorCosts has the most memory that each coding's decompressor holds, however
+// short the body: its window, and room for its tables and blocks.
+var decompressorCosts = map[string]int64{
+	"gzip":    48 << 10,
+	"deflate": 48 << 10,
+	"br":      17 << 20,
+	"zstd":    maxZstdWindow + 2<<20,
+}
+
 // describesEncodedBody are the headers that are untrue of a decompressed body.
 var describesEncodedBody = []string{"Content-Encoding", "Content-Length", "Content-Digest", "Content-MD5", "Repr-Digest", "Digest"}
 
-// decompressFor returns r's body as a stream, and changes r's header to match, if the
-// body is compressed in a way that the request does not accept. It returns nil if the
-// body is to be sent as it is stored, which includes one that cannot be decompressed.
-func (r Response) decompressFor(request http.Header) io.ReadCloser {
+// unacceptedCoding returns the one coding of r's body if the request does not accept it, or else "".
+func (r Response) unacceptedCoding(request http.Header) string {
 	lines := r.Header["Content-Encoding"]
 	if len(lines) != 1 {
-		return nil
+		return ""
 	}
 	coding := codingName(lines[0])
 	if accepts(request["Accept-Encoding"], coding) {
-		return nil
+		return ""
 	}
+	return coding
+}
+
+// decompress returns r's body as a stream, and changes r's header to match. It returns nil
+// if the body is to be sent as it is stored: the coding is empty or unknown, or the body
+// cannot be decompressed.
+func (r Response) decompress(coding string) io.ReadCloser {
 	// A dry run finds damage before the status is sent, without holding the whole output.
 	trial := decompressor(coding, r.Body)
 	if trial == nil {

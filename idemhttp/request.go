@@ -3,28 +3,24 @@ package idemhttp
 import (
 	"bytes"
 	"cmp"
-	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
-	"slices"
 	"strings"
-	"sync"
 
 	"github.com/idemkv/idemkv/idem"
 )
 
 // admit reads the request's body, scope and key.
-func (x *exchange) admit(buffer *bytes.Buffer) (p *Problem) {
+func (x *exchange) admit(buffer *bodyBuffer) (p *Problem) {
 	// What the header alone can refuse is refused before the body is read.
 	if x.Key == nil {
 		if p = x.identify(headerKey(x.r.Header)); p != nil {
 			return p
 		}
 	}
-	if x.body, p = readBody(x.w, x.r, x.MaxBodyBytes, buffer); p != nil {
+	if p = x.readBody(buffer); p != nil {
 		return p
 	}
 	if p = checkBody(x.r, x.body, !x.KeyOnly || x.Key != nil); p != nil {
@@ -86,6 +82,10 @@ func (x *exchange) describe() *Problem {
 	}
 	req.Operation, req.Fingerprint = operation(x.r), idem.KeyOnly
 	if !x.KeyOnly {
+		// This stays counted until the claim is answered, since a conflict needs more fingerprints.
+		if !x.memory.take(x.r.Context(), fingerprintCost(x.r, x.body), int64(len(x.body))) {
+			return overloaded()
+		}
 		req.Fingerprint = fingerprint(x.r, x.body, x.FingerprintHeaders)
 	}
 	// The store keeps these strings, and servers built on fasthttp reuse the bytes behind them.
@@ -125,81 +125,6 @@ func (o *Options) nameRequest(w http.ResponseWriter, r *http.Request) string {
 		w.Header()[HeaderRequestID] = []string{id}
 	}
 	return id
-}
-
-// trustedLength is how much memory a Content-Length can reserve until that many bytes have arrived.
-const trustedLength = 1 << 20
-
-// bodyBuffers saves a tenth of the time that the replay of a large request takes.
-var bodyBuffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
-
-// readBody reads the whole body into an empty buffer, so that nothing is claimed for half a request.
-func readBody(w http.ResponseWriter, r *http.Request, limit int64, body *bytes.Buffer) ([]byte, *Problem) {
-	if r.ContentLength > limit {
-		return nil, bodyTooLarge(limit)
-	}
-	if r.Body == nil {
-		return nil, nil
-	}
-	body.Grow(int(min(r.ContentLength, trustedLength)) + bytes.MinRead)
-	src := http.MaxBytesReader(w, r.Body, limit)
-	if r.ContentLength > trustedLength {
-		if _, err := io.CopyN(body, src, trustedLength); err == nil { // src repeats an error below
-			body.Grow(int(r.ContentLength-trustedLength) + bytes.MinRead)
-		}
-	}
-	_, err := body.ReadFrom(src)
-	if err == nil {
-		return slices.Clip(body.Bytes()), nil // beyond it lie an earlier request's bytes
-	}
-	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		return nil, bodyTooLarge(tooLarge.Limit)
-	}
-	if errors.Is(err, http.ErrBodyReadAfterClose) {
-		return nil, misconfigured(errBodyConsumed)
-	}
-	return nil, newProblem(CodeBodyUnreadable, "this request did nothing; send it again unchanged")
-}
-
-// withBody returns a copy of r whose body is unread. cleanUp does for the copy what net/http
-// does for its own Request: it closes the body, and removes a parsed form's temporary files.
-func withBody(ctx context.Context, r *http.Request, body []byte) (own *http.Request, cleanUp func()) {
-	held := &heldBody{rest: bytes.NewReader(body)}
-	own = r.WithContext(ctx)
-	own.Body = held
-	return own, func() {
-		_ = held.Close()
-		if own.MultipartForm != nil && own.MultipartForm != r.MultipartForm {
-			_ = own.MultipartForm.RemoveAll()
-		}
-	}
-}
-
-// A heldBody is a body in pooled memory. Like net/http's, it cannot be read once it is
-// closed. The lock keeps a goroutine that outlives its handler from reading the next request's bytes.
-type heldBody struct {
-	mu   sync.Mutex
-	rest *bytes.Reader // nil once closed
-}
-
-func (b *heldBody) Read(p []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.rest == nil {
-		return 0, http.ErrBodyReadAfterClose
-	}
-	return b.rest.Read(p)
-}
-
-func (b *heldBody) Close() error {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.rest = nil
-	return nil
-}
-
-func bodyTooLarge(limit int64) *Problem {
-	return newProblem(CodeBodyTooLarge, fmt.Sprintf("the limit is %d bytes", limit))
 }
 
 var (

@@ -267,6 +267,7 @@ func TestBadOptions(t *testing.T) {
 		"MaxRunTime":         {Scope: scopeOf, MaxRunTime: -1},
 		"MaxBodyBytes":       {Scope: scopeOf, MaxBodyBytes: 2 << 30},
 		"MaxResponseBytes":   {Scope: scopeOf, MaxResponseBytes: -1},
+		"Budget":             {Scope: scopeOf, Budget: idemhttp.NewBudget(0)},
 		"Lease":              {Scope: scopeOf, Lease: -1},
 	} {
 		_, err := idemhttp.New(g, opts)
