@@ -26,4 +26,6 @@ func (p *weakPool[T]) get() *T {
 	}
 }
 
-func (p *weakPool[T]) put(value *T) { p.pool.Put(weak.Make(value)) }
+func (p *weakPool[T]) put(value *T) {
+	p.pool.Put(weak.Make(value)) //nolint:staticcheck // a weak pointer is one word, so Put need not allocate for it
+}
