@@ -175,7 +175,7 @@ func TestHugeFormsAreNotCopied(t *testing.T) {
 	for _, item := range []string{"@", "%41", "&", "&a"} {
 		allocations := func(size int) float64 {
 			body := slices.Concat([]byte("b=1&a="), bytes.Repeat([]byte(item), size))
-			return testing.AllocsPerRun(1, func() { digestForm(body) })
+			return testing.AllocsPerRun(10, func() { digestForm(body) }) // enough runs to round away the runtime's own
 		}
 		assert.LessOrEqual(t, allocations(1<<18), allocations(2*maxFields), item)
 	}
