@@ -166,6 +166,11 @@ func (s *specimen) check(t *testing.T, opts Options, what string) (n tally, gaps
 			require.True(t, rec.State == StateIndeterminate && rec.Restored, "%s: %s is %v: %v", what, key, rec.State, err)
 		}
 	}
+	for open := range openRecords(e.stripes[:]) {
+		if rec, err := e.Get(ctx, open.Scope, open.Key); err == nil {
+			require.False(t, rec.State.Settled(), "%s: %s has an open entry beside its result", what, rec.Key)
+		}
+	}
 	seen := map[string]bool{}
 	for rec, err := range e.Find(ctx, Query{Scope: "merchant"}) {
 		require.NoError(t, err, what)
@@ -200,6 +205,9 @@ func (s *specimen) repair(t *testing.T, opts Options, what string) (RepairPlan, 
 func eachSpecimen(t *testing.T, test func(t *testing.T, s *specimen, random *rand.Rand)) {
 	for i, opts := range []Options{{}, {EncryptionKey: testKey(1), Shards: 2}} {
 		for j, killed := range []bool{false, true} {
+			if i == j && !*long {
+				continue
+			}
 			t.Run(fmt.Sprintf("encrypted and sharded=%v/killed=%v", i > 0, killed), func(t *testing.T) {
 				test(t, newSpecimen(t, opts, killed), seeded(2*i+j))
 			})
@@ -271,7 +279,7 @@ func TestRepairAdmitsAllThatItLoses(t *testing.T) {
 		}
 		// It takes both of a segment's tables to lose it. Without HEAD, a WAL that is cut between two writes shows no damage.
 		names = slices.DeleteFunc(names, func(name string) bool { return strings.HasSuffix(name, "HEAD") })
-		for range rounds(10, 400) {
+		for range rounds(6, 400) {
 			changes := map[string][]byte{}
 			for range 2 + random.IntN(len(names)) {
 				name := names[random.IntN(len(names))]
@@ -429,7 +437,7 @@ func TestRepairSurvivesAFailureAtAnyStep(t *testing.T) {
 		}}
 		return opts
 	}
-	random, stride := seeded(0), rounds(7, 1)
+	random, stride := seeded(0), rounds(25, 1)
 	var disks []vfs.FS
 	steps := 0
 	_, err := Repair(ctx, "store", watched(func(mem *vfs.MemFS) error {

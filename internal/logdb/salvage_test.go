@@ -102,18 +102,26 @@ func TestSalvageKeepsTheLatestEntryOfEachKey(t *testing.T) {
 }
 
 func TestSalvageAdmitsTheLossOfRelocatedEntries(t *testing.T) {
-	cfg := testConfig(t, firstSegment)
-	l, _ := open(t, cfg)
-	old := write(t, l, "a old", 0)
-	require.NoError(t, l.Seal(1))
-	require.NoError(t, l.Close())
-	l, _ = open(t, cfg) // what follows stays in a WAL
-	require.NoError(t, l.Mark(100))
-	write(t, l, "a copied", old)
-	require.NoError(t, l.mark(200, firstSegment+1, false)) // a drop, without its Excise
-	require.NoError(t, l.Close())
-	spoil(t, cfg, []byte("copied"))
-	s, entries := salvaged(t, cfg)
-	assert.Empty(t, entries)
-	assert.ElementsMatch(t, []Period{{100, Unbounded}, {0, 1}}, s.Lost)
+	for _, excised := range []bool{false, true} {
+		cfg := testConfig(t, firstSegment)
+		l, _ := open(t, cfg)
+		old := write(t, l, "a old", 0)
+		require.NoError(t, l.Seal(1))
+		write(t, l, "b", 0)
+		require.NoError(t, l.Close())
+		l, _ = open(t, cfg) // what follows stays in a WAL
+		require.NoError(t, l.Mark(100))
+		write(t, l, "a copied", old)
+		if excised {
+			require.NoError(t, l.Drop(firstSegment, 200))
+		} else {
+			require.NoError(t, l.mark(200, firstSegment+1, false))
+		}
+		require.NoError(t, l.Close())
+		spoil(t, cfg, []byte("copied"))
+		s, entries := salvaged(t, cfg)
+		assert.Equal(t, []string{"b"}, entries)
+		assert.Contains(t, s.Lost, Period{100, Unbounded})
+		assert.Contains(t, s.Lost, Period{0, 1})
+	}
 }
