@@ -73,7 +73,7 @@ func NewSalvage(ctx context.Context, cfg Config) (*Salvage, error) {
 	}
 
 	s.Latest = s.survey.latest
-	s.Lost = s.survey.periods(head >= s.survey.next || head == 0 && !r.endsCleanly)
+	s.Lost = s.survey.periods(s.endIsLost(head))
 	for _, segment := range s.survey.segments {
 		if s.survey.droppedAt(segment.number) == 0 {
 			s.kept, s.Named = append(s.kept, segment.number), s.Named+segment.named
@@ -83,6 +83,16 @@ func NewSalvage(ctx context.Context, cfg Config) (*Salvage, error) {
 	// The new tables are no larger than the old files. The WALs of the import come on top.
 	s.NeedBytes = r.bytes + min(s.survey.bytes, (memTables+1)*memTableBytes) + 1<<20
 	return s, nil
+}
+
+// endIsLost reports whether acknowledged frames may follow the last readable one.
+func (s *Salvage) endIsLost(head frameID) bool {
+	if head == 0 {
+		return !s.remains.endsCleanly
+	}
+	// Frames after the head that are not in the newest WAL may have been rolled back. The
+	// frames that took their numbers would then be lost with that WAL.
+	return head >= s.survey.next || s.survey.written > head && s.remains.lastInWAL == 0
 }
 
 // salvageHead returns the frame that the head file names, or zero if that is unreadable.

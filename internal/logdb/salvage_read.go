@@ -27,6 +27,7 @@ type remains struct {
 	corrected int
 	// endsCleanly means that the newest WAL shows no sign of a lost end.
 	endsCleanly bool
+	lastInWAL   frameID // in the newest one; zero for none
 }
 
 func (c *Config) readRemains(ctx context.Context) (*remains, error) {
@@ -37,7 +38,7 @@ func (c *Config) readRemains(ctx context.Context) (*remains, error) {
 	r := &remains{cfg: c, files: map[uint64][]string{}}
 	slices.Sort(names)
 	var newestWAL uint64
-	var lastInWAL, lastInTables frameID
+	var lastInTables frameID
 	for _, name := range names {
 		number, isWAL, ok := salvage.ParseName(name)
 		if !ok {
@@ -58,11 +59,11 @@ func (c *Config) readRemains(ctx context.Context) (*remains, error) {
 		if !isWAL {
 			lastInTables = max(lastInTables, last)
 		} else if number > newestWAL {
-			newestWAL, lastInWAL, r.endsCleanly = number, last, file.EndsCleanly
+			newestWAL, r.lastInWAL, r.endsCleanly = number, last, file.EndsCleanly
 		}
 	}
 	// Pebble flushes a WAL only after it has begun the next one, which must then be missing.
-	if lastInWAL != 0 && lastInWAL <= lastInTables {
+	if r.lastInWAL != 0 && r.lastInWAL <= lastInTables {
 		r.endsCleanly = false
 	}
 	return r, nil

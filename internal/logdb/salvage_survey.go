@@ -9,6 +9,7 @@ import (
 // It notes all that is missing, since only later frames tell which segments were dropped on purpose.
 type survey struct {
 	next     frameID // the next frame that can hold entries
+	written  frameID // the last frame that a commit wrote, rather than a seal
 	sequence uint64  // of the last frame
 	latest   int64
 	bytes    int64
@@ -53,7 +54,9 @@ func (v *survey) take(s *salvagedSegment) {
 		if f.id > v.next && s.summary == nil {
 			v.miss(s.number)
 		}
-		v.takeHeader(&f)
+		if v.takeHeader(&f); f.kind == kindEntries && f.id.index() > 0 {
+			v.written = f.id
+		}
 		_ = eachEntry(f.id, f.payload, func(_, replaces Position, entry []byte) error { // it has been checked
 			// A frame without entries can bear the time at which a long compaction began.
 			for ; len(entry) > 0 && v.bounded < len(v.missing); v.bounded++ {

@@ -43,7 +43,7 @@ func salvaged(t *testing.T, cfg Config) (s *Salvage, entries []string) {
 }
 
 func TestSalvageIgnoresFramesThatWereRolledBack(t *testing.T) {
-	for _, damaged := range []bool{false, true} {
+	for _, spoiled := range [][]string{nil, {"x new"}, {"x new", "y new"}} {
 		cfg := testConfig(t, firstSegment)
 		l, _ := open(t, cfg)
 		from := locate(write(t, l, "a kept", 0), firstSegment) + 1
@@ -61,16 +61,14 @@ func TestSalvageIgnoresFramesThatWereRolledBack(t *testing.T) {
 		write(t, l, "y new", 0)
 		require.NoError(t, l.Close())
 
-		if !damaged {
-			s, entries := salvaged(t, cfg)
-			assert.Equal(t, []string{"a kept", "x new", "y new"}, entries)
-			assert.Empty(t, s.Lost)
-			continue
+		for _, text := range spoiled {
+			spoil(t, cfg, []byte(text))
 		}
-		spoil(t, cfg, []byte("x new"))
 		s, entries := salvaged(t, cfg)
-		assert.NotEmpty(t, s.Lost, "the frame that was rolled back hides the loss")
-		assert.Equal(t, []string{"a kept", "y new"}, entries)
+		assert.Equal(t, spoiled != nil, len(s.Lost) > 0, "frames that were rolled back must not hide a loss")
+		if len(spoiled) < 2 {
+			assert.Equal(t, slices.Concat([]string{"a kept"}, []string{"x new", "y new"}[len(spoiled):]), entries)
+		}
 	}
 }
 
