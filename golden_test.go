@@ -43,6 +43,10 @@ func TestWriteGolden(t *testing.T) {
 	}
 	for name, key := range goldenKeys {
 		f := newFixture(t, small(Options{Shards: 2, EncryptionKey: key}))
+		f.spoil("quarantined", inResult)
+		f.spoil("nameless", inFooter)
+		f.spoil("resolved", inFooter)
+		f.resolve("resolved", Update{Kind: Complete, Result: resultOf("resolved")})
 		f.put("copied", 0)
 		f.put("expired", time.Second)
 		f.put("erased", 0)
@@ -108,6 +112,13 @@ func TestGoldenStoresOpen(t *testing.T) {
 					}
 					if form == "directory" {
 						f.requireReplay("last")
+					}
+					if format >= storedir.FormatWithQuarantine {
+						assert.Equal(t, "charge", f.requireQuarantined("quarantined").Operation)
+						assert.Empty(t, f.requireQuarantined("nameless").Operation)
+						f.requireReplay("resolved")
+						f.resolve("quarantined", Update{Kind: Fail})
+						f.resolve("nameless", Update{Kind: Fail})
 					}
 					checkGoldenRecords(t, f, golden(t, format, name+".token"), form == "backup")
 				})

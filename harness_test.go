@@ -60,6 +60,8 @@ type fixture struct {
 	path  string
 	given Options
 	time  *fakeClock
+
+	flipped map[string]bool // the tables that have been damaged
 }
 
 // collide leaves four hashes for all keys.

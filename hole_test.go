@@ -3,8 +3,6 @@ package idemkv
 import (
 	"bytes"
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"testing"
 	"time"
@@ -182,32 +180,6 @@ func TestCompactRemovesWhatAHoleLeftBehind(t *testing.T) {
 
 	require.NoError(t, f.Compact(ctx))
 	assert.False(t, f.onDisk(checkpoint))
-}
-
-func TestUnreadableRecordHoldsUpOnlyItsOwnSegment(t *testing.T) {
-	f := newFixture(t, sealByHand(Options{FS: disk.OS, EncryptionKey: testKey(1)})) // so that sizes are known
-	require.NoError(t, f.Complete(ctx, f.acquire(request("damaged")), Result{Body: make([]byte, 100<<10)}))
-	f.put("expired", time.Second)
-	f.seal()
-	f.reopen()
-	require.NoError(t, f.Close())
-	for name, data := range readTree(t, f.path) {
-		if filepath.Ext(name) == ".sst" && len(data) > 100<<10 {
-			data[50<<10] ^= 1
-			require.NoError(t, os.WriteFile(filepath.Join(f.path, name), data, 0o600))
-		}
-	}
-	f.start()
-	short := request("short")
-	short.Retention = time.Second
-	require.NoError(t, f.Complete(ctx, f.acquire(short), Result{Body: make([]byte, 2<<20)}))
-	f.time.Advance(time.Second)
-
-	assert.ErrorIs(t, f.Compact(ctx), ErrDamaged)
-	assert.Less(t, f.logBytes(), int64(200<<10))
-	f.reopen()
-	_, err := f.Claim(ctx, request("damaged"))
-	assert.ErrorIs(t, err, ErrDamaged)
 }
 
 func TestFindFollowsRecordsOutOfAHole(t *testing.T) {

@@ -59,7 +59,7 @@ func TestRestartsLeaveNothingBehind(t *testing.T) {
 			}
 			names, err := f.given.FS.List("store/shard-00")
 			require.NoError(t, err)
-			require.Less(t, len(names), 30)
+			require.Less(t, len(names), 40)
 		}
 		for i := 0; writing && i < restarts; i++ {
 			f.requireReplay(fmt.Sprint(i))

@@ -260,12 +260,14 @@ func TestCallWhosePositionIsDropped(t *testing.T) {
 			})}
 			f := newFixture(t, opts)
 			first, open := request("first"), request("open")
-			for open.Key == "open" || slices.ContainsFunc([]string{"first", "wanted", "last"}, func(key string) bool {
+			for open.Key == "open" || slices.ContainsFunc([]string{"read by Open", "first", "wanted", "last"}, func(key string) bool {
 				return f.hashOf("merchant", key) == f.hashOf("merchant", open.Key)
 			}) {
 				open.Key += "+"
 			}
 			first.Retention = time.Second
+			f.put("read by Open", time.Second)
+			f.seal()
 			require.NoError(t, f.Complete(ctx, f.acquire(first), Result{Body: make([]byte, 20<<10)}))
 			f.put("wanted", 0)
 			f.put("last", time.Second)
@@ -280,7 +282,7 @@ func TestCallWhosePositionIsDropped(t *testing.T) {
 			f.time.Advance(time.Second)
 			oldest := f.shards[0].log.Segments()[0].Segment
 			f.tick()
-			require.Equal(t, oldest+2, f.shards[0].log.Segments()[0].Segment)
+			require.Equal(t, oldest+3, f.shards[0].log.Segments()[0].Segment)
 			close(resume)
 			caller.Wait()
 		})

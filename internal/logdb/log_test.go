@@ -1,6 +1,7 @@
 package logdb
 
 import (
+	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -131,4 +132,30 @@ func TestNoTableIsRewrittenOrLeftInLevelZero(t *testing.T) {
 	footprint, err := l.Footprint()
 	require.NoError(t, err)
 	assert.Zero(t, footprint.RewrittenBytes)
+}
+
+// Tables that stay in level 0 make each later move slower, so a large restore would be quadratic.
+func TestImportLeavesLevelZeroEmpty(t *testing.T) {
+	cfg := testConfig(t, firstSegment)
+	l, _ := open(t, cfg)
+	for range 20 {
+		write(t, l, "entry", 0)
+		require.NoError(t, l.Seal(1))
+	}
+	snapshot, err := l.Snapshot()
+	require.NoError(t, err)
+	defer snapshot.Close()
+	cfg.Dir, cfg.ReadOnly = "copy", true
+	im, err := NewImporter(cfg, nil)
+	require.NoError(t, err)
+	for number, value, err := snapshot.Next(nil); number != 0 || err != nil; number, value, err = snapshot.Next(nil) {
+		require.NoError(t, errors.Join(err, im.Add(number, value)))
+	}
+	require.NoError(t, im.Close())
+
+	imported, loaded := open(t, cfg)
+	assert.Len(t, loaded, 20)
+	levels, err := imported.db.SSTables()
+	require.NoError(t, err)
+	assert.Empty(t, levels[0])
 }

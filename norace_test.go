@@ -1,0 +1,5 @@
+//go:build !race
+
+package idemkv
+
+const raceDetector = false

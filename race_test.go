@@ -1,0 +1,6 @@
+//go:build race
+
+package idemkv
+
+// raceDetector multiplies the memory that a process takes.
+const raceDetector = true
