@@ -75,6 +75,7 @@ var findTests = []test{
 			f.yields(f.find(idem.Query{State: idem.StateCompleted}), "completed")
 			f.yields(f.find(idem.Query{State: idem.StateFailed}), "failed")
 			f.yields(f.find(idem.Query{State: idem.StateIndeterminate}), "abandoned", "lapsed")
+			f.yields(f.find(idem.Query{State: idem.StateQuarantined}))
 			f.yields(as[idem.Finder](f).Indeterminate(f.ctx), "abandoned", "lapsed")
 		})
 		for _, records := range []iter.Seq2[idem.Record, error]{f.find(idem.Query{WithResults: true}), as[idem.Finder](f).Indeterminate(f.ctx)} {
@@ -150,7 +151,7 @@ var findTests = []test{
 
 	{"a bad query, a cancellation and Close are errors", func(f *fixture) {
 		f.arrange()
-		for _, q := range []idem.Query{{Limit: -1}, {State: idem.StateIndeterminate + 1}, {Since: epoch, Until: epoch.Add(-tick)}} {
+		for _, q := range []idem.Query{{Limit: -1}, {State: idem.StateQuarantined + 1}, {Since: epoch, Until: epoch.Add(-tick)}} {
 			f.endsWith(idem.ErrInvalid, f.find(q))
 		}
 		f.endsWith(context.Canceled, as[idem.Finder](f).Find(f.cancelled(), idem.Query{}))
