@@ -26,7 +26,7 @@ type Store struct {
 
 	loads, confirms *batcher[*Row]
 	swaps           *batcher[*Swap]
-	failure         atomic.Pointer[error] // of a call since the last write; see Health
+	failure         atomic.Pointer[error] // of a call since the last write; see Ready
 
 	owned        ownedRows
 	waiting      WaitingRoom
@@ -146,6 +146,9 @@ func (s *Store) Find(ctx context.Context, q idem.Query) iter.Seq2[idem.Record, e
 func (s *Store) find(ctx context.Context, q idem.Query, yield func(idem.Record, error) bool) error {
 	if err := cmp.Or(q.Check(), s.usable(ctx)); err != nil {
 		return err
+	}
+	if q.State == idem.StateQuarantined { // only an engine has these, and a backend might read every row to find none
+		return nil
 	}
 	untilClose, cancel := context.WithCancel(ctx)
 	defer cancel()

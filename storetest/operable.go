@@ -57,6 +57,18 @@ var operableTests = []test{
 		f.ErrorIs(err, idem.ErrInvalid)
 	}},
 
+	{"Erase with a reason over the limit changes nothing", func(f *fixture) {
+		f.put("k", idem.Complete)
+		want := f.get("k")
+		f.takeEvents()
+		_, err := as[idem.Operable](f).Erase(f.ctx, scope, "k", noise(idem.MaxReasonBytes+1))
+		f.ErrorIs(err, idem.ErrTooLarge)
+		f.Empty(f.takeEvents())
+		f.beforeAndAfterReopen(func() { f.same(want, f.get("k")) })
+		_, err = as[idem.Operable](f).Erase(f.ctx, scope, "k", noise(idem.MaxReasonBytes))
+		f.NoError(err)
+	}},
+
 	{"Erase reaches the observer", func(f *fixture) {
 		f.put("k", idem.Complete)
 		f.takeEvents()

@@ -32,6 +32,7 @@ type Compacter interface {
 // A Drainer is a Store that can be stopped gently, as all that are built on package driver can.
 type Drainer interface {
 	Health() error
+	Ready() error
 	Shutdown(ctx context.Context) error
 }
 
