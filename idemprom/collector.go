@@ -26,8 +26,9 @@ const statsTimeout = 5 * time.Second
 // NewCollector returns a collector that calls source.Stats once for each scrape.
 //
 // If that fails, the scrape still succeeds: idemkv_up is 0, and the gauges are
-// left out, since a zero would end the alerts on them. If source has a Health
-// method, as every store in this module does, idemkv_healthy reports it.
+// left out, since a zero would end the alerts on them. If source has a Ready
+// method, as every store in this module does, idemkv_healthy reports it. So
+// quarantined records leave it at 1: alert on idemkv_quarantined_records.
 //
 // To register several stores, give each a label with [prometheus.WrapRegistererWith].
 func NewCollector(source Source) prometheus.Collector { return collector{source} }
@@ -47,8 +48,8 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 	defer cancel()
 	stats, err := c.source.Stats(ctx)
 	metrics <- up(err)
-	if store, ok := c.source.(interface{ Health() error }); ok {
-		metrics <- healthy(store.Health())
+	if store, ok := c.source.(interface{ Ready() error }); ok {
+		metrics <- healthy(store.Ready())
 	}
 	if err != nil && stats == (idem.Stats{}) { // zeros would look like a restart
 		return
@@ -93,11 +94,12 @@ func counters(s *idem.Stats) []prometheus.Metric {
 		counter(updates, s.Releases, idem.Release.String()),
 		counter(updates, s.Abandons, idem.Abandon.String()),
 		counter(updates, s.Voids, idem.Void.String()),
-		counter(describe("takeovers_total", "Claims that acquired an indeterminate record."), s.TakeOvers),
+		counter(describe("takeovers_total", "Claims that acquired an indeterminate or quarantined record."), s.TakeOvers),
 		counter(describe("stale_completions_total", "Completions and failures refused because the attempt had lost its record."), s.StaleCompletions),
 		counter(describe("unavailable_total", "Claims and updates refused because the store could not read or write."), s.Unavailable),
 		counter(describe("expired_total", "Records removed after their retention."), s.Expired),
 		counter(describe("writes_total", "Entries made durable."), s.Writes),
+		counter(describe("recoveries_total", "Times that the store went back to work after a failed write."), s.Recoveries),
 		histogram("time_in_flight_seconds", "Time from a record's first claim to its completion or failure.", s.TimeInFlight),
 		histogram("sync_duration_seconds", "Time taken by each commit.", s.SyncLatency),
 	}
@@ -108,6 +110,7 @@ func gauges(s *idem.Stats) []prometheus.Metric {
 		gauge("records", "Records, including expired ones that are not yet removed.", s.Records),
 		gauge("in_flight_records", "Records that an attempt owns.", s.InFlight),
 		gauge("indeterminate_records", "Records whose outcome is unknown.", s.Indeterminate),
+		gauge("quarantined_records", "Records that damage has made unreadable, and whose keys are refused.", s.Quarantined),
 		gauge("oldest_indeterminate_age_seconds", "Time since the first claim of the oldest indeterminate record.", s.OldestIndeterminate.Seconds()),
 		gauge("waiters", "Duplicates that are waiting for an attempt in flight.", s.Waiters),
 		gauge("disk_bytes", "Size of the store on disk.", s.DiskBytes),

@@ -97,6 +97,17 @@ func TestExportsEachNumberOfStatsOnce(t *testing.T) {
 	}
 }
 
+// damaged is a store that has quarantined records, and takes new keys.
+type damaged struct{ fixed }
+
+func (damaged) Health() error { return idemkv.ErrQuarantined }
+func (damaged) Ready() error  { return nil }
+
+func TestQuarantineLeavesAStoreHealthy(t *testing.T) {
+	text := scrape(t, damaged{fixed{stats: idemkv.Stats{Quarantined: 3, Recoveries: 2}}})
+	requireLines(t, text, "idemkv_healthy 1", "idemkv_quarantined_records 3", "idemkv_recoveries_total 2")
+}
+
 func TestBucketsAreCumulative(t *testing.T) {
 	var stats idemkv.Stats
 	stats.SyncLatency.Counts[0], stats.SyncLatency.Counts[10], stats.SyncLatency.Counts[31] = 1, 2, 4

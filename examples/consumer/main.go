@@ -70,7 +70,7 @@ func run(ctx context.Context, out io.Writer, l *ledger) error {
 
 	counts := make(map[disposition]int)
 	for queue := deliveries(); len(queue) > 0; {
-		if err := store.Health(); err != nil {
+		if err := store.Ready(); err != nil {
 			return err
 		}
 		batch := queue[:min(batchSize, len(queue))]
