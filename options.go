@@ -109,5 +109,5 @@ func (o *Options) resolve() (Rules, error) {
 	if o.FS == nil {
 		o.FS = disk.OS
 	}
-	return rules, nil
+	return rules, crypt.CheckAllowed(o.EncryptionKey)
 }

@@ -11,12 +11,16 @@ package crypt
 import (
 	"crypto/aes"
 	"crypto/cipher"
+	"crypto/fips140"
 	"crypto/hkdf"
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"sync/atomic"
+
+	"github.com/idemkv/idemkv/idem"
 )
 
 // KeySize is the length of a master key.
@@ -33,6 +37,21 @@ const (
 
 // ErrAuthentication is returned for data that was altered or belongs to another key.
 var ErrAuthentication = errors.New("authentication failed")
+
+// fipsOnly is read as the program starts. A later answer would hold only for the goroutine
+// that asks, which may be exempt, while every caller of the store derives keys.
+var fipsOnly = fips140.Enforced()
+
+// CheckAllowed returns an error if this process may not encrypt under master, which is nil
+// for a plain store. Call it before using a Keyring, which would panic. In FIPS 140-only
+// mode Go allows GCM only with random nonces, and the stored format has no room for one.
+func CheckAllowed(master []byte) error {
+	if master != nil && fipsOnly {
+		return fmt.Errorf("%w: EncryptionKey needs AES-GCM with counted nonces, which GODEBUG=fips140=only forbids; "+
+			"use a plain store on an encrypted volume", idem.ErrInvalid)
+	}
+	return nil
+}
 
 // A Keyring holds a store's data keys, oldest first. The zero value is empty.
 type Keyring struct {
@@ -117,7 +136,7 @@ func nonce(number uint64) []byte {
 	return binary.BigEndian.AppendUint64(make([]byte, 4, 12), number)
 }
 
-// must is for constructors that fail only on a key of the wrong length.
+// must is for constructors that fail only on a key of the wrong length, or where CheckAllowed does.
 func must[T any](v T, err error) T {
 	if err != nil {
 		panic(err)
