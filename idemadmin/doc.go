@@ -18,7 +18,7 @@
 //	unresolved  Read    scope, limit                                    a listing
 //	stats       Read                                                    idem.Stats
 //	resolve     Change  scope*, key*, attempt*, outcome*, reason*,      {"state": "completed"}
-//	                    result, noResult
+//	                    result, noResult, allowRerun
 //	erase       Change  scope*, key*, reason*                           a record
 //	compact     Change                                                  {}
 //	backup      Backup                                                  the backup
@@ -29,6 +29,14 @@
 // others take none. A status that asks for a retry, such as 429, is refused.
 // "asGiven": true overrides both rules. During the record's quiet period, void is
 // refused as too-soon. docs/format.md has the type and body of a failure for DoValue.
+//
+// A record whose state is "quarantined" was made unreadable by damage. Get returns what
+// is left of it, and unresolved lists it after the indeterminate ones. If it has
+// "expiresAt", it was completed or failed. Voiding one lets a retry run again, which can
+// charge someone twice, so that needs "allowRerun": true. If its operation was lost, a
+// result without a status needs "asGiven". If its name was lost, searches show it in the
+// scope "idemkv.quarantine" with a made-up key, under which it can only be voided; get
+// and resolve still find it under its real scope and key.
 //
 // Names match exactly. Until is not included, and must be later than since. A retry
 // that was replayed or refused has no record, so its request ID finds nothing.
@@ -42,14 +50,15 @@
 //
 // A listing is unsorted, and unlimited by default. In its summary, "more" says that
 // the limit left records out, and "horizon" tells how far back the store sees and
-// which periods any restores have lost. A record that is in flight or indeterminate
+// which periods any restores or repairs have lost. The horizon's "quarantined" counts
+// the records that a search may have missed. A record that is in flight or indeterminate
 // can also have "leaseUntil", and has "restored" if it was unsettled in a backup.
 // "httpStatus" is the status of a stored response; a search reports it only if it
 // names a key, a reference or a request ID.
 //
 // The summary of unresolved has three more members, unless they are zero: "inFlight"
 // counts the scope's attempts in flight, "leasesUntil" is when their last lease ends,
-// and "otherScopes" counts the indeterminate records outside the scope.
+// and "otherScopes" counts the unresolved records outside the scope.
 //
 //	{
 //	  "records": [{
@@ -68,7 +77,7 @@
 //	403  denied
 //	404  not-found, with the horizon; unknown-verb
 //	405  method
-//	409  stale, in-flight, indeterminate, too-soon
+//	409  stale, in-flight, indeterminate, quarantined, too-soon
 //	413  too-large
 //	500  internal
 //	501  unsupported

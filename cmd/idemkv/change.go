@@ -22,6 +22,8 @@ type resolveCommand struct {
 	Outcome string `required:"" placeholder:"complete|fail|void" help:"It happened; it was refused for good; or nothing happened, and a retry may run."`
 	Reason  string `required:"" placeholder:"TEXT" help:"What you found, for the audit log."`
 
+	AllowRerun bool `help:"Void a quarantined record. A retry then runs again, and charges twice if the effect had happened."`
+
 	ResultFile    string   `group:"What retries get" placeholder:"FILE" help:"The result, or - for standard input."`
 	Type          string   `group:"What retries get" aliases:"content-type" placeholder:"TYPE" help:"The result's type. The default is application/json."`
 	HTTPStatus    int      `group:"What retries get" placeholder:"CODE" help:"Store an HTTP response with this status, as a key that idemhttp guards needs."`
@@ -39,6 +41,8 @@ A JSON result must be valid, and loses any byte order mark; other types are stor
 
 To fail a key that DoValue guards, give --failure-reason the exact text of the service's idemkv.Reason, and add --result-file if the failure has a value. Retries never see --reason.
 
+A quarantined record may have been completed before it was damaged, so voiding one needs --allow-rerun. If its operation was lost, a result without an HTTP status needs --as-given. One that is listed in the scope ` + idemkv.QuarantineScope + ` has lost its name: resolve it under its real scope and key, since under the made-up ones it can only be voided.
+
     idemkv resolve merchant-42 KEY --attempt 1-hd3k9x2m0a --outcome complete \
         --reason "ticket 4411: the bank shows the charge" --http-status 201 --result-file charge.json
     idemkv resolve merchant-42 KEY --attempt 1-hd3k9x2m0a --outcome void \
@@ -52,11 +56,15 @@ func (c *resolveCommand) Run(ctx context.Context, a *app) error {
 	}
 	resolution := admin.Resolution{
 		Identity: c.identity(), Attempt: c.Attempt, Outcome: c.Outcome, Reason: c.Reason, Result: result, NoResult: c.NoResult,
+		AllowRerun: c.AllowRerun,
 	}
 	return c.use(ctx, a, toChange, func(s admin.Service) error {
 		resolved, err := s.Resolve(ctx, resolution)
 		if err != nil {
 			return c.explain(a, err)
+		}
+		if c.AllowRerun { // the usual text says that nothing happened, which nobody may know
+			return show(a, resolved, "The record is now free: a retry runs again, whether or not the effect happened before.\n")
 		}
 		return show(a, resolved, "The record is now "+describeState(resolved.State, c.HTTPStatus)+".\n")
 	})

@@ -32,7 +32,7 @@ const description = `Look into an idemkv store, and repair it.
 
 Only restore creates a store; a mistyped directory or schema is an error. Only resolve, erase and compact write to one. PostgreSQL has its own tools for compact, backup, restore and verify.
 
-Tables are in UTC, oldest first. --json prints the admin API's form, and streams a listing unsorted. Notes and progress go to standard error. Names match exactly, and case counts. A name with invisible or binary characters is printed in quotes, like "a\x00b"; pass it back with --quoted.
+Tables are in UTC, oldest first, with quarantined records last. --json prints the admin API's form, and streams a listing unsorted. Notes and progress go to standard error. Names match exactly, and case counts. A name with invisible or binary characters is printed in quotes, like "a\x00b"; pass it back with --quoted.
 
 Examples:
 
@@ -56,14 +56,14 @@ type commandLine struct {
 
 	Get        getCommand        `cmd:"" help:"Show the record of a key."`
 	Find       findCommand       `cmd:"" help:"Search by reference, request ID, key, state or time."`
-	Unresolved unresolvedCommand `cmd:"" help:"List the records whose outcome is unknown."`
+	Unresolved unresolvedCommand `cmd:"" help:"List the records whose outcome is unknown: indeterminate, then quarantined."`
 	Resolve    resolveCommand    `cmd:"" help:"Settle a record whose outcome you have found out."`
 	Erase      eraseCommand      `cmd:"" help:"Remove a result, while its key goes on deduplicating."`
 	Stats      statsCommand      `cmd:"" help:"Show the store's gauges and counters."`
 	Compact    compactCommand    `cmd:"" help:"Remove expired records and erased results from the disk now."`
 	Backup     backupCommand     `cmd:"" help:"Write a backup of an embedded store."`
 	Restore    restoreCommand    `cmd:"" help:"Make a new store from a backup."`
-	Verify     verifyCommand     `cmd:"" help:"Read all of a stopped store, and report any damage."`
+	Verify     verifyCommand     `cmd:"" help:"Read all of a stopped store, and report damage and quarantined records."`
 }
 
 func main() { os.Exit(run(os.Args[1:])) }
@@ -115,7 +115,7 @@ const exitCodeHelp = `Exit codes:
     2    bad input, not a store, or a verb that this store lacks
     3    no record matches; the message says what that proves
     4    the record has moved on, is still open, or cannot be voided yet
-    5    the store or the backup is damaged
+    5    the store, the backup or the record is damaged
     6    not authorised, or the wrong encryption key
     7    the store is in use or unavailable; a change may have been stored all the same
     130  interrupted`

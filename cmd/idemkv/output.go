@@ -79,7 +79,7 @@ func (a *app) list(search admin.Search) (summary admin.Summary, err error) {
 			rows = append(rows, rowOf(&rec))
 			return nil
 		})
-		if err == nil && len(rows) > 0 {
+		if err == nil {
 			err = printRows(rows)
 		}
 	}
@@ -104,6 +104,7 @@ var meanings = map[idemkv.State]string{
 	idemkv.StateCompleted:     "the effect happened",
 	idemkv.StateFailed:        "it was refused for good",
 	idemkv.StateIndeterminate: "the effect may or may not have happened",
+	idemkv.StateQuarantined:   "damage has destroyed its outcome, so the effect may have happened",
 }
 
 // describeState says what a state means. status is the stored response's, or zero.
@@ -153,8 +154,9 @@ func formatRecord(rec admin.Record) string {
 
 // A row is a record's line in a table. Sorting keeps these, which are smaller than records.
 type row struct {
-	created int64
-	cells   string
+	quarantined bool
+	created     int64
+	cells       string
 }
 
 func rowOf(rec *admin.Record) row {
@@ -166,17 +168,31 @@ func rowOf(rec *admin.Record) row {
 	if rec.HTTPStatus != 0 {
 		operation += fmt.Sprintf(" (%d)", rec.HTTPStatus)
 	}
-	return row{rec.CreatedAt.UnixNano(), strings.Join([]string{
+	return row{rec.State == idemkv.StateQuarantined, rec.CreatedAt.UnixNano(), strings.Join([]string{
 		formatTime(rec.CreatedAt), rec.State.String(), cell(rec.Scope), cell(rec.Key), cell(admin.Name(rec.Attempt)),
 		cell(rec.Reference), cell(lastRequest), operation + "\n",
 	}, "\t")}
+}
+
+// compareRows puts the oldest first, but quarantined records after all others.
+func compareRows(a, b row) int {
+	switch {
+	case a.quarantined == b.quarantined:
+		return cmp.Compare(a.created, b.created)
+	case a.quarantined:
+		return 1
+	}
+	return -1
 }
 
 // rowsPerBlock limits how many rows the table buffers to align its columns.
 const rowsPerBlock = 1000
 
 func printRows(rows []row) error {
-	slices.SortFunc(rows, func(a, b row) int { return cmp.Compare(a.created, b.created) })
+	if len(rows) == 0 {
+		return nil
+	}
+	slices.SortFunc(rows, compareRows)
 	out := bufio.NewWriterSize(os.Stdout, 64<<10) // keeps its first error for Flush
 	table := newTable(out)
 	fmt.Fprintln(table, "CREATED\tSTATE\tSCOPE\tKEY\tATTEMPT\tREFERENCE\tREQUEST ID\tOPERATION")

@@ -37,7 +37,7 @@ func (c *getCommand) Run(ctx context.Context, a *app) error {
 		if err != nil {
 			return c.explain(a, err)
 		}
-		return show(a, rec, formatRecord(rec))
+		return show(a, rec, formatRecord(rec)+adviceFor(&rec))
 	})
 }
 
@@ -46,7 +46,7 @@ type findCommand struct {
 	RequestID admin.Name  `placeholder:"ID" help:"The request ID of any attempt that ran. A replay names the first one in its Idempotency-Original-Request-Id header."`
 	Key       admin.Name  `help:"A key whose scope is unknown. An embedded store then reads every record, so add --since."`
 	Scope     admin.Name  `help:"Only this principal's records."`
-	State     admin.State `help:"in-flight, completed, failed or indeterminate."`
+	State     admin.State `help:"in-flight, completed, failed, indeterminate or quarantined."`
 	Since     moment      `placeholder:"TIME" help:"First claimed at or after a time, or within an age such as 2h."`
 	Until     moment      `placeholder:"TIME" help:"First claimed before a time. A date means the start of that day."`
 	Limit     int         `default:"1000" help:"Stop after this many records; 0 is no limit."`
@@ -78,7 +78,7 @@ func (c *findCommand) Run(ctx context.Context, a *app) error {
 			}
 			return notFound(query, summary.Horizon)
 		}
-		if err == nil && len(summary.Horizon.Gaps) > 0 { // what was found may not be all that happened
+		if err == nil && (len(summary.Horizon.Gaps) > 0 || summary.Horizon.Quarantined > 0) { // what was found may not be all that happened
 			note(describeHorizon(summary.Horizon))
 		}
 		return err
@@ -93,7 +93,7 @@ type unresolvedCommand struct {
 }
 
 func (unresolvedCommand) Help() string {
-	return `Retries of these are refused until they are resolved. An empty list is a success. Attempts in flight are counted on standard error, because after a crash they join the list only when their leases run out.
+	return `Retries of these are refused until they are resolved. Quarantined records, which damage has made unreadable, come after the indeterminate ones. An empty list is a success. Attempts in flight are counted on standard error, because after a crash they join the list only when their leases run out.
 
     idemkv unresolved --scope merchant-42`
 }
@@ -156,12 +156,15 @@ func notFound(q admin.Query, horizon idemkv.Horizon) error {
 // backlogNotes returns what a list of unresolved records leaves out, if anything.
 func backlogNotes(scope admin.Name, s admin.Summary) (lines []string) {
 	if s.Count == 0 && scope != "" {
-		lines = append(lines, fmt.Sprintf("No record of the scope %s is indeterminate. Indeterminate in other scopes: %d.", cell(scope), s.OtherScopes))
+		lines = append(lines, fmt.Sprintf("No record of the scope %s is unresolved. Unresolved in other scopes: %d.", cell(scope), s.OtherScopes))
 		lines = append(lines, spellingHints(admin.Query{Backlog: admin.Backlog{Scope: scope}})...)
 	}
 	if s.InFlight > 0 {
 		lines = append(lines, fmt.Sprintf("Attempts in flight, which are not listed: %d. Any whose process has died will be indeterminate by %s; look again then.",
 			s.InFlight, formatTime(s.LeasesUntil)))
+	}
+	if s.Horizon.Quarantined > 0 {
+		lines = append(lines, quarantineAdvice(s.Horizon.Quarantined))
 	}
 	return lines
 }
@@ -216,17 +219,20 @@ func describeRune(r rune) string {
 func describeHorizon(h idemkv.Horizon) string {
 	lines := []string{
 		"The store sees back to " + formatTime(h.Since) + ". An earlier record may have expired.",
-		"A later one is gone if it was released or voided, had a shorter retention, or was lost in a restore or a failover.",
+		"A later one is gone if it was released or voided, had a shorter retention, or was lost in a restore, a repair or a failover.",
 		"The store knows nothing of requests without a key, or of those that another store guarded.",
 	}
 	for _, gap := range h.Gaps {
 		lines = append(lines, describeGap(gap))
 	}
+	if h.Quarantined > 0 {
+		lines = append(lines, quarantineCaveat(h.Quarantined))
+	}
 	return strings.Join(lines, "\n")
 }
 
 func describeGap(gap idemkv.Gap) string {
-	return fmt.Sprintf("The store was restored: keys first used from %s to %s are forgotten, and a retry with one would run again.",
+	return fmt.Sprintf("The store was restored or repaired: keys first used from %s to %s are forgotten, and a retry with one would run again.",
 		formatTime(gap.From), formatTime(gap.To))
 }
 
@@ -251,7 +257,8 @@ func (c *statsCommand) Run(ctx context.Context, a *app) error {
 			writeCounters(table, &stats)
 		} else if a.JSON {
 			return admin.Encode(os.Stdout, gauges{
-				stats.Records, stats.InFlight, stats.Indeterminate, stats.OldestIndeterminate, stats.DiskBytes, stats.IndexBytes, stats.LiveBytes,
+				stats.Records, stats.InFlight, stats.Indeterminate, stats.Quarantined, stats.OldestIndeterminate,
+				stats.DiskBytes, stats.IndexBytes, stats.LiveBytes,
 			})
 		}
 		table.Flush()
@@ -265,6 +272,7 @@ type gauges struct {
 	Records             int64         `json:"records"`
 	InFlight            int64         `json:"inFlight"`
 	Indeterminate       int64         `json:"indeterminate"`
+	Quarantined         int64         `json:"quarantined"`
 	OldestIndeterminate time.Duration `json:"oldestIndeterminateNanos"`
 	DiskBytes           int64         `json:"diskBytes"`
 	IndexBytes          int64         `json:"indexBytes"`
@@ -278,6 +286,7 @@ func writeGauges(table io.Writer, s *idemkv.Stats) {
 	if s.Indeterminate > 0 {
 		fmt.Fprintf(table, "oldest indeterminate\t%v\n", s.OldestIndeterminate.Round(time.Second))
 	}
+	fmt.Fprintf(table, "quarantined\t%s\n", humanize.Comma(s.Quarantined))
 	fmt.Fprintf(table, "disk\t%s\n", formatBytes(s.DiskBytes))
 	fmt.Fprintf(table, "index\t%s\n", formatBytes(s.IndexBytes))
 }
@@ -299,6 +308,7 @@ func writeCounters(table io.Writer, s *idemkv.Stats) {
 	count("voided", s.Voids)
 	count("stale completions", s.StaleCompletions)
 	count("expired", s.Expired)
+	count("recoveries from a failed write", s.Recoveries)
 	fmt.Fprintf(table, "time in flight\t%s\n", formatQuantiles(s.TimeInFlight))
 	fmt.Fprintf(table, "sync latency\t%s\n", formatQuantiles(s.SyncLatency))
 }

@@ -29,11 +29,20 @@ type Local struct {
 
 // Get implements Service.
 func (l Local) Get(ctx context.Context, id Identity) (Record, error) {
-	rec, err := l.Store.Get(ctx, string(id.Scope), string(id.Key))
+	rec, err := l.get(ctx, id)
 	if err != nil {
-		return Record{}, l.withHorizon(ctx, err)
+		return Record{}, err
 	}
 	return recordOf(&rec), nil
+}
+
+// get takes a quarantined record for an answer. It is an error only to those who wanted its result.
+func (l Local) get(ctx context.Context, id Identity) (idem.Record, error) {
+	rec, err := l.Store.Get(ctx, string(id.Scope), string(id.Key))
+	if errors.Is(err, idem.ErrQuarantined) && rec.State == idem.StateQuarantined {
+		return rec, nil
+	}
+	return rec, l.withHorizon(ctx, err)
 }
 
 // withHorizon adds to "not found" how far back the store sees, so that nobody reads it as "never happened".
@@ -66,22 +75,25 @@ func (l Local) Resolve(ctx context.Context, r Resolution) (Resolved, error) {
 	if u.Reason, err = l.auditReason(r.Reason); err != nil {
 		return Resolved{}, err
 	}
-	rec, err := l.Store.Get(ctx, string(r.Scope), string(r.Key))
+	rec, err := l.get(ctx, r.Identity)
 	if err != nil {
-		return Resolved{}, l.withHorizon(ctx, err)
+		return Resolved{}, err
 	}
 	if err := l.Rules.CheckUpdate((&idem.Stored{Record: rec}).Token(), &u); err != nil {
 		return Resolved{}, err
 	}
 	// If the next attempt is in flight, it may be a reconciler's. One that decides nothing
 	// puts the named attempt back, so go on: the take-over waits for it to end.
-	isNamed := rec.State == idem.StateIndeterminate && r.attempt() == rec.AttemptID()
+	isNamed := (rec.State == idem.StateIndeterminate || rec.State == idem.StateQuarantined) && r.attempt() == rec.AttemptID()
 	mayComeBack := rec.State == idem.StateInFlight && strings.HasPrefix(r.attempt(), strconv.Itoa(rec.Attempt-1)+"-")
 	if !isNamed && !mayComeBack {
 		return Resolved{}, stale(rec.State)
 	}
+	if err := checkQuarantined(&rec, u.Kind, r.AllowRerun); err != nil {
+		return Resolved{}, err
+	}
 	if r.Result != nil && !r.Result.AsGiven {
-		if err := checkFit(u.Result.Type, rec.Operation); err != nil {
+		if err := checkFit(u.Result.Type, &rec); err != nil {
 			return Resolved{}, err
 		}
 	}
@@ -105,7 +117,7 @@ func stale(state idem.State) error {
 		problem.Detail = fmt.Sprintf("idemkv: the record is already %s, which is final; nothing was changed", state)
 		return problem
 	}
-	return fmt.Errorf("%w: the record is %s, and only its latest attempt can be resolved, while that is indeterminate; "+
+	return fmt.Errorf("%w: the record is %s, and only its latest attempt can be resolved, while that is indeterminate or quarantined; "+
 		"check that you copied the whole attempt, or else investigate again", idem.ErrStale, state)
 }
 
@@ -128,7 +140,7 @@ func (l Local) Erase(ctx context.Context, e Erasure) (Record, error) {
 		return Record{}, err
 	}
 	rec, err := l.Store.Erase(ctx, string(e.Scope), string(e.Key), reason)
-	if errors.Is(err, idem.ErrInFlight) || errors.Is(err, idem.ErrIndeterminate) {
+	if errors.Is(err, idem.ErrInFlight) || errors.Is(err, idem.ErrIndeterminate) || errors.Is(err, idem.ErrQuarantined) {
 		return Record{}, fmt.Errorf("%w; only a completed or failed record can be erased", err)
 	} else if err != nil {
 		return Record{}, l.withHorizon(ctx, err)
@@ -206,9 +218,22 @@ func (l Local) Unresolved(ctx context.Context, q Backlog, each func(Record) erro
 			leasesUntil = rec.LeaseUntil.UTC()
 		}
 	}
-	summary, err := l.list(ctx, l.Store.Indeterminate(ctx), q, each)
+	records := concat(l.Store.Indeterminate(ctx), l.Store.Find(ctx, idem.Query{State: idem.StateQuarantined}))
+	summary, err := l.list(ctx, records, q, each)
 	summary.InFlight, summary.LeasesUntil = inFlight, leasesUntil
 	return summary, err
+}
+
+func concat(searches ...iter.Seq2[idem.Record, error]) iter.Seq2[idem.Record, error] {
+	return func(yield func(idem.Record, error) bool) {
+		for _, search := range searches {
+			for rec, err := range search {
+				if !yield(rec, err) {
+					return
+				}
+			}
+		}
+	}
 }
 
 // list applies the parts of q that a store may not have applied.

@@ -18,7 +18,7 @@ import (
 	"github.com/idemkv/idemkv/idemhttp"
 )
 
-// A Resolution is an operator's finding about an indeterminate record.
+// A Resolution is an operator's finding about an indeterminate or quarantined record.
 type Resolution struct {
 	Identity
 	// Attempt is Record.Attempt as it was when the investigation began.
@@ -29,6 +29,8 @@ type Resolution struct {
 	// Complete and fail need one of Result and NoResult, since neither can be changed later.
 	Result   *Result `json:"result,omitzero"`
 	NoResult bool    `json:"noResult,omitzero"`
+	// AllowRerun is needed to void a quarantined record. See checkQuarantined.
+	AllowRerun bool `json:"allowRerun,omitzero"`
 }
 
 // A Result is what retries are to get.
@@ -68,6 +70,8 @@ func (r *Resolution) update() (u idem.Update, err error) {
 		return u, invalid("void frees the key, and has no result")
 	case u.Kind != idem.Void && (r.Result != nil) == r.NoResult:
 		return u, invalid("%s needs either a result for retries or noResult (the command's --result-file or --no-result)", u.Kind)
+	case u.Kind != idem.Void && r.AllowRerun:
+		return u, invalid("allowRerun (the command's --allow-rerun) is only for void")
 	case r.Result != nil:
 		u.Result, err = r.Result.encode(u.Kind)
 	}
@@ -216,10 +220,15 @@ var httpOperation = regexp.MustCompile(`^[A-Z-]+ (/|\*?$)`)
 // checkFit refuses a result that the key's frontend (idemhttp, Do or DoValue) would
 // misread. It guesses the frontend from the operation's name. A caller of Do can
 // choose any name, so Result.AsGiven overrides this check.
-func checkFit(resultType, operation string) error {
-	isResponse, wantsResponse := resultType == idemhttp.ResultType, httpOperation.MatchString(operation)
+func checkFit(resultType string, rec *idem.Record) error {
+	isResponse, wantsResponse := resultType == idemhttp.ResultType, httpOperation.MatchString(rec.Operation)
 	bare, _, _ := mime.ParseMediaType(resultType)
 	switch {
+	case lostItsRequest(rec) && isResponse: // nobody gives a status by accident, but it is easy to forget one
+		return nil
+	case lostItsRequest(rec):
+		return invalid("damage has destroyed the record's operation, so check what guards the key: " +
+			"idemhttp needs the status that retries get (the command's --http-status), and Do and DoValue take none" + asGivenHint)
 	case wantsResponse && !isResponse:
 		return invalid("the record's operation is an HTTP request, so the result needs the status that retries get (the command's --http-status)" + asGivenHint)
 	case isResponse && !wantsResponse:

@@ -65,7 +65,7 @@ type Identity struct {
 	Key   Name `json:"key"`
 }
 
-// A Backlog selects indeterminate records.
+// A Backlog selects indeterminate and quarantined records.
 type Backlog struct {
 	Scope Name `json:"scope,omitzero"`
 	// Limit ends the search after that many records. Zero is no limit.
@@ -87,7 +87,7 @@ type Query struct {
 // A State is a query's filter on state. It refuses idem.StateFree, which would match every record.
 type State idem.State
 
-const errState = badValue("must be in-flight, completed, failed or indeterminate")
+const errState = badValue("must be in-flight, completed, failed, indeterminate or quarantined")
 
 // MarshalText implements encoding.TextMarshaler.
 func (s State) MarshalText() ([]byte, error) { return idem.State(s).MarshalText() }
@@ -114,7 +114,7 @@ type Summary struct {
 	InFlight int `json:"inFlight,omitzero"`
 	// LeasesUntil is when the last of those leases runs out, if none is renewed.
 	LeasesUntil time.Time `json:"leasesUntil,omitzero"`
-	// OtherScopes counts the indeterminate records that the scope left out, before any limit was reached.
+	// OtherScopes counts the unresolved records that the scope left out, before any limit was reached.
 	OtherScopes int `json:"otherScopes,omitzero"`
 }
 
@@ -205,6 +205,7 @@ var kinds = []struct {
 	{idem.ErrTooLarge, "too-large", http.StatusRequestEntityTooLarge},
 	{idem.ErrInvalid, "invalid", http.StatusBadRequest},
 	{errors.ErrUnsupported, "unsupported", http.StatusNotImplemented},
+	{idem.ErrQuarantined, "quarantined", http.StatusConflict},
 	{idem.ErrDamaged, "damaged", http.StatusServiceUnavailable},
 	{idem.ErrUnavailable, "unavailable", http.StatusServiceUnavailable},
 	{idem.ErrClosed, "closed", http.StatusServiceUnavailable},

@@ -1,0 +1,83 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/internal/admin"
+)
+
+type verifyCommand struct {
+	Dir string `arg:"" help:"A stopped store's directory."`
+}
+
+func (verifyCommand) Help() string {
+	return `It reads every entry and summary, and changes nothing. It lists the quarantined records, whose keys are refused because damage has made them unreadable. If there are any, or there is other damage, the exit code is 5. Damage to one of Pebble's own files that costs no entry can go unreported. To check a backup, restore it to a spare directory.
+
+    idemkv verify /var/lib/payments/idemkv`
+}
+
+type verified struct {
+	Records     int64          `json:"records"`
+	Bytes       int64          `json:"bytes"`
+	Damaged     bool           `json:"damaged,omitzero"`
+	Quarantined []admin.Record `json:"quarantined,omitzero"`
+}
+
+func (c *verifyCommand) Run(ctx context.Context, a *app) error {
+	if err := checkPath("the directory to verify", c.Dir); err != nil {
+		return err
+	}
+	engine, err := a.openDirectory(c.Dir, toRead)
+	if err != nil {
+		return err
+	}
+	return errors.Join(a.verify(ctx, engine), engine.Close())
+}
+
+func (a *app) verify(ctx context.Context, engine *idemkv.Engine) error {
+	var done verified
+	bar := a.byteProgress("verifying", unknownTotal)
+	damage := engine.Verify(ctx, func(read, total int64) {
+		done.Bytes = read
+		bar.ChangeMax64(total)
+		_ = bar.Set64(read)
+	})
+	if bar.Close(); damage != nil && !errors.Is(damage, idemkv.ErrDamaged) {
+		return damage
+	}
+	stats, statsErr := engine.Stats(ctx)
+	_, findErr := admin.Local{Store: engine}.Find(ctx, admin.Query{State: admin.State(idemkv.StateQuarantined)}, func(rec admin.Record) error {
+		done.Quarantined = append(done.Quarantined, rec)
+		return nil
+	})
+	if err := errors.Join(statsErr, findErr); err != nil {
+		return errors.Join(damage, err)
+	}
+	if count := len(done.Quarantined); count > 0 { // their damaged bytes may be gone already
+		damage = fmt.Errorf("%w\n%s", cmp.Or(damage, idemkv.ErrDamaged), quarantineAdvice(int64(count)))
+	}
+	done.Records, done.Damaged = stats.Records, damage != nil
+	return errors.Join(damage, done.print(a))
+}
+
+func (v *verified) print(a *app) error {
+	switch {
+	case a.JSON:
+		return admin.Encode(os.Stdout, v)
+	case !v.Damaged:
+		_, err := fmt.Printf("No damage in %s records (%s of entries).\n", humanize.Comma(v.Records), formatBytes(v.Bytes))
+		return err
+	}
+	rows := make([]row, len(v.Quarantined))
+	for i := range rows {
+		rows[i] = rowOf(&v.Quarantined[i])
+	}
+	return printRows(rows)
+}
