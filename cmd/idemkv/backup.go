@@ -101,7 +101,7 @@ type restoreCommand struct {
 }
 
 func (restoreCommand) Help() string {
-	return `Keys first used after the backup are forgotten, and a retry with one would run again. Records that were in flight become indeterminate. With an encryption key, the new store is encrypted even if the backup is not. If a restore fails, the directory cannot be opened until one succeeds.
+	return `Keys first used after the backup are forgotten, and a retry with one would run again. Records that were in flight become indeterminate, and those that the backup could not read are quarantined. With an encryption key, the new store is encrypted even if the backup is not. If a restore fails, the directory cannot be opened until one succeeds.
 
     idemkv restore payments-2026-03-01.backup /var/lib/payments/idemkv
     zstd -dc payments.backup.zst | idemkv restore - /var/lib/payments/idemkv`
@@ -138,6 +138,9 @@ func (c *restoreCommand) Run(ctx context.Context, a *app) error {
 	if restored.Indeterminate > 0 {
 		text += fmt.Sprintf("Indeterminate, including all that were in flight: %s. `idemkv unresolved` lists them.\n"+
 			"They may have got further than their checkpoints say, so ask the provider before you void one.\n", humanize.Comma(restored.Indeterminate))
+	}
+	if restored.Quarantined > 0 {
+		text += quarantineAdvice(restored.Quarantined) + "\n`idemkv find --state quarantined` lists them.\n"
 	}
 	if opts.EncryptionKey != nil {
 		text += "The store is encrypted under the key that you gave.\n"

@@ -40,5 +40,5 @@ func quarantineAdvice(count int64) string {
 // quarantineCaveat says how a store's quarantined records limit what a search proves.
 func quarantineCaveat(count int64) string {
 	return "Quarantined in the whole store: " + humanize.Comma(count) + ". A search misses one whose names were lost to the damage, but `idemkv get SCOPE KEY` does not. " +
-		"`idemkv find --state quarantined` lists them."
+		"`idemkv find --state quarantined` lists them; for a directory, use `idemkv verify`."
 }

@@ -93,7 +93,7 @@ type unresolvedCommand struct {
 }
 
 func (unresolvedCommand) Help() string {
-	return `Retries of these are refused until they are resolved. Quarantined records, which damage has made unreadable, come after the indeterminate ones. An empty list is a success. Attempts in flight are counted on standard error, because after a crash they join the list only when their leases run out.
+	return `Retries of these are refused until they are resolved. Quarantined records, which damage has made unreadable, come after the indeterminate ones. A store knows only of damage that it has read; verify reads everything. An empty list is a success. Attempts in flight are counted on standard error, because after a crash they join the list only when their leases run out.
 
     idemkv unresolved --scope merchant-42`
 }

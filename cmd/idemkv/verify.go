@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,11 +13,12 @@ import (
 )
 
 type verifyCommand struct {
-	Dir string `arg:"" help:"A stopped store's directory."`
+	Dir  string `arg:"" help:"A stopped store's directory."`
+	Save bool   `help:"Store the quarantine, so that the other verbs and the service list those records at once. This deletes the damaged files."`
 }
 
 func (verifyCommand) Help() string {
-	return `It reads every entry and summary, and changes nothing. It lists the quarantined records, whose keys are refused because damage has made them unreadable. If there are any, or there is other damage, the exit code is 5. Damage to one of Pebble's own files that costs no entry can go unreported. To check a backup, restore it to a spare directory.
+	return `It reads every entry and summary, and changes nothing without --save. It lists the quarantined records, whose keys are refused because damage has made them unreadable. If there are any, or there is other damage, the exit code is 5. Damage to one of Pebble's own files that costs no entry can go unreported. To check a backup, restore it to a spare directory.
 
     idemkv verify /var/lib/payments/idemkv`
 }
@@ -34,14 +34,18 @@ func (c *verifyCommand) Run(ctx context.Context, a *app) error {
 	if err := checkPath("the directory to verify", c.Dir); err != nil {
 		return err
 	}
-	engine, err := a.openDirectory(c.Dir, toRead)
+	intent := toRead
+	if c.Save { // an engine that can write stores what it has quarantined when it closes
+		intent = toChange
+	}
+	engine, err := a.openDirectory(c.Dir, intent)
 	if err != nil {
 		return err
 	}
-	return errors.Join(a.verify(ctx, engine), engine.Close())
+	return errors.Join(c.verify(ctx, a, engine), engine.Close())
 }
 
-func (a *app) verify(ctx context.Context, engine *idemkv.Engine) error {
+func (c *verifyCommand) verify(ctx context.Context, a *app, engine *idemkv.Engine) error {
 	var done verified
 	bar := a.byteProgress("verifying", unknownTotal)
 	damage := engine.Verify(ctx, func(read, total int64) {
@@ -60,8 +64,12 @@ func (a *app) verify(ctx context.Context, engine *idemkv.Engine) error {
 	if err := errors.Join(statsErr, findErr); err != nil {
 		return errors.Join(damage, err)
 	}
-	if count := len(done.Quarantined); count > 0 { // their damaged bytes may be gone already
-		damage = fmt.Errorf("%w\n%s", cmp.Or(damage, idemkv.ErrDamaged), quarantineAdvice(int64(count)))
+	if count := len(done.Quarantined); count > 0 {
+		advice := quarantineAdvice(int64(count))
+		if !c.Save {
+			advice += "\nNothing was changed, so other verbs may not list these yet. For that, keep a copy of the directory and run `idemkv verify --save`."
+		}
+		damage = errors.Join(damage, errors.New(advice))
 	}
 	done.Records, done.Damaged = stats.Records, damage != nil
 	return errors.Join(damage, done.print(a))
