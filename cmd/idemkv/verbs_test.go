@@ -60,19 +60,20 @@ func running(sh shell, store idemkv.Store) deployment {
 	return deployment{sh, func(work func(idemkv.Store)) { work(store) }}
 }
 
+func stopped(t *testing.T, dir string) deployment {
+	return deployment{newShell(t, "IDEMKV_STORE="+dir), func(work func(idemkv.Store)) {
+		engine := openEngine(t, dir, idemkv.Options{Now: serviceNow})
+		work(engine)
+		require.NoError(t, engine.Close())
+	}}
+}
+
 var deployments = map[string]func(*testing.T) deployment{
 	"engine by URL": func(t *testing.T) deployment {
 		engine := openEngine(t, t.TempDir(), idemkv.Options{Now: serviceNow})
 		return running(serve(t, adminHandler(t, engine)), engine)
 	},
-	"directory": func(t *testing.T) deployment {
-		dir := t.TempDir()
-		return deployment{newShell(t, "IDEMKV_STORE="+dir), func(work func(idemkv.Store)) {
-			engine := openEngine(t, dir, idemkv.Options{Now: serviceNow})
-			work(engine)
-			require.NoError(t, engine.Close())
-		}}
-	},
+	"directory": func(t *testing.T) deployment { return stopped(t, t.TempDir()) },
 	"PostgreSQL": func(t *testing.T) deployment {
 		store, schema := openPostgres(t)
 		return running(newShell(t, "IDEMKV_STORE="+pgtest.Shared(t).URL(), "IDEMKV_SCHEMA="+schema), store)
