@@ -32,8 +32,9 @@
 //
 // A record whose state is "quarantined" was made unreadable by damage. Get returns what
 // is left of it, and unresolved lists it after the indeterminate ones. If it has
-// "expiresAt", it was completed or failed. Voiding one lets a retry run again, which can
-// charge someone twice, so that needs "allowRerun": true. If its operation was lost, a
+// "expiresAt", it was completed or failed, or the store has an IndeterminateRetention.
+// Voiding any quarantined record lets a retry run again, which can charge someone
+// twice, so that needs "allowRerun": true. If the record's operation was lost, a
 // result without a status needs "asGiven". If its name was lost, searches show it in the
 // scope "idemkv.quarantine" with a made-up key, under which it can only be voided; get
 // and resolve still find it under its real scope and key.

@@ -20,7 +20,8 @@ func adviceFor(rec *admin.Record) string {
 	}
 	past := "Retries are refused until it is resolved."
 	if !rec.ExpiresAt.IsZero() {
-		past = "It was completed or failed before the damage. Retries are refused until it expires or is resolved."
+		past = "It was completed or failed before the damage, unless the service lets indeterminate records expire too.\n" +
+			"Retries are refused until it expires or is resolved."
 	}
 	next := "Ask the provider or your ledger what happened, and store that with `idemkv resolve`."
 	if rec.Scope == idemkv.QuarantineScope {

@@ -30,7 +30,8 @@ func checkQuarantined(rec *idem.Record, outcome idem.UpdateKind, allowRerun bool
 		return invalid("this record's key is lost, so nobody can check what became of it. " +
 			"Voiding it lets a retry run again, which can charge someone twice" + hint)
 	case !rec.ExpiresAt.IsZero():
-		return invalid("this record was completed or failed before it was damaged, and will expire by itself. " +
+		return invalid("this record will expire by itself, so it was completed or failed before the damage, " +
+			"unless the service lets indeterminate records expire too. " +
 			"Voiding it lets a retry run again, which charges someone twice if it was completed" + hint)
 	}
 	return invalid("this record is damaged, and no longer shows how far its attempt got. " +
