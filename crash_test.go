@@ -89,7 +89,7 @@ func TestPowerLoss(t *testing.T) {
 	for store := 0; crashes < rounds(240, 100_000) && !t.Failed(); store++ {
 		random := seeded(store)
 		l := &ledger{t: t, failure: func(err error) {
-			assert.True(t, errors.Is(err, errPowerLoss) || errors.Is(err, errGlitch) || errors.Is(err, logdb.ErrSuspended), "store %d: %v", store, err)
+			assert.True(t, errors.Is(err, errPowerLoss) || errors.Is(err, errGlitch), "store %d: %v", store, err)
 		}}
 		unsyncable := map[string]bool{}
 		opts := Options{Shards: 1 + store%2}

@@ -155,7 +155,9 @@ func (e *Engine) beginClaim(ctx context.Context, op *operation, req *Request, cl
 		claim.Record = next.Record
 		return nil, op.abort(err)
 	}
-	op.takeOver = cur.Live(now)
+	if op.takeOver = cur.Live(now); req.Scope == QuarantineScope && !op.takeOver {
+		return nil, op.abort(fmt.Errorf("%w: the Scope %s is the store's own", ErrInvalid, QuarantineScope))
+	}
 	if err := e.admit(op); err != nil {
 		return nil, e.giveUp(op, err)
 	}

@@ -123,11 +123,11 @@ func TestStoreKeepsToAShareOfTheDescriptors(t *testing.T) {
 	assert.Greater(t, len(sockets), 80)
 	f.put("flushed", 0)
 	require.ErrorIs(t, f.shards[0].log.Scrub(ctx), syscall.EMFILE)
-	require.ErrorIs(t, f.Ready(), syscall.EMFILE)
 	for _, file := range sockets {
 		require.NoError(t, file.Close())
 	}
 	eventually(t, func() bool { return f.Health() == nil })
+	assert.Positive(t, f.stats().Recoveries)
 	f.requireReplay("flushed")
 	f.put("new", 0)
 }

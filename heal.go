@@ -74,7 +74,7 @@ func (h *healer) heal() {
 	if time.Since(h.healed) > relapseWindow {
 		h.pauses.Reset()
 	}
-	for err := cause; err != nil; err = h.reopen(disk.IsFull(err)) {
+	for err := cause; err != nil; err = h.reopen(err) {
 		if !errors.Is(err, cause) { // callers need the first cause, and what stands in the way now
 			err = fmt.Errorf("%w; and then: %w", cause, err)
 		}
@@ -90,12 +90,12 @@ func (h *healer) heal() {
 	_ = h.forEachShard(h.life, (*compaction).defragment) // it only tidies up
 }
 
-// reopen is one try to heal.
-func (e *Engine) reopen(full bool) error {
+// reopen is one try to heal from failure.
+func (e *Engine) reopen(failure error) error {
 	for i := range e.shards {
-		e.shards[i].log.Suspend()
+		e.shards[i].log.Suspend(failure)
 	}
-	if full {
+	if disk.IsFull(failure) {
 		e.spendReserves()
 	}
 	if err := e.resetDisk(); err != nil {

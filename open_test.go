@@ -72,11 +72,20 @@ func TestDescriptorOfOtherShardsIsRefused(t *testing.T) {
 		"seed":   func(d *storedir.Descriptor) { d.Seed++ },
 		"shards": func(d *storedir.Descriptor) { d.Shards-- },
 	} {
-		for _, key := range [][]byte{nil, testKey(1)} {
-			f := newFixture(t, small(Options{Shards: 2, EncryptionKey: key}))
-			f.putMany("k", 50, 100)
+		// An encrypted store has a signature, unless it is old. The others tell by their records.
+		for _, store := range []struct{ encrypted, signed bool }{{false, false}, {true, false}, {true, true}} {
+			opts := small(Options{Shards: 2})
+			if store.encrypted {
+				opts.EncryptionKey = testKey(1)
+			}
+			f := newFixture(t, opts)
+			if !store.signed {
+				f.putMany("k", 50, 100)
+			}
 			require.NoError(t, f.Close())
-			change(&f.saved)
+			if change(&f.saved); !store.signed {
+				f.saved.Signature = nil
+			}
 			require.NoError(t, os.WriteFile(filepath.Join(f.path, storedir.DescriptorName), f.saved.Encode(), 0o600))
 			f.given.Shards = 0
 			_, err := Open(f.path, f.given)

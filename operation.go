@@ -159,7 +159,9 @@ func (e *Engine) save(op *operation, next *Stored, changed bool, refusal error, 
 	if err := e.write(op, encodeEntry(next), now.UnixNano()); err != nil {
 		return err
 	}
-	*rec = next.Record
+	if *rec = next.Record; rec.Quarantined {
+		rec.State = next.StateAt(now)
+	}
 	return nil
 }
 

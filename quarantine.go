@@ -103,7 +103,7 @@ func (e *Engine) adoptNameless(op *operation, candidates []index.Candidate, scop
 // errQuarantined returns what Health and Verify say of quarantined records, or nil if there are none.
 func (e *Engine) errQuarantined() error {
 	if n := e.held.quarantined.Load(); n > 0 {
-		return fmt.Errorf("idemkv: records are %w: %d; `idemkv unresolved` lists them", ErrQuarantined, n)
+		return fmt.Errorf("idemkv: %d of the records are %w", n, ErrQuarantined)
 	}
 	return nil
 }

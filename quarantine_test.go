@@ -64,13 +64,19 @@ func (f *fixture) flushAndFlip(where func([]byte) int) {
 	f.start()
 }
 
+// acquireEndingABlock makes a claim that is large enough for the next entry to begin a block.
+func (f *fixture) acquireEndingABlock(key string) Token {
+	f.t.Helper()
+	req := request(key)
+	req.Reference = strings.Repeat("r", MaxReferenceBytes)
+	return f.acquire(req)
+}
+
 // spoil completes a key in a segment of its own, and damages that segment.
 func (f *fixture) spoil(key string, where func([]byte) int) {
 	f.t.Helper()
 	f.seal()
-	req := request(key)
-	req.Reference = strings.Repeat("r", MaxReferenceBytes) // so that the claim is a block of its own
-	require.NoError(f.t, f.Complete(ctx, f.acquire(req), Result{Body: incompressible(largeEntry)}))
+	require.NoError(f.t, f.Complete(ctx, f.acquireEndingABlock(key), Result{Body: incompressible(largeEntry)}))
 	f.flushAndFlip(where)
 }
 
@@ -128,7 +134,7 @@ func TestDamageIsConfined(t *testing.T) {
 				f.put("before", 0)
 				f.put("expired", time.Second)
 				released := f.acquire(request("released"))
-				tok := f.acquire(request("damaged"))
+				tok := f.acquireEndingABlock("damaged")
 				for _, a := range f.UpdateBatch(ctx, []TokenUpdate{
 					{Token: tok, Update: Update{Kind: Complete, Result: Result{Body: incompressible(largeEntry)}}},
 					{Token: released, Update: Update{Kind: Release}},
@@ -168,7 +174,7 @@ func TestQuarantineEndsOnlyByResolveOrRetention(t *testing.T) {
 	_, err := f.Update(ctx, f.acquire(request("open")), Update{Kind: Abandon, Checkpoint: incompressible(largeEntry)})
 	require.NoError(t, err)
 	f.flushAndFlip(inResult)
-	assert.EqualValues(t, 1, f.stats().Quarantined, "Open reads the open records")
+	assert.ErrorIs(t, f.Health(), ErrQuarantined, "Open reads the open records")
 	f.requireQuarantined("settled")
 
 	f.time.Advance(time.Hour - 1)
@@ -189,6 +195,18 @@ func TestQuarantineEndsOnlyByResolveOrRetention(t *testing.T) {
 	f.resolve("open", Update{Kind: Void})
 	f.put("open", 0)
 	assert.NoError(t, f.Health())
+}
+
+func TestInterruptedResolutionDoesNotShortenAQuarantine(t *testing.T) {
+	f := newFixture(t, sealByHand(Options{IndeterminateRetention: time.Minute}))
+	f.spoil("k", inResult)
+	req := request("k")
+	req.TakeOver, req.IfAttempt = true, f.requireQuarantined("k").AttemptID()
+	rec, err := f.Update(ctx, f.acquire(req), Update{Kind: Abandon})
+	require.NoError(t, err)
+	assert.Equal(t, StateQuarantined, rec.State)
+	f.time.Advance(DefaultRetention - 1)
+	f.requireQuarantined("k")
 }
 
 func TestKeysWithoutANameAreQuarantinedByHash(t *testing.T) {

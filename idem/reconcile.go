@@ -106,9 +106,13 @@ func (r *reconciler) resolve(ctx context.Context, req Request) (state State, ask
 	if err != nil {
 		return claim.Record.State, false, err
 	}
+	unresolved := StateIndeterminate
+	if claim.Record.Quarantined {
+		unresolved = StateQuarantined
+	}
 	running, a, err := startAttempt(ctx, r.store, &claim)
 	if err != nil {
-		return StateIndeterminate, false, err
+		return unresolved, false, err
 	}
 
 	// After a panic, or a finding that cannot be stored, the take-over stands as a new attempt.
@@ -134,9 +138,11 @@ func (r *reconciler) resolve(ctx context.Context, req Request) (state State, ask
 		}
 	}
 	if _, storeErr := a.settle(u); storeErr != nil {
-		return StateIndeterminate, true, errors.Join(err, fmt.Errorf("%w: %w", ErrNotStored, storeErr))
+		return unresolved, true, errors.Join(err, fmt.Errorf("%w: %w", ErrNotStored, storeErr))
 	}
-	settled = true
+	if settled = true; u.Kind == Abandon {
+		return unresolved, true, err
+	}
 	return u.Kind.leadsTo(), true, err
 }
 

@@ -188,9 +188,16 @@ func withRequestID(ids []string, id string) []string {
 }
 
 func (r *Rules) leaveOpen(s *Stored, state State, now time.Time, lease time.Duration) {
-	s.State, s.UpdatedAt, s.LeaseUntil, s.ExpiresAt = state, now, now.Add(lease), time.Time{}
-	if r.IndeterminateRetention > 0 {
+	s.State, s.UpdatedAt, s.LeaseUntil = state, now, now.Add(lease)
+	switch {
+	case s.Quarantined: // it may stand for a completed record, whose retention must not be cut short
+		if !s.ExpiresAt.IsZero() {
+			s.ExpiresAt = slices.MaxFunc([]time.Time{s.ExpiresAt, s.LeaseUntil.Add(s.Retention)}, time.Time.Compare)
+		}
+	case r.IndeterminateRetention > 0:
 		s.ExpiresAt = s.LeaseUntil.Add(r.IndeterminateRetention)
+	default:
+		s.ExpiresAt = time.Time{}
 	}
 }
 

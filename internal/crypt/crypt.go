@@ -73,6 +73,11 @@ func (k *Keyring) Wrap(master []byte) []byte {
 	return must(cipher.NewGCMWithRandomNonce(must(aes.NewCipher(master)))).Seal(nil, nil, k.keys, nil)
 }
 
+// Sign returns a code for text that only a holder of these keys can make. AddKey does not change it.
+func (k *Keyring) Sign(text string) []byte {
+	return must(hkdf.Key(sha256.New, k.keys[:KeySize], nil, "idemkv signature "+text, tagSize))
+}
+
 // AddKey adds the data key that new Encrypters use. The keyring must not be in use.
 func (k *Keyring) AddKey() {
 	key := make([]byte, KeySize)

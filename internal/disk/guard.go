@@ -25,11 +25,14 @@ type Guard struct {
 	// naming keeps Blank from recreating a file that is being reused or removed. It is a leaf lock.
 	naming  sync.Mutex
 	noReuse atomic.Int32
+
+	openTables atomic.Int64
+	tableShare int64
 }
 
 // NewGuard returns a Guard over fsys.
 func NewGuard(fsys vfs.FS) *Guard {
-	return &Guard{FS: fsys, failed: make(chan struct{}, 1)}
+	return &Guard{FS: fsys, failed: make(chan struct{}, 1), tableShare: int64(TableShare())}
 }
 
 // Err returns the latched error, or nil.
@@ -114,11 +117,10 @@ func tuned(name string, f vfs.File) vfs.File {
 
 // Open implements vfs.FS.
 func (g *Guard) Open(name string, opts ...vfs.OpenOption) (vfs.File, error) {
-	f, err := g.FS.Open(name, opts...)
-	if err == nil && isTable(name) {
-		f = &checkedTable{f, name}
+	if isTable(name) {
+		return g.openTable(name, opts)
 	}
-	return f, err
+	return g.FS.Open(name, opts...)
 }
 
 // OpenReadWrite implements vfs.FS.

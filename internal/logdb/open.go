@@ -2,6 +2,7 @@ package logdb
 
 import (
 	"errors"
+	"fmt"
 	"math"
 	"slices"
 
@@ -52,8 +53,8 @@ func Open(cfg Config, load func(Item)) (*Log, error) {
 
 // Suspend closes the log's files after a failed write, but keeps what it knows. Writes
 // that are queued fail. It must not race with Resume, Drop, Seal or Close.
-func (l *Log) Suspend() {
-	_ = l.stop(ErrSuspended) // the failure is the cause of any error here
+func (l *Log) Suspend(failure error) {
+	_ = l.stop(fmt.Errorf("%w: %w", ErrSuspended, failure)) // the failure is the cause of any error here
 }
 
 // Resume opens a suspended log again, once the guard is reset. After an error, Suspend it again.
@@ -103,7 +104,7 @@ func (l *Log) inspect(synced frameID) (last frameID, err error) {
 
 // startWriting reopens the inspected database for writing, with last as its last frame.
 func (l *Log) startWriting(last frameID) error {
-	if err := errors.Join(l.removeLeftovers(), l.stop(ErrSuspended)); err != nil {
+	if err := errors.Join(l.removeLeftovers(), l.stop(l.refusal)); err != nil {
 		return err
 	}
 	// Opening writes the WAL's frames to a new table, and starts a new manifest. So all that

@@ -17,7 +17,6 @@ import (
 
 	"github.com/idemkv/idemkv/internal/ctxwait"
 	"github.com/idemkv/idemkv/internal/disk"
-	"github.com/idemkv/idemkv/internal/host"
 )
 
 // Small memtables keep the WAL files small, and have Pebble reuse them early.
@@ -25,10 +24,6 @@ const (
 	memTableBytes = 8 << 20
 	memTables     = 4
 )
-
-// openTables returns how many tables a store keeps open. The rest of the process's
-// descriptors are for its sockets.
-func openTables() int { return int(min(max(host.OpenFiles()/8, 16), 1000)) }
 
 // Caches are shared by the logs of one store.
 type Caches struct {
@@ -41,7 +36,7 @@ type Caches struct {
 func NewCaches(blockBytes int64, logs int) *Caches {
 	return &Caches{
 		blocks: pebble.NewCache(blockBytes + int64(logs)*2*memTableBytes),
-		files:  pebble.NewFileCache(min(runtime.GOMAXPROCS(0), 16), openTables()),
+		files:  pebble.NewFileCache(min(runtime.GOMAXPROCS(0), 16), disk.TableShare()),
 	}
 }
 
@@ -133,6 +128,9 @@ func splitTables(startKey []byte) (pebble.SpanPolicy, []byte, error) {
 func classify(err error) error {
 	if err == nil || errors.Is(err, ErrDamaged) {
 		return err
+	}
+	if info := pebble.ExtractDataCorruptionInfo(err); info != nil {
+		return fmt.Errorf("%w: %s: %w", ErrDamaged, info.Path, info.Details)
 	}
 	if pebble.IsCorruptionError(err) || errors.Is(err, fs.ErrNotExist) || errors.Is(err, pebble.ErrDBDoesNotExist) {
 		return fmt.Errorf("%w: %w", ErrDamaged, err)

@@ -2,6 +2,7 @@ package storedir
 
 import (
 	"bytes"
+	"crypto/hmac"
 	"crypto/rand"
 	"encoding/binary"
 	"encoding/json"
@@ -42,6 +43,8 @@ type Descriptor struct {
 	Created time.Time `json:"created"`
 	// Keys are the data keys, encrypted under the user's key.
 	Keys []byte `json:"keys,omitempty"`
+	// Signature ties ID, Seed and Shards to Keys. Stores of earlier releases have none.
+	Signature []byte `json:"signature,omitempty"`
 
 	storetime.Timeline
 
@@ -89,9 +92,14 @@ func (d *Descriptor) OpenKeys(master []byte, former [][]byte) (keys *crypt.Keyri
 		return nil, false, fmt.Errorf("%w: the data is encrypted, and no key was given", idem.ErrEncryptionKey)
 	}
 	for i, key := range append([][]byte{master}, former...) {
-		if keys, err := crypt.Unwrap(key, d.Keys); err == nil {
-			return keys, i > 0, nil
+		keys, err := crypt.Unwrap(key, d.Keys)
+		if err != nil {
+			continue
 		}
+		if d.Signature != nil && !hmac.Equal(d.Signature, d.sign(keys)) {
+			return nil, false, fmt.Errorf("%w: the %s descriptor was altered", idem.ErrDamaged, DescriptorName)
+		}
+		return keys, i > 0, nil
 	}
 	return nil, false, fmt.Errorf("%w: the data is encrypted under another key", idem.ErrEncryptionKey)
 }
@@ -99,12 +107,16 @@ func (d *Descriptor) OpenKeys(master []byte, former [][]byte) (keys *crypt.Keyri
 // Rekey adds a data key for all that is written from now on, and encrypts all data keys under master.
 func (d *Descriptor) Rekey(keys *crypt.Keyring, master []byte) {
 	keys.AddKey()
-	d.Keys = keys.Wrap(master)
+	d.Keys, d.Signature = keys.Wrap(master), d.sign(keys)
+}
+
+func (d *Descriptor) sign(keys *crypt.Keyring) []byte {
+	return keys.Sign(fmt.Sprint(d.ID, d.Seed, d.Shards))
 }
 
 // NewKeys gives a new store its first data key under master, or none if that is nil.
 func (d *Descriptor) NewKeys(master []byte) *crypt.Keyring {
-	if d.Keys = nil; master == nil {
+	if d.Keys, d.Signature = nil, nil; master == nil {
 		return nil
 	}
 	keys := new(crypt.Keyring)
