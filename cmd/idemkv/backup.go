@@ -101,7 +101,7 @@ type restoreCommand struct {
 }
 
 func (restoreCommand) Help() string {
-	return `Keys first used after the backup are forgotten, and a retry with one would run again. Records that were in flight become indeterminate. With an encryption key, the new store is encrypted even if the backup is not. If a restore fails, the directory cannot be opened until one succeeds.
+	return `Keys first used after the backup are forgotten, and a retry with one would run again. Records that were in flight become indeterminate, and those that the backup could not read are quarantined. With an encryption key, the new store is encrypted even if the backup is not. If a restore fails, the directory cannot be opened until one succeeds.
 
     idemkv restore payments-2026-03-01.backup /var/lib/payments/idemkv
     zstd -dc payments.backup.zst | idemkv restore - /var/lib/payments/idemkv`
@@ -139,6 +139,9 @@ func (c *restoreCommand) Run(ctx context.Context, a *app) error {
 		text += fmt.Sprintf("Indeterminate, including all that were in flight: %s. `idemkv unresolved` lists them.\n"+
 			"They may have got further than their checkpoints say, so ask the provider before you void one.\n", humanize.Comma(restored.Indeterminate))
 	}
+	if restored.Quarantined > 0 {
+		text += quarantineAdvice(restored.Quarantined) + "\n`idemkv find --state quarantined` lists them.\n"
+	}
 	if opts.EncryptionKey != nil {
 		text += "The store is encrypted under the key that you gave.\n"
 	}
@@ -158,43 +161,4 @@ func (c *restoreCommand) options(a *app) (opts idemkv.Options, err error) {
 	}
 	opts.OldEncryptionKeys = [][]byte{old}
 	return opts, nil
-}
-
-type verifyCommand struct {
-	Dir string `arg:"" help:"A stopped store's directory."`
-}
-
-func (verifyCommand) Help() string {
-	return `It reads every entry and summary, and changes nothing. On damage the exit code is 5; damage to one of Pebble's own files that costs no entry can go unreported. To check a backup, restore it to a spare directory.
-
-    idemkv verify /var/lib/payments/idemkv`
-}
-
-type verified struct {
-	Records int64 `json:"records"`
-	Bytes   int64 `json:"bytes"`
-}
-
-func (c *verifyCommand) Run(ctx context.Context, a *app) error {
-	if err := checkPath("the directory to verify", c.Dir); err != nil {
-		return err
-	}
-	engine, err := a.openDirectory(c.Dir, toRead)
-	if err != nil {
-		return err
-	}
-	var done verified
-	bar := a.byteProgress("verifying", unknownTotal)
-	err = engine.Verify(ctx, func(read, total int64) {
-		done.Bytes = read
-		bar.ChangeMax64(total)
-		_ = bar.Set64(read)
-	})
-	bar.Close()
-	stats, statsErr := engine.Stats(ctx)
-	if err := errors.Join(err, statsErr, engine.Close()); err != nil {
-		return err
-	}
-	done.Records = stats.Records
-	return show(a, done, fmt.Sprintf("No damage in %s records (%s of entries).\n", humanize.Comma(done.Records), formatBytes(done.Bytes)))
 }
