@@ -3,15 +3,13 @@ package idemkv
 import (
 	"cmp"
 	"fmt"
-	"math"
 	"sync/atomic"
 
 	"github.com/idemkv/idemkv/driver"
-	"github.com/idemkv/idemkv/internal/disk"
 )
 
-// This file keeps the store within its memory and its disk. It refuses new claims first,
-// while there is still room to finish those that it has admitted.
+// This file decides what the store has room for, and keeps it within its memory; space.go does
+// the same for its disk. New claims are refused first, while those that were admitted can still finish.
 
 // maxUndoing limits the cancelled claims that wait for a stalled disk, and so their memory.
 const maxUndoing = 10_000
@@ -115,146 +113,3 @@ func (e *Engine) errNoMemory() error {
 // memoryRefusal and diskRefusal return what a new key would get.
 func (e *Engine) memoryRefusal() error        { return e.checkMemory(e.held.records.Load() + 1) }
 func (e *Engine) diskRefusal(sh *shard) error { return e.checkDisk(sh, e.held.attempts.Load()+1) }
-
-const (
-	// spaceCheckBytes is how much a shard may write between checks of its free space.
-	spaceCheckBytes = 1 << 20
-	// largeResult is the size from which a result is checked against the free space. Smaller
-	// ones are left to the floor and the reserve.
-	largeResult = 4 << 10
-	// maxFlushBytes is about the most that Pebble holds in WALs, and has yet to write to tables.
-	maxFlushBytes = 48 << 20
-	// A shard's reserve grows with its log, from minReserve to maxReserve. That is enough to
-	// open the shard, to settle its attempts, and to relocate half of a segment.
-	minReserve = 16 << 20
-	maxReserve = 64 << 20
-	// maxCushion is room for 256 results of the default limit.
-	maxCushion = 1 << 30
-	// usualResultWindow is over about how many entries the size of results is averaged.
-	usualResultWindow = 4096
-)
-
-// A diskSpace is what a shard knows of its volume.
-type diskSpace struct {
-	reserve *disk.Reserve
-
-	free, volume atomic.Int64 // as last measured
-	unflushed    atomic.Int64 // written since Pebble was opened, of which a part is only in WALs
-	queued       atomic.Int64 // large results that are admitted, and not yet written
-	usualResult  atomic.Int64
-
-	// Only the shard's committer uses these.
-	unchecked                  int // bytes committed since the last measurement
-	recentBytes, recentEntries float64
-	// Only maintenance uses this.
-	warned bool
-}
-
-// defaultFloor is the default of MinFreeBytes. It leaves room for the WAL, a flush, and the
-// copies of one compaction step.
-func (s *diskSpace) defaultFloor() int64 {
-	volume := s.volume.Load()
-	return min(max(volume/50, 128<<20), 8<<30, volume/4)
-}
-
-// flushBytes returns the room that Pebble needs to write its WALs to tables, after more bytes.
-func (s *diskSpace) flushBytes(more int64) int64 {
-	return min(s.unflushed.Load()+more, maxFlushBytes, s.defaultFloor()/2)
-}
-
-func (e *Engine) floor(sh *shard) int64 { return cmp.Or(e.opts.MinFreeBytes, sh.space.defaultFloor()) }
-
-// checkDisk returns ErrFull unless a shard's volume has room above its floor for the results
-// of that many attempts. Each counts with the largest result that it may store, until
-// they fill a cushion. More attempts than that count with twice the usual result.
-func (e *Engine) checkDisk(sh *shard, attempts int64) error {
-	s := &sh.space
-	attempts = max(attempts-e.held.lapsed.Load(), 1)
-	results := max(min(attempts*int64(e.rules.MaxResultBytes), s.volume.Load()/4, maxCushion), 2*attempts*s.usualResult.Load())
-	if free, floor := s.free.Load(), max(e.floor(sh), s.flushBytes(results)); free-results < floor {
-		return fmt.Errorf("%w: %w: %s has %d bytes free; MinFreeBytes is %d, and the results of %d attempts may need %d",
-			ErrUnavailable, ErrFull, sh.path, free, floor, attempts, results)
-	}
-	return nil
-}
-
-// noteCommit runs on the shard's committer, before the batch's callers are woken.
-func (e *Engine) noteCommit(sh *shard, entries, bytes int) {
-	s := &sh.space
-	kept := max(1-float64(entries)/usualResultWindow, 0)
-	s.recentBytes, s.recentEntries = kept*s.recentBytes+float64(bytes), kept*s.recentEntries+float64(entries)
-	s.unflushed.Add(int64(bytes))
-	if s.unchecked += bytes; s.unchecked >= spaceCheckBytes {
-		s.unchecked = 0
-		s.usualResult.Store(int64(2 * s.recentBytes / s.recentEntries)) // every other entry is a claim
-		e.measureSpace(sh)
-	}
-}
-
-// unknownSpace stands for the size of a volume that cannot be measured. Such a volume is
-// taken to have room; if it has none, a write fails safely.
-const unknownSpace = math.MaxInt64 / 4
-
-// measureSpace updates and returns the free bytes of a shard's volume.
-func (e *Engine) measureSpace(sh *shard) int64 {
-	free, volume := int64(unknownSpace), int64(unknownSpace)
-	if usage, err := e.dir.Disk.GetDiskUsage(sh.path); err == nil && usage.TotalBytes > 0 {
-		free, volume = int64(min(usage.AvailBytes, unknownSpace)), int64(min(usage.TotalBytes, unknownSpace))
-	}
-	sh.space.free.Store(free)
-	sh.space.volume.Store(volume)
-	return free
-}
-
-// makeRoom reports whether a shard's volume has need bytes free, if necessary with its reserve.
-func (e *Engine) makeRoom(sh *shard, need int64) bool {
-	if sh.space.free.Load() >= need || e.measureSpace(sh) >= need {
-		return true
-	}
-	// A reserve that would not be enough is better kept.
-	return sh.space.free.Load()+e.reserveBytes(sh) >= need && sh.space.reserve.Spend() && e.measureSpace(sh) >= need
-}
-
-func (e *Engine) spendReserves() (spent bool) {
-	for i := range e.shards {
-		spent = e.shards[i].space.reserve.Spend() || spent
-	}
-	return spent
-}
-
-func (e *Engine) reserveBytes(sh *shard) int64 {
-	logBytes := sum(sh.log.Segments()).Bytes
-	size := min(minReserve+3*logBytes, maxReserve) + 2*sh.space.usualResult.Load()
-	return min(size, sh.space.defaultFloor()/2/int64(len(e.shards))) &^ (1<<20 - 1) // whole MiB, so that it seldom grows
-}
-
-// tendSpace measures a shard's volume, fills its reserve if there is room, and logs when it has too little.
-func (e *Engine) tendSpace(sh *shard) {
-	if free, size := e.measureSpace(sh), e.reserveBytes(sh); free >= 2*size && free != unknownSpace && !e.opts.ReadOnly {
-		sh.space.reserve.Keep(size)
-	}
-	// Attempts whose owners have died will bring no results. Counting them takes a walk
-	// over the open records, so it is done only while it matters.
-	if e.diskRefusal(sh) != nil || e.held.lapsed.Load() > 0 {
-		lapsed, now := int64(0), e.clock.Now()
-		for s := range openRecords(e.stripes[:]) {
-			if s.State == StateInFlight && s.StateAt(now) != StateInFlight {
-				lapsed++
-			}
-		}
-		e.held.lapsed.Store(lapsed)
-	}
-	refusal := e.diskRefusal(sh)
-	if refusal != nil && !sh.space.warned {
-		e.opts.Logger.Warn("idemkv: refusing new keys until there is disk space", "error", refusal)
-	}
-	sh.space.warned = refusal != nil
-}
-
-// segmentBytes returns the size of a segment, which bounds what a restart scans. A
-// segment must be small enough to relocate when free space is down to the floor.
-func (e *Engine) segmentBytes(path string) int64 {
-	sh := shard{path: path}
-	e.measureSpace(&sh)
-	return cmp.Or(e.opts.tuning.segmentBytes, min(max(e.floor(&sh)/6, 4<<20), 32<<20))
-}

@@ -121,13 +121,14 @@ func TestStoreKeepsToAShareOfTheDescriptors(t *testing.T) {
 		sockets = append(sockets, file)
 	}
 	assert.Greater(t, len(sockets), 80)
-	f.put("flushed", 0)
-	require.ErrorIs(t, f.shards[0].log.Scrub(ctx), syscall.EMFILE)
+	tok, settled := f.acquire(request("large")), make(chan error, 1)
+	go func() { settled <- f.Complete(ctx, tok, Result{Body: noise}) }() // needs a new WAL
+	eventually(t, func() bool { return errors.Is(f.Ready(), syscall.EMFILE) || f.recoveries.Load() > 0 })
 	for _, file := range sockets {
 		require.NoError(t, file.Close())
 	}
+	require.NoError(t, <-settled)
 	eventually(t, func() bool { return f.Health() == nil })
-	assert.Positive(t, f.stats().Recoveries)
-	f.requireReplay("flushed")
+	f.requireReplay("0")
 	f.put("new", 0)
 }
