@@ -117,17 +117,19 @@ func TestStoreKeepsToAShareOfTheDescriptors(t *testing.T) {
 
 	// The service then takes all the others, for a moment.
 	var sockets []*os.File
-	for file, err := os.Open(os.DevNull); err == nil; file, err = os.Open(os.DevNull) {
-		sockets = append(sockets, file)
+	var err error
+	for n := 0; err == nil; n++ { // until Pebble needs another file
+		for file, err := os.Open(os.DevNull); err == nil; file, err = os.Open(os.DevNull) {
+			sockets = append(sockets, file)
+		}
+		require.Less(t, n, 10_000)
+		_, err = f.Claim(ctx, Request{Scope: "flood", Key: fmt.Sprint(n), Operation: string(noise[:MaxOperationBytes]), Fingerprint: KeyOnly})
 	}
+	require.ErrorIs(t, err, syscall.EMFILE)
 	assert.Greater(t, len(sockets), 80)
-	tok, settled := f.acquire(request("large")), make(chan error, 1)
-	go func() { settled <- f.Complete(ctx, tok, Result{Body: noise}) }() // needs a new WAL
-	eventually(t, func() bool { return errors.Is(f.Ready(), syscall.EMFILE) || f.recoveries.Load() > 0 })
 	for _, file := range sockets {
 		require.NoError(t, file.Close())
 	}
-	require.NoError(t, <-settled)
 	eventually(t, func() bool { return f.Health() == nil })
 	f.requireReplay("0")
 	f.put("new", 0)
