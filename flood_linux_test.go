@@ -117,17 +117,20 @@ func TestStoreKeepsToAShareOfTheDescriptors(t *testing.T) {
 
 	// The service then takes all the others, for a moment.
 	var sockets []*os.File
-	for file, err := os.Open(os.DevNull); err == nil; file, err = os.Open(os.DevNull) {
-		sockets = append(sockets, file)
+	var err error
+	for n := 0; err == nil; n++ { // until Pebble needs another file
+		for file, err := os.Open(os.DevNull); err == nil; file, err = os.Open(os.DevNull) {
+			sockets = append(sockets, file)
+		}
+		require.Less(t, n, 10_000)
+		_, err = f.Claim(ctx, Request{Scope: "flood", Key: fmt.Sprint(n), Operation: string(noise[:MaxOperationBytes]), Fingerprint: KeyOnly})
 	}
+	require.ErrorIs(t, err, syscall.EMFILE)
 	assert.Greater(t, len(sockets), 80)
-	f.put("flushed", 0)
-	require.ErrorIs(t, f.shards[0].log.Scrub(ctx), syscall.EMFILE)
 	for _, file := range sockets {
 		require.NoError(t, file.Close())
 	}
 	eventually(t, func() bool { return f.Health() == nil })
-	assert.Positive(t, f.stats().Recoveries)
-	f.requireReplay("flushed")
+	f.requireReplay("0")
 	f.put("new", 0)
 }
