@@ -491,7 +491,7 @@ func TestRepairRemovesAPartialCopy(t *testing.T) {
 }
 
 func TestRepairOfGoldenStores(t *testing.T) {
-	for format := storedir.FirstFormat; format <= storedir.FormatWithHoles; format++ {
+	for format := storedir.FirstFormat; format <= storedir.LatestFormat; format++ {
 		for name, key := range goldenKeys {
 			t.Run(fmt.Sprintf("format%d/%s", format, name), func(t *testing.T) {
 				f := &fixture{t: t, path: t.TempDir(), given: small(Options{EncryptionKey: key, Now: func() time.Time { return epoch.Add(2 * time.Second) }})}
@@ -518,6 +518,12 @@ func TestRepairOfGoldenStores(t *testing.T) {
 				assert.ErrorIs(t, err, ErrInUse)
 				assert.Equal(t, format, f.desc.Format)
 				f.requireReplay("last")
+				if format >= storedir.FormatWithQuarantine {
+					for _, key := range []string{"quarantined", "nameless"} {
+						f.requireQuarantined(key)
+						f.resolve(key, Update{Kind: Fail})
+					}
+				}
 				checkGoldenRecords(t, f, golden(t, format, name+".token"), false)
 			})
 		}

@@ -30,7 +30,7 @@ const description = `Look into an idemkv store, and repair it.
     DIRECTORY                a stopped service  --encryption-key-file or IDEMKV_ENCRYPTION_KEY
     postgres://user@host/db  PostgreSQL         PGPASSWORD, ~/.pgpass, or the URL in IDEMKV_STORE
 
-Only restore creates a store; a mistyped directory or schema is an error. Only resolve, erase, compact and verify --save write to one. PostgreSQL has its own tools for compact, backup, restore and verify.
+Only restore creates a store; a mistyped directory or schema is an error. Only resolve, erase, compact, repair and verify --save write to one. PostgreSQL has its own tools for compact, backup, restore and verify.
 
 Tables are in UTC, oldest first, with quarantined records last. --json prints the admin API's form, and streams a listing unsorted. Notes and progress go to standard error. Names match exactly, and case counts. A name with invisible or binary characters is printed in quotes, like "a\x00b"; pass it back with --quoted.
 
