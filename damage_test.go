@@ -17,20 +17,15 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/idemkv/idemkv/internal/disk"
-	"github.com/idemkv/idemkv/internal/faultfs"
 )
 
 const damageKeys = 60
 
 // storeFiles returns a store with tables, summaries, a hole and a WAL, as a kill leaves it or as Close does.
 func storeFiles(t *testing.T, killed bool) map[string][]byte {
-	var frozen sync.RWMutex // stops Pebble between two operations, as a kill does
+	var frozen sync.RWMutex
 	t.Chdir(t.TempDir())
-	opts := small(Options{FS: &faultfs.FS{FS: disk.OS, Hook: func(_ faultfs.Op, _ string, do func() error) error {
-		frozen.RLock()
-		defer frozen.RUnlock()
-		return do()
-	}}})
+	opts := small(Options{FS: freezable(disk.OS, &frozen)})
 	opts.tuning.segmentBytes = 4 << 10
 	f := newFixture(t, opts)
 	for k := range damageKeys {

@@ -177,6 +177,15 @@ func readTree(t *testing.T, dir string) map[string][]byte {
 	return files
 }
 
+// freezable returns a file system that stops between two operations, as at a kill, while frozen is locked.
+func freezable(fsys vfs.FS, frozen *sync.RWMutex) vfs.FS {
+	return &faultfs.FS{FS: fsys, Hook: func(_ faultfs.Op, _ string, do func() error) error {
+		frozen.RLock()
+		defer frozen.RUnlock()
+		return do()
+	}}
+}
+
 // A gate is a file system whose WAL syncs can be held up.
 type gate struct {
 	mu      sync.RWMutex

@@ -39,13 +39,9 @@ type specimen struct {
 
 // newSpecimen makes a store with tables, a WAL, holes, relocated records, and records of several entries.
 func newSpecimen(t *testing.T, opts Options, killed bool) *specimen {
-	var frozen sync.RWMutex // stops Pebble between two operations, as a kill does
+	var frozen sync.RWMutex
 	mem := vfs.NewMem()
-	opts.FS = &faultfs.FS{FS: mem, Hook: func(_ faultfs.Op, _ string, do func() error) error {
-		frozen.RLock()
-		defer frozen.RUnlock()
-		return do()
-	}}
+	opts.FS = freezable(mem, &frozen)
 	opts.Logger = slog.New(slog.DiscardHandler)
 	f := newFixture(t, small(opts))
 	s := &specimen{opts: f.given, used: map[string]time.Time{}}
