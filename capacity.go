@@ -68,11 +68,13 @@ func (e *Engine) discharge(op *operation) {
 
 // An occupancy counts what the index holds.
 type occupancy struct {
-	records     atomic.Int64 // in the index, or reserved for it
+	records     atomic.Int64 // in the tables, or reserved for them
 	openBytes   atomic.Int64 // the memory of the open records
 	attempts    atomic.Int64 // open records that were in flight when they were written, and queued claims
 	lapsed      atomic.Int64 // those of attempts whose lease had run out when they were last counted
 	quarantined atomic.Int64
+	// The packed records and the memory of their filters, as last counted.
+	packedRecords, packedBytes atomic.Int64
 }
 
 const (
@@ -92,12 +94,16 @@ func (o *occupancy) countPinned(entry []byte, delta int64) {
 	}
 }
 
-func (o *occupancy) bytes(records int64) int64 { return records*recordBytes + o.openBytes.Load() }
+// bytes returns what counts towards MaxIndexBytes. The filters count half, because
+// they lie outside the heap, which the garbage collector lets double.
+func (o *occupancy) bytes(records int64) int64 {
+	return records*recordBytes + o.openBytes.Load() + o.packedBytes.Load()/2
+}
 
-// checkMemory returns ErrFull unless the index can hold that many records, or zero for the present number.
+// checkMemory returns ErrFull unless the tables can hold that many records, or zero for the present number.
 func (e *Engine) checkMemory(records int64) error {
 	switch {
-	case records > e.opts.MaxRecords:
+	case records > 0 && records > e.opts.MaxRecords-e.held.packedRecords.Load():
 		return fmt.Errorf("%w: %w: it holds MaxRecords, %d", ErrUnavailable, ErrFull, e.opts.MaxRecords)
 	case e.held.bytes(cmp.Or(records, e.held.records.Load())) > e.opts.MaxIndexBytes:
 		return e.errNoMemory()
@@ -107,7 +113,7 @@ func (e *Engine) checkMemory(records int64) error {
 
 func (e *Engine) errNoMemory() error {
 	return fmt.Errorf("%w: %w: its %d records take MaxIndexBytes, %d, of which those in flight or indeterminate take %d",
-		ErrUnavailable, ErrFull, e.held.records.Load(), e.opts.MaxIndexBytes, e.held.openBytes.Load())
+		ErrUnavailable, ErrFull, e.held.records.Load()+e.held.packedRecords.Load(), e.opts.MaxIndexBytes, e.held.openBytes.Load())
 }
 
 // memoryRefusal and diskRefusal return what a new key would get.

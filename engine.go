@@ -80,6 +80,9 @@ func Open(dir string, opts Options) (*Engine, error) {
 	if !opts.ReadOnly {
 		e.spawn(e.maintain)
 	}
+	if !opts.ReadOnly && !opts.tuning.manualCompaction {
+		e.spawn(e.maintainIndex)
+	}
 	return e, nil
 }
 

@@ -183,7 +183,7 @@ func (s *search) offer(stored *Stored, pos logdb.Position) error {
 	if err := cmp.Or(s.ctx.Err(), s.usable()); err != nil {
 		return err
 	}
-	if hash := s.hashOf(rec.Scope, rec.Key); pos != 0 && s.stripeOf(hash).Probe(hash, pos, false) != index.Present {
+	if pos != 0 && !s.isCurrent(stored, pos) {
 		cur, err := s.read(s.ctx, rec.Scope, rec.Key, new(Stored))
 		if err != nil {
 			return err
@@ -204,6 +204,13 @@ func (s *search) offer(stored *Stored, pos logdb.Position) error {
 		return errSearchDone
 	}
 	return nil
+}
+
+// isCurrent reports whether a settled entry is sure to be its key's current one.
+func (s *search) isCurrent(stored *Stored, pos logdb.Position) bool {
+	r := s.routeOf(s.hashOf(stored.Scope, stored.Key))
+	presence := r.stripe.Probe(r.hash, pos, false)
+	return presence == index.Present || presence == index.Absent && r.shard.isPacked(pos) && stored.Live(timeOf(r.shard.log.Latest()))
 }
 
 // detach gives a record memory of its own. Otherwise it would share the checkpoint of an

@@ -13,6 +13,7 @@ import (
 
 	"github.com/idemkv/idemkv/driver"
 	"github.com/idemkv/idemkv/internal/crypt"
+	"github.com/idemkv/idemkv/internal/ctxwait"
 	"github.com/idemkv/idemkv/internal/disk"
 	"github.com/idemkv/idemkv/internal/logdb"
 	"github.com/idemkv/idemkv/internal/storedir"
@@ -155,6 +156,9 @@ func (e *Engine) openShards(keys *crypt.Keyring, latest int64) error {
 			e.meter.Synced(entries, took)
 			e.noteCommit(sh, entries, bytes)
 		}
+		if cfg.Checkpoint = e.openPacks(sh, &cfg, keys); !e.opts.ReadOnly {
+			cfg.MaxLoad = 2 * e.shardTableRecords()
+		}
 		loading.Go(func() (err error) {
 			pinned[i], err = e.openShard(sh, cfg)
 			return err
@@ -176,11 +180,15 @@ func (e *Engine) openShards(keys *crypt.Keyring, latest int64) error {
 	_ = loading.Wait()
 
 	for i := range e.shards {
+		if err := e.packUnloaded(&e.shards[i]); err != nil {
+			return err
+		}
 		if err := e.loadOpenRecords(pinned[i]); err != nil {
 			return err
 		}
 		latest = max(latest, sum(e.shards[i].log.Segments()).Time)
 	}
+	e.countPacked()
 	e.clock.Resume(e.desc.Timeline, latest)
 	e.opened, e.saved = e.clock.Now(), e.desc
 	for i := range e.shards {
@@ -228,7 +236,7 @@ func (e *Engine) loadOpenRecords(items []logdb.Item) error {
 			err = e.quarantineEntry(r, item.Position, err)
 		} else if err == nil {
 			err = decodeEntry(entry, new(Stored))
-			r.stripe.Pin(item.Hash, item.Position, entry)
+			r.stripe.Pin(item.Hash, item.Position, entry, nil)
 		}
 		if err != nil {
 			return err
@@ -239,7 +247,7 @@ func (e *Engine) loadOpenRecords(items []logdb.Item) error {
 
 // maintain is the background work of an open store.
 func (e *Engine) maintain() {
-	tick := time.NewTicker(min(max(e.rules.Retention/32, 20*time.Millisecond), time.Second))
+	tick := time.NewTicker(e.tickPeriod())
 	defer tick.Stop()
 	healer := healer{Engine: e, pauses: newBackOff(maxHealPause)}
 	var reported string
@@ -265,6 +273,23 @@ func (e *Engine) maintain() {
 			e.opts.Logger.Warn("idemkv: compaction failed, and will be retried", "error", err)
 		}
 	}
+}
+
+// maintainIndex has a goroutine of its own, since a large merge must not hold up healing or compaction.
+func (e *Engine) maintainIndex() {
+	var reported string
+	for pause := time.Duration(0); ctxwait.Sleep(e.life, pause); pause = e.tickPeriod() {
+		if err := e.tendIndex(e.life); err != nil && e.usable() == nil {
+			if err.Error() != reported {
+				e.opts.Logger.Warn("idemkv: packing the index failed, and will be retried", "error", err)
+			}
+			reported = err.Error()
+		}
+	}
+}
+
+func (e *Engine) tickPeriod() time.Duration {
+	return min(max(e.rules.Retention/32, 20*time.Millisecond), time.Second)
 }
 
 const (
@@ -351,6 +376,9 @@ func (e *Engine) closeShards() (err error) {
 	for i := range e.shards {
 		if log := e.shards[i].log; log != nil {
 			err = errors.Join(err, log.Close())
+		}
+		if packs := e.shards[i].packed.Set; packs != nil {
+			packs.Close()
 		}
 	}
 	if e.caches != nil {

@@ -47,7 +47,7 @@ type operation struct {
 
 // load decodes the key's record into into, sharing no writable memory with the store. It
 // returns nil if there is no record, but does return an expired one. If someone else
-// holds the key, it returns a channel to wait on instead.
+// holds the key, it returns a channel to wait on instead. It may reserve the key whatever the intent.
 func (e *Engine) load(op *operation, scope, key string, intent index.Intent, into *Stored) (cur *Stored, busy <-chan struct{}, err error) {
 	if intent != index.Reserve {
 		if recent := op.stripe.Recent(op.hash); recent != nil && recent.Key == key && recent.Scope == scope {
@@ -61,12 +61,16 @@ func (e *Engine) load(op *operation, scope, key string, intent index.Intent, int
 	}
 	for {
 		var space [4]index.Candidate
-		var candidates []index.Candidate
-		if candidates, op.reserved, busy = op.stripe.Lookup(op.hash, intent, space[:0]); busy != nil {
+		found, busy := op.stripe.Lookup(op.hash, intent, space[:0])
+		if op.reserved = found.Reserved; busy != nil {
 			busy, err = e.unlessFailed(busy)
 			return nil, busy, err
 		}
-		cur, err = e.confirm(op, candidates, scope, key, into)
+		cur, err = e.choose(op, &found, scope, key, into)
+		if errors.Is(err, errUnsure) {
+			intent = index.Reserve
+			continue
+		}
 		if errors.Is(err, logdb.ErrDropped) || errors.Is(err, errLookAgain) {
 			_ = op.abort(nil)
 			continue // it was moved or quarantined since the lookup
@@ -89,11 +93,35 @@ func (e *Engine) unlessFailed(busy <-chan struct{}) (<-chan struct{}, error) {
 	return busy, nil
 }
 
-var errLookAgain = errors.New("the index has changed")
+var (
+	errLookAgain = errors.New("the index has changed")
+	errUnsure    = errors.New("only a reservation shows that the key has no entry")
+)
+
+// choose returns the key's record: from the table, or else from the packs, or else a stand-in without a name.
+func (e *Engine) choose(op *operation, found *index.Found, scope, key string, into *Stored) (*Stored, error) {
+	op.old, op.oldEntry = logdb.Ref{}, nil
+	cur, err := e.confirm(op, found.Candidates, false, scope, key, into)
+	if cur != nil || err != nil {
+		return cur, err
+	}
+	if found.MaybePacked {
+		packed, err := op.shard.packedCandidates(op.hash, found.Candidates)
+		if err == nil {
+			cur, err = e.confirm(op, packed, true, scope, key, into)
+		}
+		if cur != nil || err != nil {
+			return cur, err
+		}
+		if !op.reserved {
+			return nil, errUnsure
+		}
+	}
+	return e.adoptNameless(op, found.Candidates, scope, key, into), nil
+}
 
 // confirm picks the key's own entry from those that share its hash.
-func (e *Engine) confirm(op *operation, candidates []index.Candidate, scope, key string, into *Stored) (*Stored, error) {
-	op.old, op.oldEntry = logdb.Ref{}, nil
+func (e *Engine) confirm(op *operation, candidates []index.Candidate, packed bool, scope, key string, into *Stored) (*Stored, error) {
 	for _, c := range candidates {
 		entry := c.Pinned
 		if entry == nil {
@@ -112,19 +140,22 @@ func (e *Engine) confirm(op *operation, candidates []index.Candidate, scope, key
 		if !hasIdentity(entry, scope, key) {
 			continue
 		}
-		op.old, op.oldEntry = logdb.Ref{Position: c.Position, Size: len(entry)}, c.Pinned
 		if err := decodeEntry(entry, into); err != nil {
 			return nil, err
 		}
+		if packed && !into.Live(timeOf(op.shard.log.Latest())) {
+			continue // outlived
+		}
+		op.old, op.oldEntry = logdb.Ref{Position: c.Position, Size: len(entry)}, c.Pinned
 		if c.Pinned != nil { // the only part of an open record's entry that a caller could write to
 			into.Checkpoint = slices.Clone(into.Checkpoint)
 		} else if !op.reserved && op.stripe.WorthRemembering(op.hash) &&
-			op.stripe.Remember(op.hash, c.Position, new(*into), len(entry)+storedSize) {
+			op.stripe.Remember(op.hash, c.Position, new(*into), len(entry)+storedSize, func() bool { return packed && op.shard.isPacked(c.Position) }) {
 			into.Unshare()
 		}
 		return into, nil
 	}
-	return e.adoptNameless(op, candidates, scope, key, into), nil
+	return nil, nil
 }
 
 // read is load for a caller that will not write.
@@ -134,7 +165,7 @@ func (e *Engine) read(ctx context.Context, scope, key string, into *Stored) (*St
 	for err == nil {
 		cur, busy, loadErr := e.load(&op, scope, key, index.Read, into)
 		if busy == nil {
-			return cur, loadErr
+			return cur, op.abort(loadErr)
 		}
 		err = ctxwait.For(ctx, busy)
 	}
@@ -202,7 +233,9 @@ func (e *Engine) commit(op *operation) error {
 		change.Pinned = op.entry.Head // an open record has no body
 	}
 	op.reserved = false
-	op.stripe.Commit(op.hash, change)
+	if op.stripe.Commit(op.hash, change) {
+		e.held.records.Add(1) // the table has gained what the packs have lost
+	}
 	e.discharge(op)
 	return nil
 }

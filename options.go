@@ -27,10 +27,11 @@ type Options struct {
 	Logger                                   *slog.Logger
 	Now                                      func() time.Time
 
-	// MaxIndexBytes limits the memory of the index: 16 bytes for each record, and all the
-	// bytes of those that are in flight or indeterminate. At the limit, new keys get ErrFull.
+	// MaxIndexBytes limits the memory of the index: 16 bytes for each of the latest few million
+	// records, a little over one for each older one, and all the bytes of those that are in
+	// flight or indeterminate. At the limit, new keys get ErrFull.
 	// The default is about a quarter of what the process may use, by GOMEMLIMIT, its cgroup
-	// and the machine. The garbage collector can double that.
+	// and the machine. The process can take twice as much for it.
 	MaxIndexBytes int64
 	// MaxRecords limits the number of records in the same way. By default only
 	// MaxIndexBytes does. Setting it raises the default of that, if the records need more.
@@ -80,6 +81,8 @@ type tuning struct {
 	segmentBytes int64
 	hashMask     uint64 // the bits of each hash that are forced to zero
 	system       storetime.System
+	// tableRecords replaces maxTableRecords.
+	tableRecords int64
 	// memory replaces what the process may use.
 	memory int64
 	// patience is how long an update waits for the store to heal; negative for not at all.
@@ -95,6 +98,9 @@ type tuning struct {
 
 // fixedMemory is about what a busy store takes whatever it holds: caches, memtables and buffers.
 const fixedMemory = 128 << 20
+
+// bytesForRecords returns a MaxIndexBytes that holds that many records, even if packing falls behind.
+func bytesForRecords(n int64) int64 { return min(n, 3*maxTableRecords)*recordBytes + min(n, 1<<50)*2 }
 
 // resolve checks the options and fills in defaults.
 func (o *Options) resolve() (Rules, error) {
@@ -127,7 +133,8 @@ func (o *Options) resolve() (Rules, error) {
 	}
 
 	memory := cmp.Or(o.tuning.memory, host.Memory())
-	o.MaxIndexBytes = cmp.Or(o.MaxIndexBytes, max((memory-fixedMemory)/4, memory/8, min(o.MaxRecords, 1<<50)*recordBytes+memory/16))
+	o.MaxIndexBytes = cmp.Or(o.MaxIndexBytes, max((memory-fixedMemory)/4, memory/8, bytesForRecords(o.MaxRecords)+memory/16))
+	o.tuning.tableRecords = cmp.Or(o.tuning.tableRecords, min(maxTableRecords, o.MaxIndexBytes/recordBytes/3))
 	o.MaxRecords = cmp.Or(o.MaxRecords, math.MaxInt64)
 	o.CacheBytes = cmp.Or(o.CacheBytes, min(64<<20, memory/16))
 	o.tuning.patience = cmp.Or(o.tuning.patience, min(rules.Lease, DefaultLease))

@@ -32,8 +32,15 @@ func (e *Engine) quarantine(sh *shard, segment uint64, needless func() bool) err
 	losses, err := sh.log.Losses(segment)
 	added := 0
 	for _, loss := range losses {
-		if e.stripeOf(loss.Hash).Pin(loss.Hash, loss.Position, e.standIn(loss)) {
+		done, wasPacked := e.stripeOf(loss.Hash).Pin(loss.Hash, loss.Position, e.standIn(loss), func() bool { return sh.holdsPacked(loss.Item) })
+		switch {
+		case wasPacked:
+			e.held.records.Add(1)
 			added++
+		case done:
+			added++
+		case !loss.Pinned && loss.Expired(sh.log.Latest()) && sh.isPacked(loss.Position):
+			sh.log.Disown(loss.Position) // a lookup cannot read that it is outlived
 		}
 	}
 	if added > 0 {
@@ -45,7 +52,9 @@ func (e *Engine) quarantine(sh *shard, segment uint64, needless func() bool) err
 // quarantineEntry is quarantine for a caller whose read of pos got ErrDamaged. It returns
 // nil if the index now has a stand-in for the entry, or no longer has the entry.
 func (e *Engine) quarantineEntry(r route, pos logdb.Position, damage error) error {
-	confined := func() bool { return r.stripe.IsPinned(pos) || r.stripe.Probe(r.hash, pos, false) == index.Absent }
+	confined := func() bool {
+		return r.stripe.IsPinned(pos) || !r.stripe.Contains(r.hash, pos) && !r.shard.isPacked(pos)
+	}
 	err := e.quarantine(r.shard, r.shard.log.SegmentOf(pos), confined)
 	if confined() {
 		return nil

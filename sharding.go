@@ -20,6 +20,7 @@ type shard struct {
 	path         string
 	segmentBytes int64
 
+	packed       packing
 	space        diskSpace
 	dropFailed   bool       // the last compaction that tried a drop had an error
 	quarantining sync.Mutex // held while a damaged segment is examined

@@ -8,6 +8,7 @@ import (
 
 	"github.com/idemkv/idemkv/driver"
 	"github.com/idemkv/idemkv/internal/logdb"
+	"github.com/idemkv/idemkv/internal/pack"
 	"github.com/idemkv/idemkv/internal/storedir"
 )
 
@@ -74,8 +75,10 @@ func (e *Engine) Stats(context.Context) (Stats, error) {
 	if err := e.usable(); err != nil {
 		return stats, err
 	}
-	stats.Records, stats.Waiters = e.held.records.Load(), e.waiting.Waiters()
-	stats.IndexBytes = e.held.openBytes.Load()
+	stats.Records, stats.IndexBytes, stats.DiskBytes = e.countPacked()
+	stats.Records += e.held.records.Load()
+	stats.IndexBytes += e.held.openBytes.Load()
+	stats.Waiters = e.waiting.Waiters()
 
 	now := e.clock.Now()
 	for s := range openRecords(e.stripes[:]) {
@@ -86,7 +89,7 @@ func (e *Engine) Stats(context.Context) (Stats, error) {
 	}
 	descriptor, err := e.dir.Disk.Stat(e.dir.Disk.PathJoin(e.dir.Path, storedir.DescriptorName))
 	if err == nil { // a store that is being restored has none yet
-		stats.DiskBytes = descriptor.Size()
+		stats.DiskBytes += descriptor.Size()
 	}
 	for i := range e.shards {
 		log := e.shards[i].log
@@ -102,8 +105,8 @@ func (e *Engine) Stats(context.Context) (Stats, error) {
 }
 
 // Verify reads every entry and summary in the store. It goes on past damage, and
-// returns all that it found as ErrDamaged. That includes damaged summaries,
-// which cost no record. It quarantines the records that it cannot read, and while there
+// returns all that it found as ErrDamaged. That includes damaged summaries and
+// index files, which cost no record. It quarantines the records that it cannot read, and while there
 // are any, its error matches ErrQuarantined. If progress is not nil, it is told how many of the
 // log's bytes are done.
 func (e *Engine) Verify(ctx context.Context, progress func(done, total int64)) error {
@@ -118,6 +121,9 @@ func (e *Engine) Verify(ctx context.Context, progress func(done, total int64)) e
 	}
 	var damage error
 	for i := range e.shards {
+		if err := e.shards[i].packed.Verify(ctx); errors.Is(err, pack.ErrUnreadable) {
+			damage = errors.Join(damage, fmt.Errorf("%w: %w", ErrDamaged, err))
+		}
 		for _, u := range segments[i] {
 			err := errors.Join(ctx.Err(), e.shards[i].log.Verify(u.Segment))
 			if errors.Is(err, ErrDamaged) {

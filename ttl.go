@@ -55,6 +55,7 @@ func (e *Engine) forEachShard(ctx context.Context, pass func(*compaction) error)
 		err = errors.Join(err, pass(e.newCompaction(ctx, &e.shards[i])))
 		e.measureSpace(&e.shards[i])
 	}
+	e.countPacked()
 	return unavailable(err)
 }
 
@@ -133,7 +134,7 @@ func (c *compaction) sweep(u logdb.Usage, exact bool) (survivors []logdb.Item, h
 		}
 		c.marked = true
 	}
-	evicted := 0
+	evicted, outlived := 0, 0
 	survivors, err = c.shard.log.Survey(u.Segment, func(item logdb.Item) bool {
 		expired, presence := item.Expired(c.now), index.Unsure
 		switch {
@@ -142,15 +143,21 @@ func (c *compaction) sweep(u logdb.Usage, exact bool) (survivors []logdb.Item, h
 		case expired || exact || item.Pinned:
 			presence = c.stripeOf(item.Hash).Probe(item.Hash, item.Position, expired)
 		}
-		if presence == index.Evicted {
+		switch {
+		case presence == index.Evicted:
 			evicted++
+		case presence != index.Absent || item.Pinned || expired && item.Deadline < u.FirstDeadline:
+		case c.shard.holdsPacked(item): // asked after the table, which it leaves only once it is packed
+			presence = index.Present
+		case c.shard.isPacked(item.Position):
+			outlived++
 		}
 		// An entry whose key is reserved counts as removed, since it may have been erased.
 		holdsRemoved = holdsRemoved || presence != index.Present && (!item.Pinned || expired)
 		return presence == index.Present || presence == index.Unsure
 	})
 	c.held.records.Add(-int64(evicted))
-	c.meter.Expired(evicted)
+	c.meter.Expired(evicted + outlived)
 	return survivors, holdsRemoved, err
 }
 
@@ -281,23 +288,23 @@ func (c *compaction) copy(items []logdb.Item, entries [][]byte) error {
 			if i == len(entries)-1 {
 				defer c.step("copying")
 			}
-			return c.beginCopy(op, items[i].Position, entries[i])
+			return c.beginCopy(op, items[i], entries[i])
 		})
 }
 
-func (c *compaction) beginCopy(op *operation, pos logdb.Position, entry []byte) (busy <-chan struct{}, err error) {
+func (c *compaction) beginCopy(op *operation, item logdb.Item, entry []byte) (<-chan struct{}, error) {
 	var space [4]index.Candidate
-	var candidates []index.Candidate
-	if candidates, op.reserved, busy = op.stripe.Lookup(op.hash, index.Reserve, space[:0]); busy != nil {
+	found, busy := op.stripe.Lookup(op.hash, index.Reserve, space[:0])
+	if op.reserved = found.Reserved; busy != nil {
 		return c.unlessFailed(busy)
 	}
-	i := slices.IndexFunc(candidates, func(c index.Candidate) bool { return c.Position == pos })
-	if i < 0 {
+	i := slices.IndexFunc(found.Candidates, func(c index.Candidate) bool { return c.Position == item.Position })
+	if i < 0 && (entry == nil || !c.shard.holdsPacked(item)) {
 		return nil, op.abort(nil)
 	}
 	if entry == nil {
-		entry = candidates[i].Pinned
+		entry = found.Candidates[i].Pinned
 	}
-	op.old = logdb.Ref{Position: pos, Size: len(entry)}
+	op.old = logdb.Ref{Position: item.Position, Size: len(entry)}
 	return nil, c.write(op, logdb.Entry{Head: entry}, c.clock.Nanos())
 }

@@ -65,11 +65,12 @@ func (c *compaction) shouldCopyApart(picks []logdb.Usage) bool {
 	return !c.thorough && !c.shard.dropFailed && sum(picks).Live > c.shard.segmentBytes/apartShare
 }
 
-// sum returns the total Bytes and Live of segments, and their latest Time.
+// sum returns the total Bytes, Live and Settled of segments, and their latest Time.
 func sum(segments []logdb.Usage) (total logdb.Usage) {
 	for _, u := range segments {
 		total.Bytes += u.Bytes
 		total.Live += u.Live
+		total.Settled += u.Settled
 		total.Time = max(total.Time, u.Time)
 	}
 	return total

@@ -78,15 +78,15 @@ func (s *Stripe[T]) WorthRemembering(hash uint64) bool {
 	return missed[tagOf(hash)%uint64(len(missed))].Swap(cacheTag(hash)) == cacheTag(hash)
 }
 
-// Remember caches the entry at pos, if that is still in the index, and reports
-// whether it has. The entry must then never change.
-func (s *Stripe[T]) Remember(hash, pos uint64, entry *T, size int) bool {
+// Remember caches the entry at pos, if that is still in the table or packed, and reports whether
+// it has. The entry must then never change. It calls packed, which may be nil, under the mutex.
+func (s *Stripe[T]) Remember(hash, pos uint64, entry *T, size int, packed func() bool) bool {
 	if size > maxCachedEntry {
 		return false
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.reservationLocked(hash) >= 0 || !s.table.contains(slotOf(hash, pos)) {
+	if s.reservationLocked(hash) >= 0 || !s.table.contains(slotOf(hash, pos)) && (packed == nil || !packed()) {
 		return false
 	}
 	s.recent.forget(hash)

@@ -12,7 +12,10 @@ import (
 // not change under its holder, and the mutex is never held across I/O. Keys
 // whose hashes collide share a reservation and take turns.
 //
-// The mutex is a leaf: no other lock is taken while it is held.
+// Old settled entries are packed: they leave the table for files (see package pack), and
+// the stripe keeps only filters of their hashes.
+//
+// No other lock is taken while the mutex is held, except by the functions that callers pass in.
 type Stripe[T any] struct {
 	// CountPinned, unless nil, is told of each entry that is pinned (+1) or unpinned (-1).
 	// It runs under the mutex.
@@ -20,6 +23,8 @@ type Stripe[T any] struct {
 
 	mu       sync.Mutex
 	table    table
+	filters  []Filter // of the entries that are packed, and so not in the table
+	blind    bool     // there are packed entries that filters do not cover
 	reserved []reservation
 	pinned   map[uint64]pinned // by position
 	loading  [][]slot
@@ -68,27 +73,71 @@ const (
 	Reserve
 )
 
+// Found is the answer to a Lookup.
+type Found struct {
+	Candidates []Candidate
+	// MaybePacked is set if there may be further candidates among the packed entries.
+	MaybePacked bool
+	Reserved    bool
+}
+
 // Lookup appends the candidates for hash to buf, and reserves it if intent says
 // so. If someone else holds the hash it does neither, and returns a channel
 // that is closed when they are done.
-func (s *Stripe[T]) Lookup(hash uint64, intent Intent, buf []Candidate) (found []Candidate, reserved bool, busy <-chan struct{}) {
+func (s *Stripe[T]) Lookup(hash uint64, intent Intent, buf []Candidate) (found Found, busy <-chan struct{}) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if i := s.reservationLocked(hash); i >= 0 {
-		return nil, false, s.reserved[i].ended.wait()
+		return found, s.reserved[i].ended.wait()
+	}
+	var hits uint64
+	for _, f := range s.filters {
+		hits |= f.test(Local(hash))
 	}
 	run := s.table.run(tagOf(hash))
-	if reserved = intent == Reserve || intent == ReserveIfAbsent && len(run) == 0; reserved {
+	found.MaybePacked = s.blind || hits != 0
+	if found.Reserved = intent == Reserve || intent == ReserveIfAbsent && len(run) == 0 && !found.MaybePacked; found.Reserved {
 		s.reserved = append(s.reserved, reservation{hash: hash})
 	}
+	cacheable := found.MaybePacked
 	for _, slot := range run {
 		entry := s.pinned[slot.position()].entry
-		if reserved && entry == nil {
-			s.recent.forget(hash) // so that readers of the cache wait too
-		}
+		cacheable = cacheable || entry == nil
 		buf = append(buf, Candidate{slot.position(), entry})
 	}
-	return buf, reserved, nil
+	if found.Reserved && cacheable {
+		s.recent.forget(hash) // so that readers of the cache wait too
+	}
+	found.Candidates = buf
+	return found, nil
+}
+
+// SetFilters says that filters cover all the stripe's packed entries. None of them may be empty.
+func (s *Stripe[T]) SetFilters(filters []Filter) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.filters, s.blind = filters, false
+}
+
+// DropFilters has every lookup answer MaybePacked until SetFilters. The filters are no longer read.
+func (s *Stripe[T]) DropFilters() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.filters, s.blind = nil, true
+}
+
+// Unload takes the entries out of the table that are now packed and not pinned, and returns their number.
+func (s *Stripe[T]) Unload(packed func(pos uint64) bool) int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.table.removeFunc(func(pos uint64) bool { return packed(pos) && s.pinned[pos].entry == nil })
+}
+
+// Insert adds an entry to the table, for a key that has no other and is not in use.
+func (s *Stripe[T]) Insert(hash, pos uint64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.table.insert(slotOf(hash, pos))
 }
 
 func (s *Stripe[T]) reservationLocked(hash uint64) int {
@@ -129,24 +178,26 @@ type Change struct {
 	Pinned   []byte // the new entry, to keep it in memory until it is replaced
 }
 
-// Commit applies a durable change and ends the reservation.
-func (s *Stripe[T]) Commit(hash uint64, c Change) {
+// Commit applies a durable change and ends the reservation. It reports whether From
+// was packed, and so not in the table.
+func (s *Stripe[T]) Commit(hash uint64, c Change) (wasPacked bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.applyLocked(hash, c)
+	wasPacked = s.applyLocked(hash, c)
 	s.releaseLocked(hash)
+	return wasPacked
 }
 
-func (s *Stripe[T]) applyLocked(hash uint64, c Change) {
-	switch {
-	case c.From == 0 && c.To == 0:
-		return
-	case c.From == 0:
-		s.table.insert(slotOf(hash, c.To))
-	case c.To == 0:
-		s.table.remove(slotOf(hash, c.From))
-	default:
-		s.table.replace(slotOf(hash, c.From), slotOf(hash, c.To))
+func (s *Stripe[T]) applyLocked(hash uint64, c Change) (wasPacked bool) {
+	from, to := slotOf(hash, c.From), slotOf(hash, c.To)
+	wasPacked = c.From != 0 && !s.table.contains(from)
+	switch leaves := c.From != 0 && !wasPacked; {
+	case leaves && c.To != 0:
+		s.table.replace(from, to)
+	case leaves:
+		s.table.remove(from)
+	case c.To != 0:
+		s.table.insert(to)
 	}
 	if old, ok := s.pinned[c.From]; ok {
 		old.replaced.fire()
@@ -156,6 +207,7 @@ func (s *Stripe[T]) applyLocked(hash uint64, c Change) {
 	if c.Pinned != nil {
 		s.pinLocked(c.To, c.Pinned)
 	}
+	return wasPacked
 }
 
 func (s *Stripe[T]) pinLocked(pos uint64, entry []byte) {
@@ -172,17 +224,28 @@ func (s *Stripe[T]) countLocked(entry []byte, delta int64) {
 	}
 }
 
-// Pin makes entry stand for the one at pos from now on. It does nothing, and reports
-// false, if that is no longer in the index or is pinned already.
-func (s *Stripe[T]) Pin(hash, pos uint64, entry []byte) bool {
+// Pin makes entry stand for the one at pos from now on. It does nothing if that is pinned
+// already, or is neither in the table nor packed. It calls packed, which may be nil, under the mutex.
+func (s *Stripe[T]) Pin(hash, pos uint64, entry []byte, packed func() bool) (done, wasPacked bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if _, ok := s.pinned[pos]; ok || !s.table.contains(slotOf(hash, pos)) {
-		return false
+	wasPacked = !s.table.contains(slotOf(hash, pos))
+	if _, ok := s.pinned[pos]; ok || wasPacked && (packed == nil || !packed()) {
+		return false, false
+	}
+	if wasPacked {
+		s.table.insert(slotOf(hash, pos))
 	}
 	s.recent.forget(hash)
 	s.pinLocked(pos, entry)
-	return true
+	return true, wasPacked
+}
+
+// Contains reports whether the entry at pos is in the table.
+func (s *Stripe[T]) Contains(hash, pos uint64) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.table.contains(slotOf(hash, pos))
 }
 
 // IsPinned reports whether the entry at pos is kept in memory.

@@ -106,6 +106,20 @@ func (t *table) remove(s slot) {
 	}
 }
 
+// removeFunc takes out the slots whose positions match, and returns their number.
+func (t *table) removeFunc(match func(pos uint64) bool) (removed int) {
+	for i, s := range t.slots {
+		if s != 0 && match(s.position()) {
+			t.slots[i] = 0
+			removed++
+		}
+	}
+	if t.count -= removed; removed > 0 {
+		t.resize(t.count) // which also closes the gaps
+	}
+	return removed
+}
+
 // smallTable is the size below which a table does not shrink, so that keys that
 // come and go in an almost empty stripe allocate nothing.
 const smallTable = 8

@@ -103,6 +103,10 @@ func (l *Log) seal(b *batch) error {
 	l.usageMu.Lock()
 	defer l.usageMu.Unlock()
 	l.sealed = append(l.sealed, l.active.usage)
+	for i := range l.active.items {
+		item := &l.active.items[i]
+		l.ledgers.note(l.active.usage.Segment, item, item.replaced)
+	}
 	l.active.reset(next.segment())
 	l.active.reach(next, 0)
 	return nil

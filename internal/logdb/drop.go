@@ -39,6 +39,7 @@ func (l *Log) Drop(segment uint64, now int64) (err error) {
 	l.sealed = slices.Delete(l.sealed, i, i+1)
 	l.oldest.Store(oldest)
 	delete(l.suspects, segment)
+	delete(l.ledgers, segment)
 	l.usageMu.Unlock()
 	return l.excise(hole{segment, 1}.frames())
 }

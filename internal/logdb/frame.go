@@ -3,6 +3,7 @@ package logdb
 import (
 	"encoding/binary"
 	"fmt"
+	"math"
 
 	"github.com/cockroachdb/pebble/v2"
 
@@ -19,6 +20,9 @@ const (
 	PositionBits = segmentBits + frameBits + slotBits
 	// MaxSegments is how many segments a log can hold at one time.
 	MaxSegments = 1<<segmentBits - 2
+
+	// NoSegment is beyond every segment.
+	NoSegment = math.MaxUint64
 
 	lastSlot = 1<<slotBits - 1 // slots count from 1, so that no position is zero
 

@@ -43,6 +43,11 @@ type Config struct {
 	Caches       *Caches
 	Keys         *crypt.Keyring // nil for no encryption
 	Logger       *slog.Logger
+	// Checkpoint, if it is from Log.Checkpoint, has Open load only the pinned entries of the
+	// segments that it covers. So does MaxLoad, unless it is zero, for the older segments
+	// once that many entries are loaded. See Log.Unloaded.
+	Checkpoint []byte
+	MaxLoad    int64
 	// Describe fills in meta for a non-empty entry. It may reuse meta.Labels.
 	Describe func(entry []byte, meta *Meta) error
 	// Committed is told of each group commit.
@@ -61,6 +66,9 @@ type Meta struct {
 type Log struct {
 	cfg    Config
 	oldest atomic.Uint64 // the number of the oldest segment
+	latest atomic.Int64
+
+	unloaded, checkpointed uint64 // see Unloaded
 
 	// Lock order: using, then any one of queueMu, usageMu and snapshotsMu.
 	// using is held for reading around each use of db outside the committer.
@@ -89,6 +97,7 @@ type Log struct {
 	usageMu  sync.Mutex
 	sealed   []Usage // ascending, from the oldest segment
 	active   builder // of the frames that are acknowledged, and no others
+	ledgers  ledgers
 	suspects map[uint64]Suspect
 
 	snapshotsMu sync.Mutex

@@ -192,7 +192,9 @@ func (l *Log) recover(last frameID, load func(Item)) error {
 	}
 
 	active := l.active.usage.Segment
-	r := recovery{oldest: oldest, load: load, replaced: map[uint64][]Position{}, dropped: make([]bool, active-oldest)}
+	c := parseCheckpoint(l.cfg.Checkpoint, last)
+	l.ledgers, l.cfg.Checkpoint, l.unloaded, l.checkpointed = ledgers{}, nil, c.through, c.through
+	r := recovery{oldest: oldest, load: load, ledgers: l.ledgers, replaced: map[uint64][]Position{}, dropped: make([]bool, active-oldest)}
 	l.sealed = make([]Usage, active-oldest) // until a marker says otherwise, a missing segment is damage
 	for i := range l.sealed {
 		l.sealed[i].Segment = oldest + uint64(i)
@@ -204,43 +206,67 @@ func (l *Log) recover(last frameID, load func(Item)) error {
 	if _, err := r.take(active, &s); err != nil {
 		return err
 	}
+	delete(l.ledgers, active) // its seal fills that in
 	for i := len(l.sealed) - 1; i >= 0; i-- {
+		segment := oldest + uint64(i)
+		if segment <= c.through {
+			u, listed := c.usages[segment]
+			if r.dropped[i] = r.dropped[i] || !listed; !r.dropped[i] {
+				l.sealed[i] = r.resume(u, &c)
+			}
+			continue
+		}
 		if r.dropped[i] {
 			continue
 		}
-		if err := l.readSummary(oldest+uint64(i), &s); err != nil {
+		if !r.onlyPinned && l.cfg.MaxLoad > 0 && r.loaded > l.cfg.MaxLoad {
+			r.onlyPinned, l.unloaded = true, segment
+		}
+		if err := l.readSummary(segment, &s); err != nil {
 			return err
 		}
-		if l.sealed[i], err = r.take(oldest+uint64(i), &s); err != nil {
+		if l.sealed[i], err = r.take(segment, &s); err != nil {
 			return err
 		}
 	}
+	l.latest.Store(r.later)
 	l.sealed = slices.DeleteFunc(l.sealed, func(u Usage) bool { return r.dropped[u.Segment-oldest] })
 	return nil
 }
 
 // A recovery collects what the segments read so far say about the older ones.
 type recovery struct {
-	oldest   uint64
-	load     func(Item)
-	later    int64                 // the latest time
-	replaced map[uint64][]Position // by segment
-	dropped  []bool                // indexed by segment minus oldest
+	oldest     uint64
+	load       func(Item)
+	loaded     int64
+	onlyPinned bool // are loaded from here on
+	ledgers    ledgers
+	later      int64                 // the latest time
+	replaced   map[uint64][]Position // by segment
+	dropped    []bool                // indexed by segment minus oldest
 }
 
 // take loads the current entries of the next older segment.
 func (r *recovery) take(segment uint64, s *summary) (Usage, error) {
 	usage, replaced := s.emptyUsage(segment), r.replaced[segment]
 	slices.Sort(replaced) // the items are sorted too
-	for _, item := range s.items {
+	for i := range s.items {
+		item := &s.items[i]
 		for len(replaced) > 0 && replaced[0] < item.Position {
 			replaced = replaced[1:]
 		}
+		isReplaced := item.replaced || len(replaced) > 0 && replaced[0] == item.Position
+		if item.Pinned || isReplaced {
+			r.ledgers.note(segment, item, isReplaced || item.Expired(r.later))
+		}
 		// An entry that expired before a later segment may have left the index, and
 		// its key may have a new entry that does not name it. It must stay out.
-		if !item.replaced && !item.Expired(r.later) && (len(replaced) == 0 || replaced[0] != item.Position) {
-			usage.keep(item)
-			r.load(item)
+		if isReplaced || item.Expired(r.later) {
+			continue
+		}
+		if usage.keep(*item); item.Pinned || !r.onlyPinned {
+			r.loaded++
+			r.load(*item)
 		}
 	}
 	delete(r.replaced, segment)

@@ -170,7 +170,9 @@ func (b *builder) add(pos, replaces Position, entry Entry, describe func([]byte,
 			return false, damaged(locate(pos, b.usage.Segment), "replaces an entry that does not exist")
 		}
 		old.replaced = true
-		b.usage.Live -= int64(old.Size)
+		if b.usage.Live -= int64(old.Size); !old.Pinned {
+			b.usage.Settled--
+		}
 	}
 
 	item := Item{Position: pos, Size: int32(entry.Size())}

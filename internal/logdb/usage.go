@@ -13,6 +13,7 @@ type Usage struct {
 	Segment  uint64
 	Bytes    int64 // of its entries
 	Live     int64 // of those not known to be replaced or expired
+	Settled  int64 // how many of those are not pinned
 	Replaces int   // how many entries of earlier segments it replaces, for which Drop may need tombstones
 	Time     int64 // the latest stored in it
 	// No live entry expires before FirstDeadline. Due is when enough of them will
@@ -21,7 +22,9 @@ type Usage struct {
 }
 
 func (u *Usage) keep(item Item) {
-	u.Live += int64(item.Size)
+	if u.Live += int64(item.Size); !item.Pinned {
+		u.Settled++
+	}
 	if item.Deadline != 0 && item.Deadline < u.FirstDeadline {
 		u.FirstDeadline, u.Due = item.Deadline, item.Deadline
 	}
@@ -72,9 +75,14 @@ func (l *Log) accountLocked(b *batch) error {
 		}
 		if u := l.sealedLocked(locate(q.replaces.Position, l.oldest.Load()).segment()); u != nil {
 			u.Live = max(u.Live-int64(q.replaces.Size), 0)
+			// A replaced entry without a size is one that a drop only restates.
+			if q.replaces.Size > 0 && l.ledgers.replace(u.Segment, q.replaces.Position) {
+				u.Settled = max(u.Settled-1, 0)
+			}
 		}
 	}
 	l.active.reach(b.last, b.time)
+	l.latest.Store(max(l.latest.Load(), b.time))
 	return nil
 }
 
@@ -102,7 +110,7 @@ func (l *Log) Survey(segment uint64, keep func(Item) bool) ([]Item, error) {
 	l.usageMu.Lock()
 	defer l.usageMu.Unlock()
 	if u := l.sealedLocked(segment); u != nil {
-		usage.Live = min(usage.Live, u.Live)
+		usage.Live, usage.Settled = min(usage.Live, u.Live), min(usage.Settled, u.Settled)
 		*u = usage
 	}
 	return kept, nil
