@@ -53,6 +53,7 @@ func (e *Engine) Backup(ctx context.Context, w io.Writer) (time.Time, error) {
 	if err := out.Close(); err != nil {
 		return time.Time{}, fmt.Errorf("idemkv: writing the backup: %w", err)
 	}
+	_ = e.quarantineSuspects() // so that Stats shows what was skipped; Health reports an error
 	return e.clock.WallOf(taken), nil
 }
 
@@ -142,7 +143,11 @@ func (r *restoration) fill(source *crypt.Keyring) error {
 		return err
 	}
 	r.report.Forgotten = Gap{From: r.clock.WallOf(timeOf(r.backup.Taken)).UTC(), To: r.clock.WallOf(r.clock.Now()).UTC()}
-	if err := errors.Join(r.confineIncomplete(), r.fenceAll()); err != nil {
+	// In this order, or the sweep of a drop would judge open records by their old expiry.
+	if err := r.fenceAll(); err != nil {
+		return err
+	}
+	if err := r.confineIncomplete(); err != nil {
 		return err
 	}
 	stats, err := r.Stats(r.ctx)
@@ -186,7 +191,7 @@ func (r *restoration) confineIncomplete() (err error) {
 func (r *restoration) fenceAll() error {
 	var open []Token
 	for s := range openRecords(r.stripes[:]) {
-		if !s.Quarantined || s.State == StateInFlight { // the others have no owner, and keep their expiry
+		if !s.Quarantined || s.State == StateInFlight || s.ExpiresAt.IsZero() { // the others were settled, and keep their expiry
 			open = append(open, s.Token())
 		}
 	}

@@ -106,8 +106,8 @@ func (e *Engine) checkMemory(records int64) error {
 }
 
 func (e *Engine) errNoMemory() error {
-	return fmt.Errorf("%w: %w: its %d records take MaxIndexBytes, %d, of which those in flight or indeterminate take %d",
-		ErrUnavailable, ErrFull, e.held.records.Load(), e.opts.MaxIndexBytes, e.held.openBytes.Load())
+	return fmt.Errorf("%w: %w: it has reached MaxIndexBytes, %d, with %d records; those in flight or indeterminate take %d bytes until they are resolved",
+		ErrUnavailable, ErrFull, e.opts.MaxIndexBytes, e.held.records.Load(), e.held.openBytes.Load())
 }
 
 // memoryRefusal and diskRefusal return what a new key would get.

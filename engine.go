@@ -11,6 +11,7 @@ import (
 	"github.com/idemkv/idemkv/driver"
 	"github.com/idemkv/idemkv/idem"
 	"github.com/idemkv/idemkv/internal/ctxwait"
+	"github.com/idemkv/idemkv/internal/disk"
 	"github.com/idemkv/idemkv/internal/index"
 	"github.com/idemkv/idemkv/internal/logdb"
 	"github.com/idemkv/idemkv/internal/storedir"
@@ -43,6 +44,7 @@ type Engine struct {
 	restoring bool                // the descriptor must not be written yet, since it would complete the store
 
 	outage     atomic.Pointer[error] // set while the store heals
+	untidy     atomic.Bool           // tidy has work left
 	recoveries atomic.Uint64
 
 	undoing    atomic.Int64 // cancelled claims that wait for the disk
@@ -73,6 +75,8 @@ func Open(dir string, opts Options) (*Engine, error) {
 	}
 	if errors.Is(err, ErrDamaged) {
 		err = fmt.Errorf("%w; see `idemkv repair`", err)
+	} else if disk.IsFull(err) {
+		err = fmt.Errorf("%w; opening can take %d MiB for each shard", err, maxReserve>>20)
 	}
 	if err != nil {
 		return nil, openError(dir, err)

@@ -115,22 +115,18 @@ func TestStoreKeepsToAShareOfTheDescriptors(t *testing.T) {
 	require.NoError(t, f.Verify(ctx, nil))
 	f.backup()
 
-	// The service then takes all the others, for a moment.
+	// The service's sockets then take all the others, and each one that becomes free.
 	var sockets []*os.File
-	var err error
-	for n := 0; err == nil; n++ { // until Pebble needs another file
+	for n := range 60 { // several WALs and tables
 		for file, err := os.Open(os.DevNull); err == nil; file, err = os.Open(os.DevNull) {
 			sockets = append(sockets, file)
 		}
-		require.Less(t, n, 10_000)
-		_, err = f.Claim(ctx, Request{Scope: "flood", Key: fmt.Sprint(n), Operation: string(noise[:MaxOperationBytes]), Fingerprint: KeyOnly})
+		require.NoError(t, f.Complete(ctx, f.acquire(request(fmt.Sprint("large", n))), Result{Body: noise}))
 	}
-	require.ErrorIs(t, err, syscall.EMFILE)
-	assert.Greater(t, len(sockets), 80)
+	assert.Greater(t, len(sockets), 70)
+	assert.Zero(t, f.recoveries.Load(), "writes have descriptors of their own")
 	for _, file := range sockets {
 		require.NoError(t, file.Close())
 	}
-	eventually(t, func() bool { return f.Health() == nil })
 	f.requireReplay("0")
-	f.put("new", 0)
 }

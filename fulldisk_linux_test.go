@@ -101,7 +101,11 @@ func TestStoreOpensOnAFullVolume(t *testing.T) {
 	f.start()
 	require.NoError(t, f.Complete(ctx, tok, resultOf("open")))
 	f.time.Advance(time.Minute - 1)
-	f.reopen()
+	for range 3 { // the other program goes on, and takes what each Close leaves
+		require.NoError(t, f.Close())
+		hog(t, mount)
+		f.start()
+	}
 	f.requireReplay("open")
 	f.time.Advance(1)
 	require.NoError(t, f.Compact(ctx))

@@ -51,7 +51,7 @@ func (e *Engine) failure() error {
 }
 
 func errHealing(cause error) error {
-	return fmt.Errorf("%w: a write failed, and the store is trying to recover: %w", ErrUnavailable, cause)
+	return fmt.Errorf("%w: a write failed, and the store is trying to recover: %w", ErrUnavailable, logdb.Suspended(cause))
 }
 
 // A healer brings the store back after each failed write. It runs on the maintenance goroutine.
@@ -67,7 +67,7 @@ func (h *healer) heal() {
 	if cause == nil {
 		return
 	}
-	h.opts.Logger.Error("idemkv: a write failed, and the store is trying to recover", "error", cause)
+	h.opts.Logger.Error("idemkv: a write failed, and the store is trying to recover", "error", cause.Error())
 	h.outage.Store(new(errHealing(cause)))
 	// This waits for a compaction that is under way. No other one starts during an outage.
 	_ = h.forEachShard(h.life, func(*compaction) error { return nil })
@@ -87,7 +87,7 @@ func (h *healer) heal() {
 	h.recoveries.Add(1)
 	h.outage.Store(nil)
 	h.opts.Logger.Info("idemkv: the store has recovered")
-	_ = h.forEachShard(h.life, (*compaction).defragment) // it only tidies up
+	h.tidy(h.life)
 }
 
 // reopen is one try to heal from failure.

@@ -2,8 +2,10 @@ package idemkv
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -20,8 +22,8 @@ import (
 )
 
 // breakable returns a file system whose WAL syncs fail while broken is set. What they wrote stays readable.
-func breakable(broken *atomic.Bool) vfs.FS {
-	return &faultfs.FS{FS: vfs.NewMem(), Hook: faultfs.Before(func(op faultfs.Op, name string) error {
+func breakable(fsys vfs.FS, broken *atomic.Bool) vfs.FS {
+	return &faultfs.FS{FS: fsys, Hook: faultfs.Before(func(op faultfs.Op, name string) error {
 		if broken.Load() && op == faultfs.Sync && disk.IsWAL(name) {
 			return syscall.ENOSPC
 		}
@@ -31,7 +33,7 @@ func breakable(broken *atomic.Bool) vfs.FS {
 
 func TestStoreHealsAfterAFailedSync(t *testing.T) {
 	var broken atomic.Bool
-	f := newFixture(t, Options{FS: breakable(&broken)})
+	f := newFixture(t, Options{FS: breakable(vfs.NewMem(), &broken)})
 	f.put("done", 0)
 	open, slow := f.acquire(request("open")), f.acquire(request("slow"))
 	var callers, patient sync.WaitGroup
@@ -66,6 +68,7 @@ func TestStoreHealsAfterAFailedSync(t *testing.T) {
 	patient.Wait()
 	require.NoError(t, f.Health())
 	assert.EqualValues(t, 1, f.stats().Recoveries)
+	eventually(t, func() bool { cut, _ := f.shards[0].log.Untidy(); return len(cut) == 0 })
 	for range 2 {
 		for _, key := range []string{"done", "open", "slow"} {
 			f.requireReplay(key)
@@ -80,7 +83,7 @@ func TestStoreHealsAfterAFailedSync(t *testing.T) {
 func TestHealingFollowsALongOutageAtOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var broken atomic.Bool
-		f := newFixture(t, Options{FS: breakable(&broken)})
+		f := newFixture(t, Options{FS: breakable(vfs.NewMem(), &broken)})
 		tok := f.acquire(request("k"))
 		broken.Store(true)
 		start := time.Now()
@@ -100,7 +103,7 @@ func TestHealingFollowsALongOutageAtOnce(t *testing.T) {
 
 func TestCloseEndsAnOutage(t *testing.T) {
 	var broken atomic.Bool
-	f := newFixture(t, Options{FS: breakable(&broken), Lease: time.Hour})
+	f := newFixture(t, Options{FS: breakable(vfs.NewMem(), &broken), Lease: time.Hour})
 	tok := f.acquire(request("k"))
 	broken.Store(true)
 	settled := make(chan error)
@@ -116,7 +119,7 @@ func TestCloseEndsAnOutage(t *testing.T) {
 
 func TestBatchOfUpdatesOutlastsAnOutage(t *testing.T) {
 	var broken atomic.Bool
-	f := newFixture(t, Options{FS: breakable(&broken)})
+	f := newFixture(t, Options{FS: breakable(vfs.NewMem(), &broken)})
 	a, b := f.acquire(request("a")), f.acquire(request("b"))
 	broken.Store(true)
 	answered := make(chan []UpdateAnswer)
@@ -167,4 +170,45 @@ func TestCancelledClaimIsUndoneAcrossAnOutage(t *testing.T) {
 	f.reopen()
 	f.requireReplay("k")
 	assert.EqualValues(t, 1, f.stats().Records)
+}
+
+// A shard's volume fails a sync and is remounted, so its mount point is empty for a while.
+func TestOutageQuarantinesNothing(t *testing.T) {
+	var armed atomic.Bool
+	var f *fixture
+	f = newFixture(t, sealByHand(Options{Shards: 2, FS: &faultfs.FS{FS: vfs.NewMem(), Hook: faultfs.Before(func(op faultfs.Op, name string) error {
+		if op == faultfs.Sync && disk.IsWAL(name) && armed.CompareAndSwap(true, false) {
+			assert.NoError(t, f.given.FS.Rename("store/shard-00", "away"))
+			return syscall.EIO
+		}
+		return nil
+	})}}))
+	f.putMany("k", 20, 10)
+	tok := f.acquire(request("open"))
+	armed.Store(true)
+	require.Error(t, f.shards[0].log.Mark(f.clock.Nanos()))
+	eventually(t, func() bool { return errors.Is(f.Ready(), fs.ErrNotExist) })
+	for k := range 20 {
+		_, err := f.Claim(ctx, request(fmt.Sprint("k", k)))
+		require.ErrorIs(t, err, ErrUnavailable)
+		require.NotErrorIs(t, err, ErrDamaged)
+	}
+	require.NoError(t, f.given.FS.Rename("away", "store/shard-00"))
+	require.NoError(t, f.Complete(ctx, tok, resultOf("open")))
+	assert.NoError(t, f.Health())
+}
+
+func TestStoreHealsBesideDamage(t *testing.T) {
+	var broken atomic.Bool
+	t.Chdir(t.TempDir())
+	f := newFixture(t, Options{FS: breakable(disk.OS, &broken), tuning: tuning{manualCompaction: true}})
+	require.NoError(t, f.Complete(ctx, f.acquire(request("k")), Result{Body: incompressible(largeEntry)}))
+	require.NoError(t, f.shards[0].log.Scrub(ctx)) // writes the table
+	f.flipInLargeTable(inResult)
+	broken.Store(true)
+	_, err := f.Claim(ctx, request("next"))
+	require.ErrorIs(t, err, syscall.ENOSPC)
+	broken.Store(false)
+	eventually(t, func() bool { return f.Ready() == nil })
+	f.requireQuarantined("k")
 }

@@ -53,7 +53,9 @@ func newEngine(dir string, opts Options) (e *Engine, err error) {
 			break
 		}
 	}
-	if err != nil {
+	if errors.Is(err, disk.ErrLocked) && e.opts.LockWait > 0 {
+		return nil, fmt.Errorf("%w: %s is still open in this or another process after LockWait, %v", ErrInUse, dir, e.opts.LockWait)
+	} else if err != nil {
 		return nil, err
 	}
 	for i := range e.stripes {
@@ -106,7 +108,8 @@ func (e *Engine) open() error {
 	if err := e.dir.Finish(); err != nil {
 		return err
 	}
-	_ = e.forEachShard(e.life, (*compaction).defragment) // it only tidies up
+	e.dir.Disk.KeepSpares(spareDescriptors + len(e.shards))
+	e.tidy(e.life)
 	return e.dir.Disk.Err()
 }
 
@@ -237,6 +240,9 @@ func (e *Engine) loadOpenRecords(items []logdb.Item) error {
 	return nil
 }
 
+// spareDescriptors is how many descriptors a store holds back for its writes, with one more for each shard.
+const spareDescriptors = 8
+
 // maintain is the background work of an open store.
 func (e *Engine) maintain() {
 	tick := time.NewTicker(min(max(e.rules.Retention/32, 20*time.Millisecond), time.Second))
@@ -257,8 +263,12 @@ func (e *Engine) maintain() {
 		}
 		e.clock.Watch()
 		_, _ = e.refreshDescriptor() // a failure is latched
+		e.dir.Disk.KeepSpares(spareDescriptors + len(e.shards))
 		if e.opts.tuning.manualCompaction {
 			continue
+		}
+		if e.untidy.Load() {
+			e.tidy(e.life)
 		}
 		if err := e.compact(e.life, false); err != nil && e.usable() == nil && err.Error() != reported {
 			reported = err.Error()
@@ -344,7 +354,14 @@ func (e *Engine) release() error {
 	e.savedMu.Lock()
 	e.released = true
 	e.savedMu.Unlock()
-	return errors.Join(e.closeShards(), e.dir.Unlock())
+	err := e.closeShards()
+	if e.phase.Load() == phaseClosed { // the next Open needs the reserve, and nothing else needs the room
+		for i := range e.shards {
+			e.fillReserve(&e.shards[i], 0)
+		}
+	}
+	e.dir.Disk.KeepSpares(0)
+	return errors.Join(err, e.dir.Unlock())
 }
 
 func (e *Engine) closeShards() (err error) {

@@ -61,9 +61,10 @@ func (e *Engine) standIn(loss logdb.Loss) []byte {
 		s = Stored{Lease: DefaultLease, Retention: e.desc.Retention}
 		s.Scope, s.Key, s.Attempt, s.CreatedAt = QuarantineScope, fmt.Sprintf("%010x-%010x", loss.Hash, loss.Position), 1, timeOf(loss.Time)
 	}
-	s.State, s.Quarantined, s.Fence, s.Checkpoint = StateIndeterminate, true, NewFence(), nil
+	// The fingerprint may be that of an earlier use of the key, which was released in the lost frames.
+	s.State, s.Quarantined, s.Fence, s.Checkpoint, s.Fingerprint = StateIndeterminate, true, NewFence(), nil, Fingerprint{}
 	s.UpdatedAt, s.ExpiresAt = timeOf(loss.Time), time.Time{}
-	if loss.Deadline != 0 {
+	if loss.Deadline != 0 && !loss.Pinned {
 		s.UpdatedAt, s.ExpiresAt = timeOf(min(loss.Time, loss.Deadline-1)), timeOf(loss.Deadline)
 	}
 	// The quiet period runs from here. An attempt that was open may have had a lease left.
@@ -100,6 +101,18 @@ func (e *Engine) adoptNameless(op *operation, candidates []index.Candidate, scop
 	return found
 }
 
+// quarantineSuspects is quarantine for every segment in which a read has met damage.
+func (e *Engine) quarantineSuspects() (err error) {
+	for i := range e.shards {
+		for _, s := range e.shards[i].log.Suspects() {
+			if logdb.IsLost(s.Err) {
+				err = errors.Join(err, e.quarantine(&e.shards[i], s.Segment, nil))
+			}
+		}
+	}
+	return err
+}
+
 // errQuarantined returns what Health and Verify say of quarantined records, or nil if there are none.
 func (e *Engine) errQuarantined() error {
 	if n := e.held.quarantined.Load(); n > 0 {
@@ -108,14 +121,14 @@ func (e *Engine) errQuarantined() error {
 	return nil
 }
 
-// ioErrorPatience is how long after an I/O error a second one on the same segment counts as damage.
+// ioErrorPatience is how long after an I/O error or a missing file a second one on the same segment counts as damage.
 const ioErrorPatience = time.Minute
 
 // confine drops the segments that have damage, after it has quarantined what that costs.
 func (c *compaction) confine() (err error) {
 	log := c.shard.log
 	for _, s := range log.Suspects() {
-		if errors.Is(s.Err, ErrDamaged) || time.Since(s.Since) < c.opts.tuning.ioErrorPatience {
+		if logdb.IsLost(s.Err) || time.Since(s.Since) < c.opts.tuning.ioErrorPatience {
 			continue
 		}
 		// A write that works shows that the device is there, and so that the fault is in the segment.
@@ -125,7 +138,7 @@ func (c *compaction) confine() (err error) {
 		err = errors.Join(err, log.Retry(s.Segment))
 	}
 	for _, s := range log.Suspects() {
-		if errors.Is(s.Err, ErrDamaged) {
+		if logdb.IsLost(s.Err) {
 			err = errors.Join(err, c.evacuate(s.Segment))
 		}
 	}

@@ -320,3 +320,28 @@ func TestOnlyAnIOErrorThatLastsIsDamage(t *testing.T) {
 		}
 	}
 }
+
+func TestRestoreKeepsTheAttemptsOfADamagedSegment(t *testing.T) {
+	opts := Options{IndeterminateRetention: time.Hour}
+	f := newFixture(t, sealByHand(opts))
+	f.acquireEndingABlock("intact")
+	_, err := f.Update(ctx, f.acquireEndingABlock("unreadable"), Update{Kind: Renew, Checkpoint: incompressible(largeEntry)})
+	require.NoError(t, err)
+	require.NoError(t, f.shards[0].log.Scrub(ctx))
+	f.flipInLargeTable(inResult)
+	backup := f.backup()
+	f.time.Advance(2 * time.Hour)
+	restored, _ := f.restored(backup, opts)
+	assert.Equal(t, StateIndeterminate, restored.state("intact"))
+	restored.requireQuarantined("unreadable")
+}
+
+func TestStandInMatchesALaterUseOfItsKey(t *testing.T) {
+	f := newFixture(t, sealByHand(Options{}))
+	first := request("k")
+	first.Operation = strings.Repeat("o", MaxOperationBytes) // fills a block
+	require.NoError(t, f.Release(ctx, f.acquire(first)))
+	require.NoError(t, f.Complete(ctx, f.acquire(request("k")), Result{Body: incompressible(largeEntry)}))
+	f.flushAndFlip(inResult)
+	f.requireQuarantined("k")
+}

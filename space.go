@@ -25,6 +25,8 @@ const (
 	// open the shard, to settle its attempts, and to relocate half of a segment.
 	minReserve = 16 << 20
 	maxReserve = 64 << 20
+	// workingRoom is what filling the reserve leaves free for small writes.
+	workingRoom = 2 << 20
 	// maxCushion is room for 256 results of the default limit.
 	maxCushion = 1 << 30
 	// usualResultWindow is over about how many entries the size of results is averaged.
@@ -109,7 +111,7 @@ func (e *Engine) makeRoom(sh *shard, need int64) bool {
 		return true
 	}
 	// A reserve that would not be enough is better kept.
-	return sh.space.free.Load()+e.reserveBytes(sh) >= need && sh.space.reserve.Spend() && e.measureSpace(sh) >= need
+	return !e.opts.ReadOnly && sh.space.free.Load()+e.reserveBytes(sh) >= need && sh.space.reserve.Spend() && e.measureSpace(sh) >= need
 }
 
 func (e *Engine) spendReserves() (spent bool) {
@@ -125,11 +127,17 @@ func (e *Engine) reserveBytes(sh *shard) int64 {
 	return min(size, sh.space.defaultFloor()/2/int64(len(e.shards))) &^ (1<<20 - 1) // whole MiB, so that it seldom grows
 }
 
+// fillReserve adds to a shard's reserve from whatever is free beyond leave. After the reserve was
+// spent on a full volume, that takes back the rest before the program that filled it does.
+func (e *Engine) fillReserve(sh *shard, leave int64) {
+	if free := e.measureSpace(sh); free != unknownSpace && !e.opts.ReadOnly {
+		sh.space.reserve.Fill(e.reserveBytes(sh), (free-leave)&^(1<<20-1))
+	}
+}
+
 // tendSpace measures a shard's volume, fills its reserve if there is room, and logs when it has too little.
 func (e *Engine) tendSpace(sh *shard) {
-	if free, size := e.measureSpace(sh), e.reserveBytes(sh); free >= 2*size && free != unknownSpace && !e.opts.ReadOnly {
-		sh.space.reserve.Keep(size)
-	}
+	e.fillReserve(sh, workingRoom+2*(sh.space.flushBytes(0)+sh.space.queued.Load()))
 	// Attempts whose owners have died will bring no results. Counting them takes a walk
 	// over the open records, so it is done only while it matters.
 	if e.diskRefusal(sh) != nil || e.held.lapsed.Load() > 0 {

@@ -181,16 +181,24 @@ func (c *compaction) dropAll(picks []logdb.Usage) (dropped bool, err error) {
 // if its time is later than now: it was sealed during this pass, or Options.Now went back.
 func (c *compaction) mayLeaveHole(u logdb.Usage) bool { return u.Time <= c.now }
 
-// defragment rewrites an active segment that restarts or healings have spread over many tables.
-func (c *compaction) defragment() error {
-	if !c.shard.log.Fragmented() {
-		return nil
-	}
-	segments := c.shard.log.Segments()
-	return c.evacuate(segments[len(segments)-1].Segment)
+// tidy rewrites the segments that restarts or healings have left untidy. If that fails, as it
+// may on a full disk, maintenance tries again.
+func (e *Engine) tidy(ctx context.Context) {
+	err := e.forEachShard(ctx, func(c *compaction) (err error) {
+		segments, fragmented := c.shard.log.Untidy()
+		if c.opts.tuning.manualCompaction {
+			segments = nil
+		}
+		for _, segment := range append(segments, fragmented) {
+			err = errors.Join(err, c.evacuate(segment))
+		}
+		return err
+	})
+	e.untidy.Store(err != nil)
 }
 
 // evacuate drops a segment however much of it is live, and seals it first if it is the active one.
+// It does nothing for a segment that is not in the log.
 func (c *compaction) evacuate(segment uint64) error {
 	log := c.shard.log
 	if segments := log.Segments(); segments[len(segments)-1].Segment == segment {

@@ -26,6 +26,7 @@ type Guard struct {
 	naming  sync.Mutex
 	noReuse atomic.Int32
 
+	spares     spares
 	openTables atomic.Int64
 	tableShare int64
 }
@@ -75,7 +76,7 @@ func (g *Guard) change(do func() error) error {
 // open is change for the calls that return a file to write to.
 func (g *Guard) open(do func() (vfs.File, error)) (vfs.File, error) {
 	if g.Err() == nil {
-		f, err := do()
+		f, err := withSpares(&g.spares, do)
 		if err == nil {
 			return &guardedFile{File: f, guard: g}, nil
 		}
@@ -98,7 +99,7 @@ func (g *Guard) Create(name string, category vfs.DiskWriteCategory) (vfs.File, e
 	// Pebble points a marker at a new manifest with no sync of the directory in
 	// between, so a power loss could keep the marker and lose the manifest.
 	if strings.HasPrefix(g.PathBase(name), "marker.") {
-		_ = g.change(func() error { return SyncDir(g.FS, g.PathDir(name)) })
+		_ = SyncDir(g, g.PathDir(name))
 	}
 	f, err := g.open(func() (vfs.File, error) { return g.FS.Create(name, category) })
 	return tuned(name, f), err
@@ -120,7 +121,7 @@ func (g *Guard) Open(name string, opts ...vfs.OpenOption) (vfs.File, error) {
 	if isTable(name) {
 		return g.openTable(name, opts)
 	}
-	return g.FS.Open(name, opts...)
+	return withSpares(&g.spares, func() (vfs.File, error) { return g.FS.Open(name, opts...) })
 }
 
 // OpenReadWrite implements vfs.FS.
@@ -159,10 +160,7 @@ func (g *Guard) Blank(name string) {
 		if _, err := g.Stat(name); err != nil {
 			return ignoreMissing(err)
 		}
-		f, err := g.FS.Create(name, vfs.WriteCategoryUnspecified)
-		if err != nil {
-			return err
-		}
+		f, _ := g.open(func() (vfs.File, error) { return g.FS.Create(name, vfs.WriteCategoryUnspecified) })
 		return f.Close()
 	})
 }
@@ -259,5 +257,6 @@ func (f *guardedFile) Preallocate(_, _ int64) error { return nil }
 
 func (f *guardedFile) Close() error {
 	f.guard.Fail(f.File.Close())
+	f.guard.spares.refill()
 	return nil
 }

@@ -26,11 +26,11 @@ func (g *Guard) NewReserve(dir string) *Reserve {
 	return &Reserve{fsys: g.FS, path: g.PathJoin(dir, "RESERVE")}
 }
 
-// Keep sets aside at least size bytes, if the volume has them.
-func (r *Reserve) Keep(size int64) {
+// Fill sets aside size bytes, but no more than limit on top of what the reserve holds.
+func (r *Reserve) Fill(size, limit int64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if size <= r.held {
+	if size = min(size, r.held+limit); size <= r.held {
 		return
 	}
 	var f vfs.File

@@ -64,7 +64,12 @@ func (l *Log) takeBatch(spent []queued) (b *batch, closing bool) {
 }
 
 func (l *Log) commit(b *batch) time.Duration {
-	if b.err = l.cfg.Disk.Err(); b.err != nil {
+	defer func() {
+		if failure := l.cfg.Disk.Err(); failure != nil {
+			b.err = Suspended(failure)
+		}
+	}()
+	if l.cfg.Disk.Err() != nil {
 		return 0
 	}
 	b.began = time.Now()
@@ -82,7 +87,6 @@ func (l *Log) commit(b *batch) time.Duration {
 	}
 	l.cfg.Disk.Fail(w.commit(pebble.Sync))
 	l.cfg.Disk.Fail(writeHead(l.head, l.cfg.ID, b.last))
-	b.err = l.cfg.Disk.Err()
 	took := time.Since(b.began)
 	l.cfg.Committed(len(b.entries), b.bytes, took)
 	return took

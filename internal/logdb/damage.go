@@ -3,6 +3,8 @@ package logdb
 import (
 	"cmp"
 	"errors"
+	"fmt"
+	"io/fs"
 	"maps"
 	"slices"
 	"syscall"
@@ -14,22 +16,22 @@ import (
 // A Suspect is a segment of which a read has failed. It stays one until it is dropped or acquitted.
 type Suspect struct {
 	Segment uint64
-	Err     error // ErrDamaged, or else an I/O error, which may pass
+	Err     error // see IsLost
 	Since   time.Time
 }
 
-// judge notes the error of a read that has ended, and returns it. It marks an I/O error
-// as damage if Retry has found that it lasts.
+// judge notes the error of a read that has ended, and returns it. It marks the error
+// as lasting if Retry has found so.
 func (l *Log) judge(segment uint64, err error) error {
 	if err == nil || !isUnreadable(err) {
 		return err
 	}
 	l.usageMu.Lock()
 	former, known := l.suspects[segment]
-	if errors.Is(former.Err, ErrDamaged) && errors.Is(former.Err, syscall.EIO) {
-		err = errors.Join(ErrDamaged, err)
+	if errors.Is(former.Err, errLasting) {
+		err = errors.Join(errLasting, err)
 	}
-	news := (!known || errors.Is(err, ErrDamaged) && !errors.Is(former.Err, ErrDamaged)) &&
+	news := (!known || IsLost(err) && !IsLost(former.Err)) &&
 		(segment == l.active.usage.Segment || l.sealedLocked(segment) != nil)
 	if news {
 		l.suspects[segment] = Suspect{segment, err, time.Now()}
@@ -47,6 +49,14 @@ func isUnreadable(err error) bool {
 	return (errors.Is(err, ErrDamaged) || errors.Is(err, syscall.EIO)) && !errors.Is(err, ErrSuspended)
 }
 
+var errLasting = fmt.Errorf("%w: it has stayed unreadable", ErrDamaged)
+
+// IsLost reports whether a read failed for good. A wrong checksum shows that at once. An
+// I/O error or a missing file does only after Retry, since a volume can be away for a moment.
+func IsLost(err error) bool {
+	return errors.Is(err, errLasting) || errors.Is(err, ErrDamaged) && !errors.Is(err, fs.ErrNotExist)
+}
+
 // Suspects returns the suspect segments, oldest first.
 func (l *Log) Suspects() []Suspect {
 	l.usageMu.Lock()
@@ -54,9 +64,13 @@ func (l *Log) Suspects() []Suspect {
 	return slices.SortedFunc(maps.Values(l.suspects), func(a, b Suspect) int { return cmp.Compare(a.Segment, b.Segment) })
 }
 
-// Retry reads a suspect again. If that works, the segment is acquitted. If it gets an I/O
-// error again, that counts as ErrDamaged in this segment from now on.
+// Retry reads a suspect again. If that works, the segment is acquitted. If it fails
+// again, whatever cannot be read of it is lost from now on.
 func (l *Log) Retry(segment uint64) error {
+	// If the directory itself has gone, its files may yet come back.
+	if _, err := l.cfg.Disk.Stat(l.cfg.headPath()); err != nil {
+		return err
+	}
 	err := l.Verify(segment)
 	if err != nil && !isUnreadable(err) {
 		return err
@@ -66,7 +80,7 @@ func (l *Log) Retry(segment uint64) error {
 	if s, ok := l.suspects[segment]; err == nil {
 		delete(l.suspects, segment)
 	} else if ok {
-		s.Err = errors.Join(ErrDamaged, err)
+		s.Err = errors.Join(errLasting, err)
 		l.suspects[segment] = s
 	}
 	return nil
@@ -94,7 +108,7 @@ func (l *Log) scanReadable(segment uint64, visit func(pos, replaces Position, en
 			ended = f.kind == kindEnd
 			return eachEntry(id, f.payload, visit)
 		})
-		if errors.Is(err, ErrDamaged) {
+		if IsLost(err) {
 			skipped[id] = true
 		} else if err != nil {
 			return nil, err
@@ -115,10 +129,6 @@ type Loss struct {
 // Losses returns the entries of a segment that cannot be read, and may still be current.
 // It fails if the summary, which says what they were, cannot be read either.
 func (l *Log) Losses(segment uint64) (losses []Loss, err error) {
-	// If the directory itself has gone, its files may yet come back.
-	if _, err := l.cfg.Disk.Stat(l.cfg.headPath()); err != nil {
-		return nil, err
-	}
 	var s summary
 	if err := l.summarize(segment, &s); err != nil {
 		return nil, err

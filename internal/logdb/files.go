@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"fmt"
 	"hash/crc32"
-	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -64,24 +63,13 @@ func (l *Log) tables() (tables []pebble.SSTableInfo, err error) {
 	return tables, err
 }
 
-// checkManifest checks that the WAL goes on where the tables end. Otherwise the manifest
-// has lost its latest tables, and opening for writing would delete them.
-func (l *Log) checkManifest() error {
+// lastFlushed returns the last frame that is in a table.
+func (l *Log) lastFlushed() (last frameID, err error) {
 	tables, err := l.tables()
-	if err != nil {
-		return err
-	}
-	var flushed frameID
 	for _, table := range tables {
-		flushed = max(flushed, frameOfKey(table.Largest.UserKey))
+		last = max(last, frameOfKey(table.Largest.UserKey))
 	}
-	return l.iterate(flushed+1, math.MaxUint64-1, func(it *pebble.Iterator) error {
-		// If a segment begins here, a loss before it has taken a summary too, and recover sees that.
-		if it.First() && frameOfKey(it.Key()) != flushed+1 && frameOfKey(it.Key()).index() != 0 {
-			return damaged(flushed+1, "is in no table that the manifest names")
-		}
-		return nil
-	})
+	return last, err
 }
 
 // removeLeftovers deletes the tables and manifests of earlier tries to open the log. Pebble does
@@ -128,14 +116,27 @@ func fileNumber(name, prefix, suffix string) uint64 {
 // maxSmallTables is how many tables the active segment may have on top of one for each MiB.
 const maxSmallTables = 16
 
-// Fragmented reports whether the active segment is spread over many small tables. Each
-// Open and Resume adds one, and they go only when the segment is dropped.
-func (l *Log) Fragmented() bool {
+// Untidy returns the segments that are worth rewriting after Open or Resume, oldest first.
+//
+// Each of those adds a small table to the active segment, which goes only when that is dropped.
+// And a table that Resume has cut still holds the frames that were taken back, beside
+// others with their numbers, which would mislead a salvage.
+func (l *Log) Untidy() (cut []uint64, fragmented uint64) {
 	tables, _ := l.tables() // without a list there is nothing to tidy
 	segments := l.Segments()
-	active := segments[len(segments)-1]
-	tables = slices.DeleteFunc(tables, func(table pebble.SSTableInfo) bool {
-		return frameOfKey(table.Smallest.UserKey).segment() != active.Segment
-	})
-	return int64(len(tables)) > maxSmallTables+active.Bytes>>20
+	active, inActive := segments[len(segments)-1], int64(0)
+	for _, table := range tables {
+		segment := frameOfKey(table.Smallest.UserKey).segment()
+		if segment == active.Segment {
+			inActive++
+		}
+		if table.Virtual {
+			cut = append(cut, segment)
+		}
+	}
+	if inActive > maxSmallTables+active.Bytes>>20 {
+		fragmented = active.Segment
+	}
+	slices.Sort(cut)
+	return slices.Compact(cut), fragmented
 }

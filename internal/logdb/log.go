@@ -8,7 +8,6 @@ package logdb
 
 import (
 	"errors"
-	"fmt"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -31,6 +30,19 @@ var (
 	ErrReadOnly  = errors.New("opened read-only")
 	ErrFull      = errors.New("log holds as many segments as it can address")
 )
+
+// Suspended returns the error of a call that a failed write keeps from the log. It matches
+// ErrSuspended and that failure, but never ErrDamaged: it says nothing of what the call wanted to read.
+func Suspended(failure error) error { return suspension{failure} }
+
+type suspension struct{ failure error }
+
+func (s suspension) Error() string      { return s.failure.Error() }
+func (s suspension) As(target any) bool { return errors.As(s.failure, target) }
+
+func (s suspension) Is(target error) bool {
+	return target == ErrSuspended || target != ErrDamaged && errors.Is(s.failure, target)
+}
 
 // Config describes a log.
 type Config struct {
@@ -107,7 +119,7 @@ func (l *Log) use(do func() error) (err error) {
 		err = classify(do())
 	}
 	if failure := l.cfg.Disk.Err(); failure != nil {
-		return fmt.Errorf("%w: %w", ErrSuspended, failure)
+		return Suspended(failure)
 	}
 	return err
 }

@@ -2,7 +2,6 @@ package logdb
 
 import (
 	"errors"
-	"fmt"
 	"math"
 	"slices"
 
@@ -38,7 +37,10 @@ func Open(cfg Config, load func(Item)) (*Log, error) {
 		cfg: cfg, refusal: ErrReadOnly, wake: make(chan struct{}, 1),
 		snapshots: map[*Snapshot]struct{}{}, suspects: map[uint64]Suspect{},
 	}
-	last, err := l.inspect(head)
+	var last frameID
+	if err = l.inspect(head); err == nil {
+		last, err = l.lastFrame(head)
+	}
 	if err == nil {
 		err = l.recover(last, load)
 	}
@@ -54,7 +56,7 @@ func Open(cfg Config, load func(Item)) (*Log, error) {
 // Suspend closes the log's files after a failed write, but keeps what it knows. Writes
 // that are queued fail. It must not race with Resume, Drop, Seal or Close.
 func (l *Log) Suspend(failure error) {
-	_ = l.stop(fmt.Errorf("%w: %w", ErrSuspended, failure)) // the failure is the cause of any error here
+	_ = l.stop(Suspended(failure)) // the failure is the cause of any error here
 }
 
 // Resume opens a suspended log again, once the guard is reset. After an error, Suspend it again.
@@ -69,7 +71,7 @@ func (l *Log) Resume() error {
 	l.usageMu.Lock()
 	acknowledged := l.acknowledgedLocked()
 	l.usageMu.Unlock()
-	if _, err := l.inspect(acknowledged); err != nil {
+	if err := l.inspect(acknowledged); err != nil {
 		return err
 	}
 	return l.startWriting(acknowledged)
@@ -88,18 +90,28 @@ func (l *Log) openDB(mode access, flushed func(pebble.FlushInfo)) error {
 	return err
 }
 
-// inspect opens the database for reading, and returns its last frame, which must not be before synced.
-func (l *Log) inspect(synced frameID) (last frameID, err error) {
+// inspect opens the database for reading, and checks that it reaches a frame that was synced.
+// It reads no table, so damage in one does not keep a log from healing.
+func (l *Log) inspect(synced frameID) error {
 	if err := l.openDB(accessRead, nil); err != nil {
-		return 0, err
+		return err
 	}
-	if last, err = l.lastFrame(synced); err != nil {
-		return 0, err
+	flushed, err := l.lastFlushed()
+	if err != nil {
+		return err
 	}
-	if last < synced {
-		return 0, damaged(synced, "was synced, but the log ends before it")
-	}
-	return last, l.checkManifest()
+	return l.iterate(flushed+1, math.MaxUint64-1, func(it *pebble.Iterator) error {
+		// The WAL must go on where the tables end. Otherwise the manifest has lost its latest tables,
+		// and opening for writing would delete them. If the WAL begins a segment, such a
+		// loss has taken a summary too, and recover sees that.
+		if it.First() && frameOfKey(it.Key()) != flushed+1 && frameOfKey(it.Key()).index() != 0 {
+			return damaged(flushed+1, "is in no table that the manifest names")
+		}
+		if flushed < synced && !it.SeekGE(synced.key()) {
+			return damaged(synced, "was synced, but is in none of the tables and .log files that can be read")
+		}
+		return nil
+	})
 }
 
 // startWriting reopens the inspected database for writing, with last as its last frame.
@@ -139,7 +151,7 @@ func (l *Log) startWriting(last frameID) error {
 
 // endAt durably removes the frames after last, so that their numbers can be used again.
 func (l *Log) endAt(last frameID) error {
-	found, err := l.lastFrame(last)
+	found, err := l.lastFlushed() // opening has flushed them all
 	if err != nil {
 		return err
 	}

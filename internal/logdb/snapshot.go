@@ -1,7 +1,6 @@
 package logdb
 
 import (
-	"errors"
 	"slices"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -63,7 +62,7 @@ func (s *Snapshot) Next(buf []byte) (number uint64, value []byte, err error) {
 		segment := s.segments[0].Segment
 		id, value, err := s.read(min(frameOf(segment, labelsFrame), s.last+1), buf)
 		switch {
-		case errors.Is(err, ErrDamaged):
+		case IsLost(err):
 			s.next, s.skipped = s.next+1, true
 			continue
 		case id != 0 || err != nil:
