@@ -142,7 +142,14 @@ func (g *Guard) ReuseForWrite(oldname, newname string, category vfs.DiskWriteCat
 	}
 	g.naming.Lock()
 	defer g.naming.Unlock()
-	f, err := g.open(func() (vfs.File, error) { return g.FS.ReuseForWrite(oldname, newname, category) })
+	tried := false
+	f, err := g.open(func() (vfs.File, error) {
+		if tried { // it has renamed the file, and then found no descriptor
+			return g.FS.OpenReadWrite(newname, category)
+		}
+		tried = true
+		return g.FS.ReuseForWrite(oldname, newname, category)
+	})
 	return tuned(newname, f), err
 }
 

@@ -22,7 +22,7 @@ func (g *Guard) KeepSpares(n int) {
 	g.spares.mu.Lock()
 	g.spares.want = n
 	g.spares.mu.Unlock()
-	for g.spares.free(n) { //nolint:revive // the condition does the work
+	for g.spares.free(n) {
 	}
 	g.spares.refill()
 }
