@@ -96,6 +96,9 @@ func TestPowerLoss(t *testing.T) {
 		if store%3 == 0 {
 			opts.tuning.hashMask = collide
 		}
+		if store%5 < 3 {
+			opts = packEagerly(opts)
+		}
 		if store%4 == 1 {
 			opts.EncryptionKey = testKey(1)
 		}

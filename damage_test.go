@@ -25,7 +25,7 @@ const damageKeys = 60
 func storeFiles(t *testing.T, killed bool) map[string][]byte {
 	var frozen sync.RWMutex
 	t.Chdir(t.TempDir())
-	opts := small(Options{FS: freezable(disk.OS, &frozen)})
+	opts := packEagerly(small(Options{FS: freezable(disk.OS, &frozen)}))
 	opts.tuning.segmentBytes = 4 << 10
 	f := newFixture(t, opts)
 	for k := range damageKeys {

@@ -21,6 +21,9 @@ import (
 
 // siteOf names a kind of operation on a kind of file, such as "sync .log".
 func siteOf(op faultfs.Op, name string) string {
+	if strings.HasSuffix(name, ".pack") {
+		name = ".pack"
+	}
 	return string(op) + " " + strings.Map(func(r rune) rune {
 		if r >= '0' && r <= '9' {
 			return -1
@@ -59,7 +62,7 @@ func TestInjectedErrors(t *testing.T) {
 		}
 		random := seeded(0)
 		for range 3 {
-			l.life("store", Options{FS: faulty}, random, 8)
+			l.life("store", packEagerly(Options{FS: faulty}), random, 8)
 		}
 		recovered[site] += l.recoveries
 		l.failure = func(err error) { assert.NoError(t, err, "after %s #%d", site, nth) }
@@ -84,9 +87,9 @@ func TestInjectedErrors(t *testing.T) {
 			require.False(t, t.Failed(), "%s #%d", site, nth)
 		}
 	}
-	for _, site := range []string{"sync .log", "write .log", "reuse .log", "stat .log", "write .sst", "sync .sst", "read .sst", "write MANIFEST-", "sync MANIFEST-", "write HEAD"} {
+	for _, site := range []string{"sync .log", "write .log", "reuse .log", "stat .log", "write .sst", "sync .sst", "read .sst", "write MANIFEST-", "sync MANIFEST-", "write HEAD", "write .pack", "read .pack"} {
 		// These must be covered, even if no run so far has happened to reach them in an open store.
-		for tries := 0; !hit[site] || recovered[site] == 0 && site != "read .sst"; tries++ {
+		for tries := 0; !hit[site] || recovered[site] == 0 && !strings.HasPrefix(site, "read") && !strings.HasSuffix(site, ".pack"); tries++ {
 			require.Less(t, tries, 1000, "the store no longer does this: %s", site)
 			if nth := 1 + random.IntN(max(counts[site], 1)); run(site, nth, false)[site] >= nth {
 				hit[site] = true

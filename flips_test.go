@@ -11,6 +11,8 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/idemkv/idemkv/internal/pack"
 )
 
 // busyStore is a store as concurrent callers leave it: full frames, several segments, and
@@ -19,6 +21,7 @@ func busyStore(t *testing.T, opts Options, keys int, killed bool) *specimen {
 	mem := vfs.NewMem()
 	var frozen sync.RWMutex
 	opts.FS, opts.tuning = freezable(mem, &frozen), tuning{segmentBytes: 256 << 10, manualCompaction: true}
+	opts.tuning.tableRecords = int64(keys / 4) // Open packs the older half
 	f := newFixture(t, opts)
 	const callers = 32
 	for _, span := range [][2]int{{0, keys * 19 / 20}, {keys * 19 / 20, keys}} {
@@ -96,6 +99,10 @@ func TestFlippedBits(t *testing.T) {
 func countQuarantined(t *testing.T, e *Engine, keys int, what string) (n int) {
 	for k := range keys {
 		claim, err := e.Claim(ctx, request(fmt.Sprint(k)))
+		if errors.Is(err, pack.ErrUnreadable) {
+			require.NoError(t, e.tendIndex(ctx), what)
+			claim, err = e.Claim(ctx, request(fmt.Sprint(k)))
+		}
 		switch {
 		case errors.Is(err, ErrQuarantined):
 			n++

@@ -2,6 +2,7 @@ package idemkv
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"io/fs"
 	"iter"
@@ -22,8 +23,9 @@ import (
 )
 
 var (
-	long = flag.Bool("long", false, "run the long forms of the crash, fault and history tests")
-	seed = flag.Uint64("seed", 1, "seed of the randomized tests")
+	long   = flag.Bool("long", false, "run the long forms of the crash, fault and history tests")
+	packed = flag.Bool("packed", false, "pack the index of every test's store")
+	seed   = flag.Uint64("seed", 1, "seed of the randomized tests")
 )
 
 func TestMain(m *testing.M) {
@@ -73,6 +75,12 @@ func small(opts Options) Options {
 	return opts
 }
 
+// packEagerly makes a store pack all but its last few records, at each tick and at Open.
+func packEagerly(opts Options) Options {
+	opts.tuning.tableRecords = 1
+	return opts
+}
+
 func newFixture(t *testing.T, opts Options) *fixture {
 	t.Helper()
 	f := &fixture{t: t, path: "store", given: opts, time: new(fakeClock)}
@@ -89,6 +97,9 @@ func newFixture(t *testing.T, opts Options) *fixture {
 
 func (f *fixture) start() {
 	f.t.Helper()
+	if *packed {
+		f.given = packEagerly(f.given)
+	}
 	e, err := Open(f.path, f.given)
 	require.NoError(f.t, err)
 	f.Engine = e
@@ -147,7 +158,7 @@ func (f *fixture) stats() Stats {
 // tick is one pass of the background compaction.
 func (f *fixture) tick() {
 	f.t.Helper()
-	require.NoError(f.t, f.compact(ctx, false))
+	require.NoError(f.t, errors.Join(f.tendIndex(ctx), f.compact(ctx, false)))
 }
 
 func (f *fixture) keys(records iter.Seq2[Record, error]) (keys []string) {

@@ -80,6 +80,9 @@ func recordHistory(t *testing.T, round int) (history []porcupine.Operation, reco
 	if round%3 == 0 {
 		opts.tuning.hashMask = collide
 	}
+	if round%4 < 2 {
+		opts = packEagerly(opts)
+	}
 	f := newFixture(t, opts)
 	defer func() { require.NoError(t, f.Close()) }()
 
@@ -108,6 +111,14 @@ func recordHistory(t *testing.T, round int) (history []porcupine.Operation, reco
 	compactor.Go(func() {
 		for pass := 0; !done.Load(); pass++ {
 			if err := f.compact(ctx, pass%4 == 0); !faulty || !errors.Is(err, ErrUnavailable) {
+				assert.NoError(t, err)
+			}
+			runtime.Gosched()
+		}
+	})
+	compactor.Go(func() {
+		for !done.Load() {
+			if err := f.tendIndex(ctx); !faulty {
 				assert.NoError(t, err)
 			}
 			runtime.Gosched()

@@ -111,6 +111,7 @@ func (l *ledger) work(e *Engine, random *rand.Rand, steps int) {
 			l.failure(err)
 		}
 	})
+	group.Go(func() { _ = e.tendIndex(ctx) }) // a failure costs only memory
 	group.Wait()
 }
 

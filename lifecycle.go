@@ -16,6 +16,7 @@ import (
 	"github.com/idemkv/idemkv/internal/ctxwait"
 	"github.com/idemkv/idemkv/internal/disk"
 	"github.com/idemkv/idemkv/internal/logdb"
+	"github.com/idemkv/idemkv/internal/pack"
 	"github.com/idemkv/idemkv/internal/storedir"
 )
 
@@ -54,7 +55,9 @@ func newEngine(dir string, opts Options) (e *Engine, err error) {
 			break
 		}
 	}
-	if err != nil {
+	if errors.Is(err, disk.ErrLocked) && e.opts.LockWait > 0 {
+		return nil, fmt.Errorf("%w: %s is still open in this or another process after LockWait, %v", ErrInUse, dir, e.opts.LockWait)
+	} else if err != nil {
 		return nil, err
 	}
 	for i := range e.stripes {
@@ -107,7 +110,8 @@ func (e *Engine) open() error {
 	if err := e.dir.Finish(); err != nil {
 		return err
 	}
-	_ = e.forEachShard(e.life, (*compaction).defragment) // it only tidies up
+	e.dir.Disk.KeepSpares(spareDescriptors + len(e.shards))
+	e.tidy(e.life)
 	return e.dir.Disk.Err()
 }
 
@@ -245,6 +249,9 @@ func (e *Engine) loadOpenRecords(items []logdb.Item) error {
 	return nil
 }
 
+// spareDescriptors is how many descriptors a store holds back for its writes, with one more for each shard.
+const spareDescriptors = 8
+
 // maintain is the background work of an open store.
 func (e *Engine) maintain() {
 	tick := time.NewTicker(e.tickPeriod())
@@ -265,8 +272,12 @@ func (e *Engine) maintain() {
 		}
 		e.clock.Watch()
 		_, _ = e.refreshDescriptor() // a failure is latched
+		e.dir.Disk.KeepSpares(spareDescriptors + len(e.shards))
 		if e.opts.tuning.manualCompaction {
 			continue
+		}
+		if e.untidy.Load() {
+			e.tidy(e.life)
 		}
 		if err := e.compact(e.life, false); err != nil && e.usable() == nil && err.Error() != reported {
 			reported = err.Error()
@@ -355,12 +366,20 @@ const confineLimit = 5 * time.Second
 
 // confineBeforeClose stores what a short-lived process, such as the command, has found of damage.
 func (e *Engine) confineBeforeClose() {
-	if e.opts.ReadOnly || e.errUnconfined() == nil {
+	if e.opts.ReadOnly {
 		return
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), confineLimit)
 	defer cancel()
-	_ = e.forEachShard(ctx, (*compaction).confine) // release reports a failed write
+	if e.errUnconfined() != nil {
+		_ = e.forEachShard(ctx, (*compaction).confine) // release reports a failed write
+	}
+	for i := range e.shards {
+		if sh := &e.shards[i]; slices.ContainsFunc(sh.packed.Packs(), (*pack.Pack).Damaged) && sh.packed.mu.TryLock() {
+			_ = e.renewPacks(ctx, sh)
+			sh.packed.mu.Unlock()
+		}
+	}
 }
 
 // release frees whatever a whole or partial Open acquired.
@@ -369,7 +388,14 @@ func (e *Engine) release() error {
 	e.savedMu.Lock()
 	e.released = true
 	e.savedMu.Unlock()
-	return errors.Join(e.closeShards(), e.dir.Unlock())
+	err := e.closeShards()
+	if e.phase.Load() == phaseClosed { // the next Open needs the reserve, and nothing else needs the room
+		for i := range e.shards {
+			e.fillReserve(&e.shards[i], 0)
+		}
+	}
+	e.dir.Disk.KeepSpares(0)
+	return errors.Join(err, e.dir.Unlock())
 }
 
 func (e *Engine) closeShards() (err error) {

@@ -10,8 +10,8 @@ import (
 )
 
 func positions(s *Stripe[string], hash uint64) (found []uint64) {
-	candidates, _, _ := s.Lookup(hash, Read, nil)
-	for _, c := range candidates {
+	answer, _ := s.Lookup(hash, Read, nil)
+	for _, c := range answer.Candidates {
 		found = append(found, c.Position)
 	}
 	return found
@@ -84,20 +84,20 @@ func TestBytesPerKeyWhileGrowingAndShrinking(t *testing.T) {
 func TestReservedHashIsLeftAlone(t *testing.T) {
 	var s Stripe[string]
 	change(&s, 7, Change{To: 1})
-	s.Remember(7, 1, new("entry"), 5)
+	s.Remember(7, 1, new("entry"), 5, nil)
 	require.Equal(t, "entry", *s.Recent(7))
 
-	_, reserved, _ := s.Lookup(7, Reserve, nil)
-	require.True(t, reserved)
-	_, reserved, busy := s.Lookup(7, Reserve, nil)
-	require.False(t, reserved)
-	s.Remember(7, 1, new("entry"), 5)
+	found, _ := s.Lookup(7, Reserve, nil)
+	require.True(t, found.Reserved)
+	found, busy := s.Lookup(7, Reserve, nil)
+	require.False(t, found.Reserved)
+	s.Remember(7, 1, new("entry"), 5, nil)
 	assert.Nil(t, s.Recent(7))
 	assert.Equal(t, Unsure, s.Probe(7, 1, true))
 
 	s.Commit(7, Change{From: 1, To: 2})
 	<-busy
-	s.Remember(7, 1, new("entry"), 5)
+	s.Remember(7, 1, new("entry"), 5, nil)
 	assert.Nil(t, s.Recent(7), "a replaced entry must not enter the cache")
 }
 
@@ -109,4 +109,25 @@ func TestCacheKeepsToItsBytes(t *testing.T) {
 		require.LessOrEqual(t, c.bytes, cacheBytes)
 	}
 	assert.Nil(t, c.get(90))
+}
+
+func TestFilterMissesNothingAndSeldomErrs(t *testing.T) {
+	const keys = 50_000
+	random := rand.New(rand.NewPCG(1, 1))
+	filter, added := make(Filter, FilterSize(keys)), make([]uint32, keys)
+	for i := range added {
+		added[i] = Local(random.Uint64())
+		filter.Add(added[i])
+	}
+	for _, local := range added {
+		require.True(t, filter.MayHold(local))
+	}
+	wrong := 0
+	for range 1_000_000 {
+		if filter.MayHold(Local(random.Uint64())) {
+			wrong++
+		}
+	}
+	t.Logf("%d false positives in a million", wrong)
+	assert.Less(t, wrong, 700)
 }
