@@ -88,6 +88,9 @@ func FuzzOperations(f *testing.F) {
 		if script[0]&4 != 0 {
 			opts.EncryptionKey = testKey(1)
 		}
+		if script[0]&8 != 0 {
+			opts = packEagerly(opts)
+		}
 		store := newFixture(t, opts)
 		var model [5]modelKey
 		var grants []grant

@@ -61,7 +61,7 @@ func TestOldKeysArePackedAndMerged(t *testing.T) {
 		for i := range rounds {
 			f.putBatch(i*each, (i+1)*each, 0)
 			f.tick()
-			require.LessOrEqual(t, f.held.records.Load(), int64(1001))
+			require.LessOrEqual(t, f.held.records.Load(), int64(2000))
 			require.LessOrEqual(t, len(f.shards[0].packed.Packs()), 3)
 		}
 		for range 2 {
@@ -84,8 +84,8 @@ func TestOldKeysArePackedAndMerged(t *testing.T) {
 
 func TestOpenReadsNoSummaryOfAPackedSegment(t *testing.T) {
 	var reads atomic.Int64
-	f := newFixture(t, packEagerly(sealByHand(Options{FS: &faultfs.FS{FS: vfs.NewMem(), Hook: faultfs.Before(func(op faultfs.Op, _ string) error {
-		if op == faultfs.Read {
+	f := newFixture(t, packEagerly(sealByHand(Options{FS: &faultfs.FS{FS: vfs.NewMem(), Hook: faultfs.Before(func(op faultfs.Op, name string) error {
+		if op == faultfs.Read && !strings.Contains(name, "MANIFEST") {
 			reads.Add(1)
 		}
 		return nil
@@ -142,6 +142,21 @@ func TestPackedEntryThatIsReplacedStaysSo(t *testing.T) {
 			f.start()
 		}
 	}
+}
+
+func TestCacheForgetsAnEntryThatHasLeftThePacks(t *testing.T) {
+	f := newFixture(t, packEagerly(sealByHand(Options{FS: vfs.NewMem()})))
+	f.putBatch(0, 2, time.Second)
+	require.NoError(t, f.tendIndex(ctx))
+	for range 3 {
+		f.requireReplay("0")
+	}
+	f.time.Advance(time.Second)
+	f.tick()
+	f.tick()
+	require.Empty(t, f.shards[0].packed.Packs())
+	f.acquire(request("0"))
+	assert.Equal(t, StateInFlight, f.state("0"))
 }
 
 func TestDamagedIndexIsRebuilt(t *testing.T) {

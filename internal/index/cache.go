@@ -55,6 +55,9 @@ func (c *cache[T]) put(hash uint64, entry *T, size int) {
 
 // forget drops every entry under hash; colliding keys can each have one.
 func (c *cache[T]) forget(hash uint64) {
+	if c.bytes == 0 {
+		return
+	}
 	for i := c.way(hash); i >= 0; i = c.way(hash) {
 		c.clear(i)
 	}

@@ -98,15 +98,11 @@ func (s *Stripe[T]) Lookup(hash uint64, intent Intent, buf []Candidate) (found F
 	found.MaybePacked = s.blind || hits != 0
 	if found.Reserved = intent == Reserve || intent == ReserveIfAbsent && len(run) == 0 && !found.MaybePacked; found.Reserved {
 		s.reserved = append(s.reserved, reservation{hash: hash})
+		// So that readers of the cache wait too. It can hold an entry that has left the packs.
+		s.recent.forget(hash)
 	}
-	cacheable := found.MaybePacked
 	for _, slot := range run {
-		entry := s.pinned[slot.position()].entry
-		cacheable = cacheable || entry == nil
-		buf = append(buf, Candidate{slot.position(), entry})
-	}
-	if found.Reserved && cacheable {
-		s.recent.forget(hash) // so that readers of the cache wait too
+		buf = append(buf, Candidate{slot.position(), s.pinned[slot.position()].entry})
 	}
 	found.Candidates = buf
 	return found, nil
