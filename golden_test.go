@@ -75,7 +75,8 @@ func TestWriteGolden(t *testing.T) {
 		var backup bytes.Buffer
 		_, err = f.Backup(ctx, &backup)
 		require.NoError(t, err)
-		f.reopen() // tables,
+		f.given = packEagerly(f.given)
+		f.reopen() // tables, packs,
 		f.put("last", 0)
 		require.NoError(t, f.Close()) // and a WAL
 
@@ -101,6 +102,9 @@ func TestGoldenStoresOpen(t *testing.T) {
 					f.start()
 					defer func() { _ = f.Close() }()
 					assert.Equal(t, format, f.desc.Format)
+					if format >= storedir.FormatWithQuarantine && form == "directory" {
+						assert.NotEmpty(t, f.shards[0].packed.Packs())
+					}
 					assert.Equal(t, format >= storedir.FormatWithHoles, hasHole(f.Engine))
 
 					if newHole {

@@ -95,7 +95,7 @@ func TestOpenReadsNoSummaryOfAPackedSegment(t *testing.T) {
 			n := int(f.stats().Records)
 			f.putBatch(n, n+20, 0)
 		}
-		f.tick()
+		require.NoError(t, f.tendIndex(ctx))
 		f.reopen()
 		reads.Store(0)
 		f.reopen()

@@ -18,7 +18,7 @@ import (
 
 const reopenEnv = "IDEMKV_BENCH_REOPEN"
 
-// A reopening is what a fresh process measured of Open.
+// A reopening is what a fresh process measured, from Open until 256 callers have each had a first answer.
 type reopening struct {
 	Took                            time.Duration
 	Records, IndexBytes, ResidentKB int64
@@ -42,12 +42,17 @@ func reopenInChild(b *testing.B, dir string) (r reopening) {
 func reopenAsChild(dir string) int {
 	start := time.Now()
 	eng, err := idemkv.Open(dir, idemkv.Options{})
+	// The process ID makes the keys new, whatever earlier children have left.
+	first, load := 1<<50+os.Getpid()<<21, workload.FirstTime(workload.Engine{Engine: eng}, results, workload.ResultSize)
+	if err == nil {
+		_, err = workload.Run(256, first, 256, load)
+	}
 	if err == nil {
 		r := reopening{Took: time.Since(start), ResidentKB: procValue("status", "VmHWM")}
 		s, _ := eng.Stats(context.Background())
 		r.Records, r.IndexBytes = s.Records, s.IndexBytes
 		_ = json.NewEncoder(os.Stdout).Encode(r)
-		_, err = workload.Run(256, 1<<50+int(s.Records)<<20, 1<<20, workload.FirstTime(workload.Engine{Engine: eng}, results, workload.ResultSize))
+		_, err = workload.Run(256, first+256, 1<<20, load)
 	}
 	fmt.Fprintln(os.Stderr, "the child was not killed:", err)
 	return 1

@@ -12,7 +12,7 @@ import (
 	"github.com/idemkv/idemkv/internal/workload"
 )
 
-var huge = flag.Bool("huge", false, "also load 100 million keys, which takes 45 GB of disk")
+var huge = flag.Bool("huge", false, "also load 100 million keys, which takes 40 GB of disk")
 
 // BenchmarkScale loads a store from empty, and measures what each key then costs.
 func BenchmarkScale(b *testing.B) {
@@ -27,11 +27,14 @@ func benchmarkScale(b *testing.B, keys, size int) {
 	eng := openEngineAt(b, dir, idemkv.Options{})
 	load := workload.FirstTime(eng, results, size)
 	written := procValue("io", "wchar")
-	early := run(b, 256, 0, keys/10, load)
+	few := keys * 15 / 100
+	early := run(b, 256, 0, few, load)
+	earlyPeak := procValue("status", "VmHWM")
 	earlyWritten := procValue("io", "wchar") - written
-	b.Run("find-in-a-tenth", func(b *testing.B) { benchmarkFind(b, eng, keys/10) })
-	loading := early.Elapsed + run(b, 256, keys/10, keys-keys/10, load).Elapsed
+	loading := early.Elapsed + run(b, 256, few, keys-few, load).Elapsed
+	peak := procValue("status", "VmHWM")
 
+	b.Run("replay-old", func(b *testing.B) { benchmarkOldReplays(b, eng, dir, keys, size) })
 	b.Run("find", func(b *testing.B) { benchmarkFind(b, eng, keys) })
 	b.Run("size", func(b *testing.B) {
 		var s idemkv.Stats
@@ -42,6 +45,9 @@ func benchmarkScale(b *testing.B, keys, size int) {
 		b.ReportMetric(float64(s.DiskBytes)/float64(keys), "disk-B/key")
 		b.ReportMetric(float64(s.RewrittenBytes), "rewritten-B")
 		b.ReportMetric(loading.Seconds(), "load-s")
+		// The peak is the process's, so these hold only for the first benchmark that it runs.
+		b.ReportMetric(float64(peak)/1000, "peak-RSS-MB")
+		b.ReportMetric(float64(peak-earlyPeak)*1024/float64(keys-few), "RSS-B/further-key")
 	})
 	require.NoError(b, eng.Close())
 	for _, after := range []string{"close", "kill"} { // each child ends by being killed
@@ -70,6 +76,16 @@ func benchmarkScale(b *testing.B, keys, size int) {
 		b.ReportMetric(float64(earlyWritten)/float64(early.Requests), "early-written-B/req")
 		b.ReportMetric(float64(procValue("io", "wchar")-written)/float64(late.Requests), "late-written-B/req")
 	})
+}
+
+// benchmarkOldReplays has one caller retry keys of the older half, with none of the store's files in the page cache.
+func benchmarkOldReplays(b *testing.B, eng workload.Engine, dir string, keys, size int) {
+	n := workload.Scale(5000)
+	evictFiles(b, dir)
+	calls, bytes := procValue("io", "syscr"), procValue("io", "read_bytes")
+	workload.Bench(b, 1, 0, n, workload.Replay(eng, results, size, 0, keys/2))
+	b.ReportMetric(float64(procValue("io", "syscr")-calls)/float64(n), "reads/op")
+	b.ReportMetric(float64(procValue("io", "read_bytes")-bytes)/float64(n), "disk-B/op")
 }
 
 // benchmarkFind looks up request IDs. The full scan is a listing of a scope that no record has.

@@ -16,7 +16,7 @@ import (
 // waiting to be dropped, and Pebble's WAL files.
 const allowance = 96 << 20
 
-// soakTurn is long enough for many compactions, so that one which is cut off counts little.
+// soakTurn is long enough for many compactions.
 const soakTurn = 500_000
 
 // A soak writes at full speed while keys expire. Its results do not compress.
@@ -68,7 +68,10 @@ func (s soak) run(b *testing.B) {
 }
 
 // A soakClock stands still while the other store has its turn, so that the soak goes on where it was.
+// The store's own readings wait for that turn to end. Compaction reads the clock for each pass
+// and each copy, so one that is under way pauses too, and finishes in its own store's time.
 type soakClock struct {
+	resumed       atomic.Pointer[chan struct{}] // during a stop
 	start         time.Time
 	lost, stopped atomic.Int64 // the time of earlier stops; the reading during one, or zero
 }
@@ -81,11 +84,20 @@ func (c *soakClock) elapsed() time.Duration {
 	return running - time.Duration(c.lost.Load())
 }
 
-func (c *soakClock) now() time.Time { return c.start.Add(c.elapsed()) }
+func (c *soakClock) now() time.Time {
+	if resumed := c.resumed.Load(); resumed != nil {
+		<-*resumed
+	}
+	return c.start.Add(c.elapsed())
+}
 
 func (c *soakClock) stopDuring(turn func()) {
 	reading := c.elapsed()
 	c.stopped.Store(int64(reading))
+	resumed := make(chan struct{})
+	c.resumed.Store(&resumed)
+	defer close(resumed)
+	defer c.resumed.Store(nil)
 	turn()
 	c.lost.Store(int64(time.Since(c.start) - reading))
 	c.stopped.Store(0)
