@@ -16,9 +16,7 @@ import (
 
 // Check opens a log without changing it, and reads all of it.
 func Check(ctx context.Context, cfg Config) error {
-	cfg.ReadOnly = true
-	cfg.Disk = disk.NewGuard(cfg.Disk.Unwrap()) // damage can make Pebble give up, which a guard latches
-	l, err := Open(cfg, func(Item) {})
+	l, err := Open(cfg.forChecking(), func(Item) {})
 	if err != nil {
 		return err
 	}
@@ -29,6 +27,13 @@ func Check(ctx context.Context, cfg Config) error {
 		}
 	}
 	return nil
+}
+
+func (c *Config) forChecking() Config {
+	cfg := *c
+	cfg.ReadOnly = true
+	cfg.Disk = disk.NewGuard(cfg.Disk.Unwrap()) // damage can make Pebble give up, which a guard latches
+	return cfg
 }
 
 // A Salvage is what can be saved of a damaged log.
@@ -87,12 +92,25 @@ func NewSalvage(ctx context.Context, cfg Config) (*Salvage, error) {
 
 // endIsLost reports whether acknowledged frames may follow the last readable one.
 func (s *Salvage) endIsLost(head frameID) bool {
-	if head == 0 {
-		return !s.remains.endsCleanly
+	r := s.remains
+	switch {
+	case head == 0: // files that are lost or cut short look like ones that were never written
+		return true
+	case head >= s.survey.next, r.wal.UnreadableTail: // the head can lag, so it does not vouch for the tail
+		return true
+	case r.endsInWAL:
+		return false
 	}
-	// Frames after the head that are not in the newest WAL may have been rolled back. The
-	// frames that took their numbers would then be lost with that WAL.
-	return head >= s.survey.next || s.survey.written > head && s.remains.lastInWAL == 0
+	// The last frames may have been rolled back, and those that took their numbers lost. Or the
+	// head lags, and a WAL is lost. A closed WAL and the manifest together rule out both.
+	return !r.wal.ClosedEmpty || s.survey.written > head || !r.cfg.pebbleHas(head)
+}
+
+// pebbleHas reports whether the manifest's tables are all there, and a frame can be read through it.
+func (c *Config) pebbleHas(id frameID) bool {
+	l := &Log{cfg: c.forChecking(), suspects: map[uint64]Suspect{}}
+	defer l.Close()
+	return l.inspect(id) == nil && l.readFrame(id, func(frame) error { return nil }) == nil
 }
 
 // salvageHead returns the frame that the head file names, or zero if that is unreadable.

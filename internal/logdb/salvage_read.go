@@ -25,9 +25,11 @@ type remains struct {
 	files     map[uint64][]string // by segment, those that have frames of it
 	bytes     int64
 	corrected int
-	// endsCleanly means that the newest WAL shows no sign of a lost end.
-	endsCleanly bool
-	lastInWAL   frameID // in the newest one; zero for none
+	// wal is the newest WAL, without its records.
+	wal salvage.File
+	// endsInWAL means that this WAL has a record that is newer than every table. Pebble flushes
+	// a WAL only after it has begun the next one, so no later file can then be missing.
+	endsInWAL bool
 }
 
 func (c *Config) readRemains(ctx context.Context) (*remains, error) {
@@ -37,8 +39,7 @@ func (c *Config) readRemains(ctx context.Context) (*remains, error) {
 	}
 	r := &remains{cfg: c, files: map[uint64][]string{}}
 	slices.Sort(names)
-	var newestWAL uint64
-	var lastInTables frameID
+	var newestWAL, inWAL, inTables uint64 // the last two are the highest sequence numbers
 	for _, name := range names {
 		number, isWAL, ok := salvage.ParseName(name)
 		if !ok {
@@ -49,23 +50,21 @@ func (c *Config) readRemains(ctx context.Context) (*remains, error) {
 			return nil, err
 		}
 		r.bytes, r.corrected = r.bytes+file.Size, r.corrected+file.Corrected
-		var last frameID
+		var highest uint64
 		for _, record := range file.Records {
-			last = frameOfKey(record.Key)
-			if files := r.files[last.segment()]; !slices.Contains(files, name) {
-				r.files[last.segment()] = append(files, name)
+			highest = max(highest, record.Sequence)
+			if segment := frameOfKey(record.Key).segment(); !slices.Contains(r.files[segment], name) {
+				r.files[segment] = append(r.files[segment], name)
 			}
 		}
 		if !isWAL {
-			lastInTables = max(lastInTables, last)
+			inTables = max(inTables, highest)
 		} else if number > newestWAL {
-			newestWAL, r.lastInWAL, r.endsCleanly = number, last, file.EndsCleanly
+			newestWAL, inWAL, r.wal = number, highest, *file
+			r.wal.Records = nil
 		}
 	}
-	// Pebble flushes a WAL only after it has begun the next one, which must then be missing.
-	if r.lastInWAL != 0 && r.lastInWAL <= lastInTables {
-		r.endsCleanly = false
-	}
+	r.endsInWAL = inWAL > inTables
 	return r, nil
 }
 
@@ -101,13 +100,12 @@ func (r *remains) eachSegment(ctx context.Context, visit func(*salvagedSegment) 
 			// Frames are written in order. One that is older than a frame before it was rolled
 			// back after a failed write. A zero says nothing: it is what a compaction would leave.
 			if record := newest[id]; record.Sequence == 0 || record.Sequence > sequence {
-				if sequence = max(sequence, record.Sequence); record.AfterDamage {
-					s.dropStandIns(id, record.Sequence, loaded)
-				}
+				sequence = max(sequence, record.Sequence)
+				s.dropRolledBack(r.cfg, id, record.Sequence, loaded)
 				s.add(r.cfg, id, record)
 			}
 		}
-		if len(s.frames) > 0 || s.summary != nil {
+		if s.dropContradicted(r.cfg); len(s.frames) > 0 || s.summary != nil {
 			if err := visit(s); err != nil {
 				return err
 			}
@@ -140,27 +138,6 @@ func (s *salvagedSegment) add(cfg *Config, id frameID, record salvage.Record) {
 		}
 		return nil
 	})
-}
-
-// dropStandIns is for a frame that follows damage in its file. If the frame before it is there all
-// the same, that is a copy from another file, or one that was rolled back and would hide the loss.
-// The sequence numbers between the two tell: a rollback takes one, and so does each lost frame.
-func (s *salvagedSegment) dropStandIns(next frameID, sequence uint64, files map[string]*salvage.File) {
-	before := s.find(next - 1)
-	if before == nil || before.sequence == 0 || sequence == 0 {
-		return
-	}
-	rolledBack := map[uint64]bool{}
-	for _, file := range files {
-		for _, record := range file.Records {
-			if record.Sequence > before.sequence && record.Sequence < sequence {
-				rolledBack[record.Sequence] = true
-			}
-		}
-	}
-	if unexplained := sequence - before.sequence - 1 - uint64(len(rolledBack)); unexplained > 1 {
-		s.frames = s.frames[:len(s.frames)-int(min(unexplained-1, uint64(len(s.frames))))]
-	}
 }
 
 func (s *salvagedSegment) countSlots(cfg *Config, f *salvagedFrame) error {

@@ -8,9 +8,10 @@ import (
 // A survey goes through the readable frames of a log in order, and works out what is lost.
 // It notes all that is missing, since only later frames tell which segments were dropped on purpose.
 type survey struct {
-	next     frameID // the next frame that can hold entries
-	written  frameID // the last frame that a commit wrote, rather than a seal
-	sequence uint64  // of the last frame
+	next     frameID      // the next frame that can hold entries
+	written  frameID      // the last frame that a commit wrote, rather than a seal
+	sequence uint64       // of the last frame
+	seal     surveyedSeal // of the last segment, or zero
 	latest   int64
 	bytes    int64
 
@@ -44,6 +45,9 @@ func newSurvey() survey {
 const sealFrames = 3
 
 func (v *survey) take(s *salvagedSegment) {
+	if v.seal.end != 0 && v.seal.mayBeRolledBack(s) {
+		v.missing = append(v.missing, missingFrames{v.seal.end, v.seal.end.segment(), Period{v.latest, Unbounded}})
+	}
 	if start := frameOf(s.number, 1); v.next < start {
 		if !v.lacksOnlySeal(s) {
 			v.miss(s.number - 1)
@@ -67,6 +71,7 @@ func (v *survey) take(s *salvagedSegment) {
 		})
 	}
 
+	v.seal = sealOf(s)
 	surveyed := surveyedSegment{number: s.number}
 	if s.needsSummary() {
 		v.takeHeader(s.summary)

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"math"
 	"strconv"
 	"strings"
 	"syscall"
@@ -21,8 +22,6 @@ type Record struct {
 	Key, Value []byte
 	// Sequence is Pebble's sequence number, which grows by one with each record.
 	Sequence uint64
-	// AfterDamage is set if the file has unreadable bytes just before the record.
-	AfterDamage bool
 }
 
 // A File is what could be read of a table or a WAL.
@@ -30,15 +29,14 @@ type File struct {
 	Records   []Record
 	Size      int64
 	Corrected int // flipped bits
-	// EndsCleanly is set for a WAL with nothing unreadable after its last record.
-	EndsCleanly bool
-
-	skipped bool // bytes were skipped since the last record
+	// UnreadableTail is set for a WAL if the disk does not return some bytes after its last whole batch.
+	UnreadableTail bool
+	// ClosedEmpty is set for a WAL that was closed before it took a record.
+	ClosedEmpty bool
 }
 
 func (f *File) add(key, value []byte, sequence uint64) {
-	f.Records = append(f.Records, Record{key, value, sequence, f.skipped})
-	f.skipped = false
+	f.Records = append(f.Records, Record{key, value, sequence})
 }
 
 // ParseName returns the number of a table or a WAL. For any other file, ok is false.
@@ -50,14 +48,13 @@ func ParseName(name string) (number uint64, isWAL, ok bool) {
 
 // Read reads a table or a WAL. Bytes that the disk does not return count as damage.
 func Read(fsys vfs.FS, path string) (*File, error) {
-	data, whole, err := readSectors(fsys, path)
+	data, unreadableTo, err := readSectors(fsys, path)
 	if err != nil {
 		return nil, err
 	}
 	f := &File{Size: int64(len(data))}
 	if number, isWAL, _ := ParseName(fsys.PathBase(path)); isWAL {
-		f.readWAL(data, uint32(number))
-		f.EndsCleanly = f.EndsCleanly && whole
+		f.UnreadableTail = f.readWAL(data, uint32(number)) < unreadableTo
 	} else {
 		f.readTable(data)
 	}
@@ -73,13 +70,13 @@ func IsPassing(err error) bool {
 // sectorSize is the least that a failed read loses, since Linux reads whole pages.
 const sectorSize = 4 << 10
 
-// readSectors returns a file's bytes, with zeros for those that cannot be read.
-func readSectors(fsys vfs.FS, path string) (data []byte, whole bool, err error) {
-	lost := func(err error) ([]byte, bool, error) {
+// readSectors returns a file's bytes, with zeros for those that cannot be read, and where the last of those ends.
+func readSectors(fsys vfs.FS, path string) (data []byte, unreadableTo int, err error) {
+	lost := func(err error) ([]byte, int, error) {
 		if IsPassing(err) {
-			return nil, false, err
+			return nil, 0, err
 		}
-		return nil, false, nil
+		return nil, math.MaxInt, nil
 	}
 	f, err := fsys.Open(path)
 	if err != nil {
@@ -92,15 +89,17 @@ func readSectors(fsys vfs.FS, path string) (data []byte, whole bool, err error) 
 	}
 	data = make([]byte, info.Size())
 	if _, err := io.ReadFull(f, data); err == nil {
-		return data, true, nil
+		return data, 0, nil
 	}
 	for at := 0; at < len(data); at += sectorSize {
 		sector := data[at:min(at+sectorSize, len(data))]
 		n, err := f.ReadAt(sector, int64(at))
 		if IsPassing(err) {
-			return nil, false, err
+			return nil, 0, err
 		}
-		clear(sector[n:])
+		if clear(sector[n:]); n < len(sector) {
+			unreadableTo = at + len(sector)
+		}
 	}
-	return data, false, nil
+	return data, unreadableTo, nil
 }

@@ -108,20 +108,16 @@ func TestReadingGoesOnAfterDamage(t *testing.T) {
 	wal, table := samples(t, 300, 300, 300, 300, 300)
 	for _, s := range []sample{wal, table} {
 		clear(s.data[bytes.Index(s.data, s.values[2][100:120]):][:8])
-		found, f := s.read(t, s.data)
+		found, _ := s.read(t, s.data)
 		assert.Equal(t, []int{0, 1, 3, 4}, found, s.name)
-		for i, r := range f.Records {
-			assert.Equal(t, i == 2, r.AfterDamage, s.name)
-		}
 	}
 }
 
 func TestAFileThatIsCutShortGivesItsStart(t *testing.T) {
 	wal, table := samples(t, 300, 300, 300, 300, 300)
 	for _, s := range []sample{wal, table} {
-		found, f := s.read(t, s.data[:bytes.Index(s.data, s.values[4][100:120])])
+		found, _ := s.read(t, s.data[:bytes.Index(s.data, s.values[4][100:120])])
 		assert.Equal(t, []int{0, 1, 2, 3}, found, s.name)
-		assert.False(t, f.EndsCleanly)
 	}
 }
 

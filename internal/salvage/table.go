@@ -29,9 +29,7 @@ func (f *File) readTable(data []byte) {
 		handles = findBlocks(data)
 	}
 	for _, h := range handles {
-		if !f.readDataBlock(f.readBlock(data, h)) {
-			f.skipped = true
-		}
+		f.readDataBlock(f.readBlock(data, h))
 	}
 }
 
@@ -114,9 +112,12 @@ func (f *File) readBlock(data []byte, h block.Handle) []byte {
 	return plain
 }
 
-// readDataBlock takes a block's records, and reports whether it is a data block.
-func (f *File) readDataBlock(data []byte) bool {
-	return len(data) > 4 && bytes.HasPrefix(data[4:], dataBlockSignature) && survives(func() {
+// readDataBlock takes a block's records, if it is a data block.
+func (f *File) readDataBlock(data []byte) {
+	if len(data) <= 4 || !bytes.HasPrefix(data[4:], dataBlockSignature) {
+		return
+	}
+	survives(func() {
 		var decoder colblk.DataBlockDecoder
 		var it colblk.DataBlockIter
 		decoder.Init(&keySchema, data)

@@ -90,9 +90,12 @@ func skipDamage(rest []byte, log uint32) []byte {
 	return nil
 }
 
-func (f *File) readWAL(data []byte, log uint32) {
+// readWAL returns where the last whole batch ends.
+func (f *File) readWAL(data []byte, log uint32) (end int) {
+	trailer := binary.LittleEndian.AppendUint32(append(make([]byte, chunkTypeAt), chunkTrailer), log+1)
+	f.ClosedEmpty = bytes.HasPrefix(data, trailer)
+
 	var batch []byte // the chunks of a batch so far
-	end := 0         // of the last chunk
 	for start := 0; start < len(data); start += walBlockSize {
 		block := data[start:min(start+walBlockSize, len(data))]
 		for rest := block; len(rest) >= chunkHeaderSize; {
@@ -100,13 +103,12 @@ func (f *File) readWAL(data []byte, log uint32) {
 			if c == nil {
 				if c = correctedChunk(rest, log); c == nil {
 					f.readBatch(batch)
-					batch, f.skipped, rest = nil, true, skipDamage(rest, log)
+					batch, rest = nil, skipDamage(rest, log)
 					continue
 				}
 				f.Corrected++
 			}
 			rest = rest[len(c):]
-			end = start + len(block) - len(rest)
 
 			kind := c[chunkTypeAt]
 			if kind == chunkWhole || kind == chunkFirst {
@@ -117,22 +119,14 @@ func (f *File) readWAL(data []byte, log uint32) {
 			}
 			if kind == chunkWhole || kind == chunkLast {
 				f.readBatch(batch)
-				f.EndsCleanly, batch = batch != nil, nil
-			} else {
-				f.EndsCleanly = false
+				if batch != nil {
+					batch, end = nil, start+len(block)-len(rest)
+				}
 			}
 		}
 	}
 	f.readBatch(batch)
-	f.EndsCleanly = (f.EndsCleanly || end == 0) && isEnd(data[end:], log)
-}
-
-// isEnd reports whether rest is what follows the last chunk of an undamaged WAL. A reused
-// file that was not closed goes on with old bytes, which cannot be told from damage.
-func isEnd(rest []byte, log uint32) bool {
-	trailer := binary.LittleEndian.AppendUint32([]byte{chunkTrailer}, log+1)
-	rest = bytes.TrimLeft(rest, "\x00")
-	return len(rest) == 0 || bytes.HasPrefix(rest, trailer)
+	return end
 }
 
 // readBatch takes the records of a batch, or of as much of its start as there is.
