@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"regexp"
 	"slices"
 
 	"github.com/idemkv/idemkv/idem"
@@ -127,6 +128,22 @@ func (d *Dir) IsSwapping(shard int) (bool, error) {
 	return slices.Contains(names, builtName) || slices.Contains(names, movingName), err
 }
 
+// logFile matches HEAD, RESERVE and the names of Pebble's files.
+var logFile = regexp.MustCompile(`^(HEAD|RESERVE|LOCK|\d{6,}\.(sst|log|blob)|(MANIFEST|OPTIONS)-\d+|(temporary|CURRENT)\.\d+\.dbtmp|` +
+	`marker\.format-version\.\d+\.\d+|marker\.manifest\.\d+\.MANIFEST-\d+)$`)
+
+// indexName is a subdirectory with data that is derived from the log, and so goes with it.
+const indexName = "index"
+
+// isOfLog tells the log's own files from others, such as lost+found or an operator's copies.
+func (d *Dir) isOfLog(shard int, name string) bool {
+	if name != indexName {
+		return logFile.MatchString(name)
+	}
+	info, err := d.Disk.Stat(d.inShard(shard, name))
+	return err != nil || info.IsDir() // a stale index must not outlive its log
+}
+
 // FinishSwap does what is left of a SwapShard. The guard skips every step after one that fails.
 func (d *Dir) FinishSwap(shard int) error {
 	path, moving := d.ShardPath(shard), d.inShard(shard, movingName)
@@ -136,7 +153,7 @@ func (d *Dir) FinishSwap(shard int) error {
 	}
 	if slices.Contains(names, builtName) {
 		for _, name := range names {
-			if name != builtName {
+			if d.isOfLog(shard, name) {
 				_ = d.Disk.RemoveAll(d.inShard(shard, name))
 			}
 		}
