@@ -240,15 +240,21 @@ func (r *repair) settle() error {
 	if err := r.openShards(r.keys, 0); err != nil {
 		return err
 	}
+	if _, err := r.refreshDescriptor(); err != nil {
+		return err
+	}
+	// First, or the sweep of a drop would judge open records by their old expiry.
+	if r.plan.FencesOpenRecords {
+		if err := (&restoration{Engine: r.Engine, ctx: r.ctx}).fenceAll(); err != nil {
+			return err
+		}
+	}
 	for _, shard := range slices.AppendSeq(r.swapping, maps.Keys(r.salvages)) {
 		if err := r.confineShard(&r.shards[shard]); err != nil {
 			return err
 		}
 	}
-	if _, err := r.refreshDescriptor(); err != nil || !r.plan.FencesOpenRecords {
-		return err
-	}
-	return (&restoration{Engine: r.Engine, ctx: r.ctx}).fenceAll()
+	return nil
 }
 
 // confineShard reads a rebuilt log back, and quarantines the records of the segments that lack frames.
