@@ -96,7 +96,7 @@ components:
         application/problem+json:
           schema: { $ref: "#/components/schemas/IdempotencyProblem" }
     IdempotencyPending:
-      description: The first request is still running (with Retry-After), or its outcome is unknown (without). Keep the key.
+      description: The first request is still running (with Retry-After), or its outcome is unknown or its record damaged (without). Keep the key.
       headers:
         Retry-After: { $ref: "#/components/headers/RetryAfter" }
       content:
@@ -150,6 +150,7 @@ components:
         - idempotency_overloaded
     IdempotencyState:
       type: string
+      description: An indeterminate request may have taken effect, so do not send it under a new key. A damaged record has that state too.
       enum: [in-flight, completed, failed, indeterminate]
     IdempotencyProblem:
       type: object

@@ -10,6 +10,7 @@ import (
 )
 
 // claim asks for the key. If its outcome is unknown, it tries Reconcile or SafeToRerun once.
+// Neither gets a quarantined record, which may have been completed and has lost its checkpoint.
 func (x *exchange) claim() (idem.Claim, error) {
 	ctx := x.r.Context()
 	claim, err := x.claimKey()

@@ -124,6 +124,9 @@ func (h *lookupHandler) byKey(ctx context.Context, scope, key string) (Lookup, e
 	if errors.Is(err, idem.ErrNotFound) {
 		return Lookup{}, nil
 	}
+	if errors.Is(err, idem.ErrQuarantined) && rec.State == idem.StateQuarantined {
+		err = nil
+	}
 	return Lookup{Requests: []RequestStatus{statusOf(&rec)}}, err
 }
 
@@ -143,7 +146,7 @@ func byReference(ctx context.Context, store idem.Finder, scope, reference string
 
 func statusOf(rec *idem.Record) RequestStatus {
 	status := RequestStatus{
-		Key: rec.Key, State: rec.State, Operation: rec.Operation, Reference: rec.Reference,
+		Key: rec.Key, State: clientState(rec), Operation: rec.Operation, Reference: rec.Reference,
 		OriginalRequestID: rec.OriginalRequestID(), CreatedAt: rec.CreatedAt.UTC(), ExpiresAt: rec.ExpiresAt.UTC(),
 	}
 	if rec.State.Settled() {

@@ -114,6 +114,8 @@ func (x *exchange) serve() *Problem {
 		return inFlight().about(&claim.Record)
 	case errors.Is(err, idem.ErrIndeterminate):
 		return outcomeUnknown(&claim.Record)
+	case errors.Is(err, idem.ErrQuarantined):
+		return outcomeUnknown(&claim.Record).because(err)
 	}
 	return storeProblem(err)
 }

@@ -90,8 +90,16 @@ func (p *Problem) about(rec *idem.Record) *Problem {
 // identifying describes the first request to a different one. That may have passed
 // another route's authorisation, so it learns nothing that came from the payload.
 func (p *Problem) identifying(rec *idem.Record) *Problem {
-	p.State, p.OriginalRequestID = rec.State, rec.OriginalRequestID()
+	p.State, p.OriginalRequestID = clientState(rec), rec.OriginalRequestID()
 	return p
+}
+
+// clientState shows a quarantined record as indeterminate. The difference matters only to an operator.
+func clientState(rec *idem.Record) idem.State {
+	if rec.State == idem.StateQuarantined {
+		return idem.StateIndeterminate
+	}
+	return rec.State
 }
 
 func (p *Problem) because(cause error) *Problem {
