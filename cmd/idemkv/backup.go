@@ -24,7 +24,7 @@ type backupCommand struct {
 }
 
 func (backupCommand) Help() string {
-	return `The service goes on working. The backup is one file with a checksum, which cannot be opened as a store, and appears only once it is whole and on disk. It holds every key and result, and is encrypted if the store is.
+	return `The service goes on working. The backup is one file with a checksum, which cannot be opened as a store, and appears only once it is whole and on disk. It holds every key and result, and is encrypted if the store is. Records that damage has made unreadable are quarantined in it, and counted on standard error.
 
     idemkv backup payments-2026-03-01.backup
     set -o pipefail; idemkv backup - | zstd > payments.backup.zst`
@@ -35,17 +35,29 @@ type backedUp struct {
 	Bytes int64      `json:"bytes"`
 	// Started is a time before which every acknowledged write is in the backup.
 	Started time.Time `json:"started"`
+	// Quarantined is how many of its records damage has made unreadable. It is absent if the store did not say.
+	Quarantined *int64 `json:"quarantined,omitzero"`
 }
 
-func (c *backupCommand) Run(ctx context.Context, a *app) error {
-	started := time.Now().UTC()
+func (c *backupCommand) Run(ctx context.Context, a *app) (err error) {
+	done := backedUp{File: admin.Name(c.File), Started: time.Now().UTC()}
+	var caveat string
 	write := func(w io.Writer) error {
 		return c.use(ctx, a, toRead, func(s admin.Service) error {
 			bar := a.byteProgress("backing up", unknownTotal)
 			defer bar.Close()
-			return s.Backup(ctx, io.MultiWriter(w, bar))
+			if err := s.Backup(ctx, io.MultiWriter(w, bar)); err != nil {
+				return err
+			}
+			done.Quarantined, caveat = countQuarantined(ctx, s)
+			return nil
 		})
 	}
+	defer func() {
+		if err == nil && caveat != "" {
+			note(caveat)
+		}
+	}()
 	if c.File == "-" {
 		if isTerminal(os.Stdout) {
 			return usage("a backup is binary and holds every result; send it to a file or a pipe")
@@ -55,13 +67,25 @@ func (c *backupCommand) Run(ctx context.Context, a *app) error {
 	if err := checkPath("the backup", c.File); err != nil {
 		return err
 	}
-	size, err := createWhole(c.File, write)
-	if err != nil {
+	if done.Bytes, err = createWhole(c.File, write); err != nil {
 		return err
 	}
-	done := backedUp{File: admin.Name(c.File), Bytes: size, Started: started}
 	return show(a, done, fmt.Sprintf("Wrote %s (%s), with every write acknowledged before %s.\n",
 		cell(done.File), formatBytes(done.Bytes), formatTime(done.Started)))
+}
+
+// countQuarantined tells what damage has cost the backup that was just taken. A failure
+// to ask does not fail that backup, whose token may allow nothing else.
+func countQuarantined(ctx context.Context, s admin.Service) (count *int64, caveat string) {
+	stats, err := s.Stats(ctx)
+	if err != nil {
+		return nil, fmt.Sprintf("The backup is whole, but its quarantined records could not be counted, which needs read access: %v", err)
+	}
+	if stats.Quarantined > 0 {
+		caveat = "Quarantined records in the backup: " + humanize.Comma(stats.Quarantined) + ". Damage has made them unreadable, and their keys stay refused after a restore.\n" +
+			"`idemkv unresolved` lists them; for a directory, use `idemkv verify`."
+	}
+	return &stats.Quarantined, caveat
 }
 
 // createWhole makes a private, durable file that gets its name only if write succeeds.
@@ -140,7 +164,7 @@ func (c *restoreCommand) Run(ctx context.Context, a *app) error {
 			"They may have got further than their checkpoints say, so ask the provider before you void one.\n", humanize.Comma(restored.Indeterminate))
 	}
 	if restored.Quarantined > 0 {
-		text += quarantineAdvice(restored.Quarantined) + "\n`idemkv find --state quarantined` lists them.\n"
+		text += quarantineAdvice(restored.Quarantined, false) + "\n`idemkv find --state quarantined` lists them.\n"
 	}
 	if opts.EncryptionKey != nil {
 		text += "The store is encrypted under the key that you gave.\n"

@@ -172,6 +172,7 @@ func TestQuarantinedRecordsAreResolved(t *testing.T) {
 func TestRecordsThatLostTheirNamesAreResolved(t *testing.T) {
 	onDamagedStores(t, damageAFooter, func(t *testing.T, d deployment) {
 		nameless := d.records("find", "--scope", idemkv.QuarantineScope)
+		require.Contains(t, d.exits(exitOK, "unresolved").stderr, "lost its name")
 		require.Contains(t, d.exits(exitNotFound, "find", "--reference", "order-http-paid").stderr, "A search misses")
 		paid := decode[admin.Record](d.shell, "get", scope, "http-paid")
 		require.Equal(t, idemkv.StateQuarantined, paid.State)
@@ -207,7 +208,8 @@ func TestVerifyListsQuarantinedRecords(t *testing.T) {
 	out := d.exits(exitDamaged, "verify", dir)
 	require.Regexp(t, `^CREATED.*\n.* quarantined .* http-paid .*\n$`, out.stdout)
 	require.Contains(t, out.stderr, "idemkv resolve")
-	require.NotContains(t, out.stderr, "http-paid")
+	require.Regexp(t, `(?s)idemkv repair.*idemkv resolve`, out.stderr)
+	require.NotRegexp(t, `http-paid|--save|unavailable|lost its name`, out.stderr)
 	require.Contains(t, d.exits(exitDamaged, "verify", dir, "--json").stdout, `"damaged":true,"quarantined":[{`)
 	require.True(t, maps.EqualFunc(before, filesIn(t, dir), bytes.Equal))
 
@@ -221,8 +223,26 @@ func TestABackupKeepsTheQuarantine(t *testing.T) {
 	sh := newShell(t)
 	sealedStore(t, sh.path("store"))
 	damageTwoBlocks(t, sh.path("store"))
-	sh.ok("backup", "backup", "-s", "store")
+	require.Contains(t, sh.exits(exitOK, "backup", "backup", "-s", "store").stderr, "Quarantined records in the backup: 2.")
 	require.Contains(t, sh.ok("restore", "backup", "restored"), "Quarantined in the whole store: 2.")
 	require.Contains(t, sh.ok("get", scope, "http-paid", "-s", "restored"), "completed or failed before")
-	require.Contains(t, sh.exits(exitDamaged, "verify", "restored").stdout, "http-paid")
+	out := sh.exits(exitDamaged, "verify", "restored")
+	require.Contains(t, out.stdout, "http-paid")
+	require.NotRegexp(t, `idemkv repair|--save|unavailable`, out.stderr)
+}
+
+func TestABackupCountsQuarantinedRecords(t *testing.T) {
+	onDamagedStores(t, damageTwoBlocks, func(t *testing.T, d deployment) {
+		require.Equal(t, new(int64(2)), decode[backedUp](d.shell, "backup", "backup").Quarantined)
+		require.Contains(t, d.exits(exitOK, "backup", "-").stderr, "Quarantined records in the backup: 2.")
+	})
+}
+
+func TestRepairCorrectsWhatVerifyFinds(t *testing.T) {
+	sh := newShell(t)
+	sealedStore(t, sh.path("store"))
+	damageTwoBlocks(t, sh.path("store"))
+	sh.exits(exitDamaged, "verify", "store")
+	require.Contains(t, sh.ok("repair", "store", "--yes"), "No key will be forgotten")
+	require.Contains(t, sh.ok("verify", "store"), "No damage")
 }

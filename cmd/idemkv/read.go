@@ -103,13 +103,17 @@ func (c *unresolvedCommand) Run(ctx context.Context, a *app) error {
 		return err
 	}
 	return c.use(ctx, a, toRead, func(s admin.Service) error {
+		nameless := false
 		summary, err := a.list(func(each func(admin.Record) error) (admin.Summary, error) {
-			return s.Unresolved(ctx, admin.Backlog{Scope: c.Scope, Limit: c.Limit}, each)
+			return s.Unresolved(ctx, admin.Backlog{Scope: c.Scope, Limit: c.Limit}, func(rec admin.Record) error {
+				nameless = nameless || isNameless(rec)
+				return each(rec)
+			})
 		})
 		if err != nil {
 			return err
 		}
-		if lines := backlogNotes(c.Scope, summary); len(lines) > 0 {
+		if lines := backlogNotes(c.Scope, summary, nameless); len(lines) > 0 {
 			note(strings.Join(lines, "\n"))
 		} else if summary.Count == 0 && !a.JSON {
 			note("Nothing is unresolved.")
@@ -154,7 +158,7 @@ func notFound(q admin.Query, horizon idemkv.Horizon) error {
 }
 
 // backlogNotes returns what a list of unresolved records leaves out, if anything.
-func backlogNotes(scope admin.Name, s admin.Summary) (lines []string) {
+func backlogNotes(scope admin.Name, s admin.Summary, nameless bool) (lines []string) {
 	if s.Count == 0 && scope != "" {
 		lines = append(lines, fmt.Sprintf("No record of the scope %s is unresolved. Unresolved in other scopes: %d.", cell(scope), s.OtherScopes))
 		lines = append(lines, spellingHints(admin.Query{Backlog: admin.Backlog{Scope: scope}})...)
@@ -164,7 +168,7 @@ func backlogNotes(scope admin.Name, s admin.Summary) (lines []string) {
 			s.InFlight, formatTime(s.LeasesUntil)))
 	}
 	if s.Horizon.Quarantined > 0 {
-		lines = append(lines, quarantineAdvice(s.Horizon.Quarantined))
+		lines = append(lines, quarantineAdvice(s.Horizon.Quarantined, nameless))
 	}
 	return lines
 }

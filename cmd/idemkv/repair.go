@@ -53,7 +53,7 @@ func (c *repairCommand) Run(ctx context.Context, a *app) error {
 	case err != nil:
 		return err
 	case !plan.Needed():
-		return show(a, plan, "No damage, so nothing to repair.\n")
+		return show(a, plan, "No damage, so nothing to repair. Records that are quarantined already stay so; `idemkv unresolved` lists any.\n")
 	}
 	note("Repaired.")
 	return nil

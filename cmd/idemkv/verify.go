@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 
 	"github.com/dustin/go-humanize"
 
@@ -14,11 +15,11 @@ import (
 
 type verifyCommand struct {
 	Dir  string `arg:"" help:"A stopped store's directory."`
-	Save bool   `help:"Store the quarantine, so that the other verbs and the service list those records at once. This deletes the damaged files."`
+	Save bool   `help:"Store the quarantine without a repair. This deletes the damaged files, and with them what idemkv repair could have corrected."`
 }
 
 func (verifyCommand) Help() string {
-	return `It reads every entry and summary, and changes nothing without --save. It lists the quarantined records, whose keys are refused because damage has made them unreadable. If there are any, or there is other damage, the exit code is 5. Damage to one of Pebble's own files that costs no entry can go unreported. To check a backup, restore it to a spare directory.
+	return `It reads every entry and summary, and changes nothing without --save. It lists the quarantined records, whose keys are refused because damage has made them unreadable. If there are any, or there is other damage, the exit code is 5. For damage in the files, run idemkv repair next: it corrects flipped bits. Damage to one of Pebble's own files that costs no entry can go unreported. To check a backup, restore it to a spare directory.
 
     idemkv verify /var/lib/payments/idemkv`
 }
@@ -64,15 +65,43 @@ func (c *verifyCommand) verify(ctx context.Context, a *app, engine *idemkv.Engin
 	if err := errors.Join(statsErr, findErr); err != nil {
 		return errors.Join(damage, err)
 	}
-	if count := len(done.Quarantined); count > 0 {
-		advice := quarantineAdvice(int64(count))
-		if !c.Save {
-			advice += "\nNothing was changed, so other verbs may not list these yet. For that, keep a copy of the directory and run `idemkv verify --save`."
-		}
-		damage = errors.Join(damage, errors.New(advice))
+	if damage != nil {
+		damage = c.advise(inFiles(damage), done.Quarantined)
 	}
 	done.Records, done.Damaged = stats.Records, damage != nil
 	return errors.Join(damage, done.print(a))
+}
+
+// inFiles returns the part of Verify's error that is about files, or nil. It leaves out the
+// count of quarantined records, and ErrUnavailable, since the store has opened.
+func inFiles(err error) (damage error) {
+	if !errors.Is(err, idemkv.ErrUnavailable) && !errors.Is(err, idemkv.ErrQuarantined) {
+		return err
+	}
+	if joined, ok := err.(interface{ Unwrap() []error }); ok {
+		for _, part := range joined.Unwrap() {
+			damage = errors.Join(damage, inFiles(part))
+		}
+	} else if !errors.Is(err, idemkv.ErrQuarantined) {
+		return inFiles(errors.Unwrap(err))
+	}
+	return damage
+}
+
+// advise returns an ErrDamaged that says what to do next.
+func (c *verifyCommand) advise(inFiles error, quarantined []admin.Record) error {
+	damage := inFiles
+	switch {
+	case inFiles == nil:
+		damage = fmt.Errorf("the files are sound, but some records are %w", idemkv.ErrQuarantined)
+	case !c.Save:
+		damage = fmt.Errorf("%w\nNothing was changed. Copy the directory, and run `idemkv repair` before you resolve anything or start the service. "+
+			"It corrects flipped bits, so it may bring records back", inFiles)
+	}
+	if len(quarantined) == 0 {
+		return damage
+	}
+	return errors.Join(damage, errors.New(quarantineAdvice(int64(len(quarantined)), slices.ContainsFunc(quarantined, isNameless))))
 }
 
 func (v *verified) print(a *app) error {
