@@ -326,8 +326,10 @@ func (e *Engine) Close() error {
 		e.endLife()
 		e.background.Wait()
 		if !e.opts.ReadOnly && e.failure() == nil {
-			// So that the next Open's clock does not start behind this one.
-			_ = e.shards[0].log.Mark(e.now().UnixNano()) // release reports a failure
+			// So that the next Open's clock does not start behind this one, and a repair sees where each log ends.
+			for i := range e.shards {
+				_ = e.shards[i].log.Mark(e.now().UnixNano()) // release reports a failure
+			}
 			_, _ = e.refreshDescriptor()
 		}
 		e.closeErr = unavailable(e.release())
