@@ -19,6 +19,7 @@ import (
 
 	"github.com/idemkv/idemkv/internal/disk"
 	"github.com/idemkv/idemkv/internal/faultfs"
+	"github.com/idemkv/idemkv/internal/logdb"
 )
 
 // breakable returns a file system whose WAL syncs fail while broken is set. What they wrote stays readable.
@@ -211,4 +212,64 @@ func TestStoreHealsBesideDamage(t *testing.T) {
 	broken.Store(false)
 	eventually(t, func() bool { return f.Ready() == nil })
 	f.requireQuarantined("k")
+}
+
+// TestRollbackSurvivesAPowerLoss fails a write of many frames after HEAD has named them, and
+// then cuts the power at each sync of the healing.
+func TestRollbackSurvivesAPowerLoss(t *testing.T) {
+	var mu sync.Mutex
+	var heads, failAt int // writes to HEAD
+	var healing bool
+	var survivors []*vfs.MemFS
+	mem := vfs.NewCrashableMem()
+	f := newFixture(t, sealByHand(Options{FS: &faultfs.FS{FS: mem, Hook: func(op faultfs.Op, name string, do func() error) error {
+		mu.Lock()
+		defer mu.Unlock()
+		err := do()
+		if op == faultfs.Write && mem.PathBase(name) == logdb.HeadName {
+			heads++
+		}
+		if heads == failAt && failAt > 0 && !healing {
+			healing, failAt = true, 0
+			head, err := mem.OpenReadWrite(name, vfs.WriteCategoryUnspecified)
+			assert.NoError(t, errors.Join(err, head.Sync(), head.Close())) // as the kernel may, at any time
+			return syscall.EIO
+		}
+		if healing && op == faultfs.Sync {
+			survivors = append(survivors, mem.CrashClone(vfs.CrashCloneCfg{}))
+		}
+		return err
+	}}}))
+	f.put("done", 0)
+	// The disk is held while the claims queue up, so that they fail together. A single
+	// frame would be overwritten by the next write anyway.
+	mu.Lock()
+	var claims sync.WaitGroup
+	var late atomic.Int64
+	claims.Go(func() { assert.NoError(t, f.shards[0].log.Mark(f.clock.Nanos())) })
+	eventually(t, func() bool { return f.shards[0].log.Stalled() > 0 })
+	for k := range 200 {
+		claims.Go(func() {
+			_, err := f.Claim(ctx, request(fmt.Sprint(k)))
+			if err == nil { // it came after the healing
+				late.Add(1)
+			}
+		})
+	}
+	eventually(t, func() bool { return f.held.attempts.Load() == 200 })
+	failAt = heads + 2
+	mu.Unlock()
+	claims.Wait()
+	eventually(t, func() bool { return f.recoveries.Load() > 0 && f.Ready() == nil })
+	f.reopen()
+	assert.Equal(t, 1+late.Load(), f.stats().Records, "the claims that failed are gone")
+
+	mu.Lock()
+	healing = false
+	mu.Unlock()
+	require.NotEmpty(t, survivors)
+	for _, survivor := range survivors {
+		after := newFixture(t, Options{FS: survivor, MustExist: true})
+		after.requireReplay("done")
+	}
 }
