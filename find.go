@@ -210,7 +210,7 @@ func (s *search) offer(stored *Stored, pos logdb.Position) error {
 func (s *search) isCurrent(stored *Stored, pos logdb.Position) bool {
 	r := s.routeOf(s.hashOf(stored.Scope, stored.Key))
 	presence := r.stripe.Probe(r.hash, pos, false)
-	return presence == index.Present || presence == index.Absent && r.shard.isPacked(pos) && stored.Live(timeOf(r.shard.log.Latest()))
+	return presence == index.Present || presence == index.Absent && r.shard.holdsPackedRecord(pos, stored)
 }
 
 // detach gives a record memory of its own. Otherwise it would share the checkpoint of an

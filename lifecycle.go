@@ -16,7 +16,6 @@ import (
 	"github.com/idemkv/idemkv/internal/ctxwait"
 	"github.com/idemkv/idemkv/internal/disk"
 	"github.com/idemkv/idemkv/internal/logdb"
-	"github.com/idemkv/idemkv/internal/pack"
 	"github.com/idemkv/idemkv/internal/storedir"
 )
 
@@ -184,20 +183,20 @@ func (e *Engine) openShards(keys *crypt.Keyring, latest int64) error {
 	_ = loading.Wait()
 
 	for i := range e.shards {
+		latest = max(latest, sum(e.shards[i].log.Segments()).Time)
+	}
+	e.clock.Resume(e.desc.Timeline, latest)
+	e.opened, e.saved = e.clock.Now(), e.desc
+	for i := range e.shards {
 		if err := e.packUnloaded(&e.shards[i]); err != nil {
 			return err
 		}
 		if err := e.loadOpenRecords(pinned[i]); err != nil {
 			return err
 		}
-		latest = max(latest, sum(e.shards[i].log.Segments()).Time)
-	}
-	e.countPacked()
-	e.clock.Resume(e.desc.Timeline, latest)
-	e.opened, e.saved = e.clock.Now(), e.desc
-	for i := range e.shards {
 		e.tendSpace(&e.shards[i])
 	}
+	e.countPacked()
 	return nil
 }
 
@@ -377,7 +376,7 @@ func (e *Engine) confineBeforeClose() {
 		_ = e.forEachShard(ctx, (*compaction).confine) // release reports a failed write
 	}
 	for i := range e.shards {
-		if sh := &e.shards[i]; slices.ContainsFunc(sh.packed.Packs(), (*pack.Pack).Damaged) && sh.packed.mu.TryLock() {
+		if sh := &e.shards[i]; sh.hasDamagedPack() && sh.packed.mu.TryLock() {
 			_ = e.renewPacks(ctx, sh)
 			sh.packed.mu.Unlock()
 		}

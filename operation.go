@@ -150,7 +150,7 @@ func (e *Engine) confirm(op *operation, candidates []index.Candidate, packed boo
 		if c.Pinned != nil { // the only part of an open record's entry that a caller could write to
 			into.Checkpoint = slices.Clone(into.Checkpoint)
 		} else if !op.reserved && op.stripe.WorthRemembering(op.hash) &&
-			op.stripe.Remember(op.hash, c.Position, new(*into), len(entry)+storedSize, func() bool { return packed && op.shard.isPacked(c.Position) }) {
+			op.stripe.Remember(op.hash, c.Position, new(*into), len(entry)+storedSize, func() bool { return packed && op.shard.holdsPackedRecord(c.Position, into) }) {
 			into.Unshare()
 		}
 		return into, nil

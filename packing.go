@@ -28,6 +28,7 @@ import (
 //   - An entry is in a pack that lookups read before it leaves its table.
 //   - A segment after the packed ones bears the log's latest time, or a restart without
 //     the packs could bring back an outlived entry beside its successor.
+//   - Nothing is packed while Options.Now is behind that time, which would outlive new entries.
 //   - A lookup that finds nothing in the packs believes that only under the key's
 //     reservation. Otherwise the entry may have just moved from there to the table.
 
@@ -58,6 +59,16 @@ func (sh *shard) isPacked(pos logdb.Position) bool {
 // holdsPacked reports whether an item of a summary counts as a packed entry.
 func (sh *shard) holdsPacked(item logdb.Item) bool {
 	return !item.Pinned && sh.isPacked(item.Position) && !item.Expired(sh.log.Latest())
+}
+
+// holdsPackedRecord is holdsPacked for the decoded entry at pos.
+func (sh *shard) holdsPackedRecord(pos logdb.Position, s *Stored) bool {
+	return sh.isPacked(pos) && s.Live(timeOf(sh.log.Latest()))
+}
+
+// hasDamagedPack reports whether some of a shard's keys wait for a pack to be rebuilt.
+func (sh *shard) hasDamagedPack() bool {
+	return slices.ContainsFunc(sh.packed.Packs(), (*pack.Pack).Damaged)
 }
 
 // packedCandidates returns the current packed entries for a hash that are not among known.
@@ -113,9 +124,6 @@ func (e *Engine) packUnloaded(sh *shard) error {
 		return nil
 	}
 	e.opts.Logger.Warn("idemkv: the index cannot be packed, and stays in memory for now", "error", err)
-	if err := sh.log.Mark(sh.log.Latest()); err != nil {
-		return err
-	}
 	return eachCurrent(sh.log, segments, func(item logdb.Item) {
 		if sh.log.IsCurrent(item.Position, segments[0].Segment) {
 			e.stripeOf(item.Hash).Insert(item.Hash, item.Position)
@@ -130,10 +138,14 @@ func segmentsIn(log *logdb.Log, first, last uint64) []logdb.Usage {
 	return slices.DeleteFunc(segments[:len(segments)-1], func(u logdb.Usage) bool { return u.Segment < first || u.Segment > last })
 }
 
-// eachCurrent visits the settled entries of segments that are not outlived. A few may have been replaced.
+// eachCurrent visits the settled entries of segments that no later one has outlived. A few may have been replaced.
 func eachCurrent(log *logdb.Log, segments []logdb.Usage, visit func(logdb.Item)) error {
-	latest := log.Latest()
+	later, latest := map[uint64]int64{}, int64(0) // for each segment, the latest time of those after it
+	for _, u := range slices.Backward(log.Segments()) {
+		later[u.Segment], latest = latest, max(latest, u.Time)
+	}
 	for _, u := range segments {
+		latest := later[u.Segment]
 		err := log.Settled(u.Segment, func(item logdb.Item) {
 			if !item.Expired(latest) {
 				visit(item)
@@ -202,6 +214,16 @@ func (e *Engine) packOldest(ctx context.Context, sh *shard) error {
 
 // packSegments packs the segments that follow the packed ones, and merges them with the packs that are not much larger.
 func (e *Engine) packSegments(ctx context.Context, sh *shard, segments []logdb.Usage) error {
+	latest := sh.log.Latest()
+	switch {
+	case latest > e.clock.Nanos():
+		return errors.New("the clock is behind the log")
+	case !e.hasRoomToPack(sh, sum(segments).Settled):
+		return fmt.Errorf("%w: %s has no room to pack the index", ErrFull, sh.path)
+	}
+	if err := sh.log.Mark(latest); err != nil {
+		return err
+	}
 	packs := sh.packed.Packs()
 	keep, entries := len(packs), sum(segments).Settled
 	for ; keep > 0 && packs[keep-1].Entries < mergeRatio*entries && !packs[keep-1].Damaged() && e.hasRoomToPack(sh, entries+packs[keep-1].Entries); keep-- {
@@ -224,6 +246,9 @@ func (e *Engine) renewPacks(ctx context.Context, sh *shard) error {
 		switch {
 		case len(segments) == 0:
 		case p.Damaged():
+			if !e.makeRoom(sh, 2*p.Entries*packedEntryBytes) { // for its parts and their merger
+				return fmt.Errorf("%w: %s has no room to rebuild a file of the index", ErrFull, sh.path)
+			}
 			e.opts.Logger.Warn("idemkv: rebuilding a damaged file of the index", "dir", sh.path)
 			built, err = e.buildPack(ctx, sh, nil, segments)
 		case 3*uint64(len(segments)) <= 2*p.Count && e.hasRoomToPack(sh, p.Entries):
@@ -245,7 +270,7 @@ func (e *Engine) renewPacks(ctx context.Context, sh *shard) error {
 
 // hasRoomToPack reports whether a pack of that many entries leaves half of the floor free.
 func (e *Engine) hasRoomToPack(sh *shard, entries int64) bool {
-	return e.measureSpace(sh)-entries*packedEntryBytes >= sh.space.defaultFloor()/2
+	return e.measureSpace(sh)-entries*packedEntryBytes >= min(e.floor(sh), sh.space.defaultFloor())/2
 }
 
 // replacePacks stores a new list of packs. It discards built, which may be nil, if that fails.
@@ -263,12 +288,6 @@ func (sh *shard) replacePacks(packs []*pack.Pack, built *pack.Pack, through uint
 // buildPack makes one pack of sources and of the segments that follow them. It has no more than the
 // tables' worth of entries in memory at a time, and writes further ones to packs of their own first.
 func (e *Engine) buildPack(ctx context.Context, sh *shard, sources []*pack.Pack, segments []logdb.Usage) (*pack.Pack, error) {
-	if !e.hasRoomToPack(sh, sum(segments).Settled) {
-		return nil, fmt.Errorf("%w: %s has no room to pack the index", ErrFull, sh.path)
-	}
-	if err := sh.log.Mark(sh.log.Latest()); err != nil {
-		return nil, err
-	}
 	span := pack.Span{First: logdb.NoSegment}
 	for _, p := range sources {
 		span.First, span.Last = min(span.First, p.First), p.Last

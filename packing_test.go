@@ -183,7 +183,7 @@ func TestDamagedIndexIsRebuilt(t *testing.T) {
 			f.start()
 			for k := range 300 {
 				_, err := f.Claim(ctx, request(fmt.Sprint(k)))
-				require.True(t, errors.Is(err, ErrCompleted) || errors.Is(err, ErrUnavailable) && errors.Is(err, pack.ErrUnreadable), err)
+				require.True(t, errors.Is(err, ErrCompleted) || errors.Is(err, ErrUnavailable) && errors.Is(err, pack.ErrUnreadable) && f.Health() != nil, err)
 			}
 			f.tick()
 			f.requireReplays(0, 300)
@@ -230,5 +230,76 @@ func TestPacksOfAnEncryptedStoreShowNoHash(t *testing.T) {
 			shown = shown || strings.Contains(string(data), string([]byte{byte(local), byte(local >> 8), byte(local >> 16), byte(local >> 24)}))
 		}
 		assert.Equal(t, key == nil, shown)
+	}
+}
+
+func TestKeysWrittenAfterTheClockWentBackStay(t *testing.T) {
+	for name, opts := range map[string]Options{"unpacked": {}, "packed": packEagerly(Options{})} {
+		t.Run(name, func(t *testing.T) {
+			f := newFixture(t, sealByHand(opts))
+			f.time.Advance(365 * 24 * time.Hour)
+			f.put("glitch", 0)
+			f.seal()
+			f.time.Advance(-365 * 24 * time.Hour)
+			f.putBatch(0, 10, 0)
+			f.requireReplays(0, 10)
+			_ = f.tendIndex(ctx) // refuses
+			_, err := f.Claim(ctx, request("0"))
+			assert.ErrorIs(t, err, ErrCompleted, "a key that was completed a moment ago looks new")
+			f.reopen()
+			_, err = f.Claim(ctx, request("1"))
+			assert.ErrorIs(t, err, ErrCompleted, "after a restart")
+		})
+	}
+}
+
+func TestChangesAfterTheCheckpointCount(t *testing.T) {
+	for name, opts := range map[string]Options{"unpacked": {}, "packed": packEagerly(Options{})} {
+		t.Run(name, func(t *testing.T) {
+			f := newFixture(t, sealByHand(opts))
+			var open []Token
+			for k := range 100 {
+				open = append(open, f.acquire(request(fmt.Sprint("open", k))))
+				_, err := f.Update(ctx, open[k], Update{Kind: Renew, Checkpoint: make([]byte, 16<<10)})
+				require.NoError(t, err)
+			}
+			f.seal()
+			f.putBatch(0, 10, 0)
+			require.NoError(t, f.tendIndex(ctx))
+			for _, tok := range open {
+				_, err := f.Update(ctx, tok, Update{Kind: Void})
+				require.NoError(t, err)
+			}
+			for k := range 10 {
+				_, err := f.Erase(ctx, "merchant", fmt.Sprint(k), "")
+				require.NoError(t, err)
+			}
+			f.reopen()
+			assert.EqualValues(t, 10, f.stats().Records)
+			for range 5 {
+				f.time.Advance(10 * DefaultRetention)
+				f.tick()
+			}
+			assert.Zero(t, f.stats().Records)
+			assert.Less(t, f.logBytes(), int64(1<<20), "an empty store keeps a dead segment")
+		})
+	}
+}
+
+func TestSweptEntryLeavesTheCache(t *testing.T) {
+	for name, opts := range map[string]Options{"unpacked": {}, "packed": packEagerly(Options{})} {
+		t.Run(name, func(t *testing.T) {
+			f := newFixture(t, sealByHand(opts))
+			f.putBatch(0, 2, time.Second)
+			require.NoError(t, f.tendIndex(ctx))
+			for range 3 {
+				f.requireReplay("0")
+			}
+			f.time.Advance(time.Second)
+			require.NoError(t, f.Compact(ctx))
+			f.time.Advance(-time.Second)
+			assert.Equal(t, StateFree, f.state("1"))
+			assert.Equal(t, StateFree, f.state("0"))
+		})
 	}
 }

@@ -55,9 +55,12 @@ func (e *Engine) Health() error {
 	return errors.Join(e.Ready(), e.errQuarantined(), e.errUnconfined())
 }
 
-// errUnconfined returns the damage in segments that compaction has yet to drop, or nil.
+// errUnconfined returns the damage in segments that compaction has yet to drop, or in packs, or nil.
 func (e *Engine) errUnconfined() error {
 	for i := range e.shards {
+		if e.shards[i].hasDamagedPack() {
+			return fmt.Errorf("idemkv: %s: %w: %w", e.shards[i].path, ErrDamaged, pack.ErrUnreadable)
+		}
 		for _, s := range e.shards[i].log.Suspects() {
 			if errors.Is(s.Err, ErrDamaged) {
 				return fmt.Errorf("idemkv: %s: %w", e.shards[i].path, s.Err)

@@ -271,10 +271,13 @@ func (s *Stripe[T]) Probe(hash, pos uint64, evict bool) Presence {
 	switch {
 	case s.reservationLocked(hash) >= 0:
 		return Unsure
+	case evict:
+		s.recent.forget(hash) // which can hold a packed entry too
+	}
+	switch {
 	case !s.table.contains(slotOf(hash, pos)):
 		return Absent
 	case evict:
-		s.recent.forget(hash)
 		s.applyLocked(hash, Change{From: pos})
 		return Evicted
 	}

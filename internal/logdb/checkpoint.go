@@ -163,7 +163,10 @@ func (r *recovery) resume(u Usage, c *checkpoint) Usage {
 		r.ledgers[u.Segment] = ledger
 	}
 	for _, pos := range r.replaced[u.Segment] {
-		r.ledgers.replace(u.Segment, pos)
+		u.Live = max(u.Live-int64(r.ledgers.of(u.Segment).open[pos].Size), 0) // a sweep finds out about settled entries
+		if r.ledgers.replace(u.Segment, pos) {
+			u.Settled = max(u.Settled-1, 0)
+		}
 	}
 	if ledger := r.ledgers[u.Segment]; ledger != nil {
 		maps.DeleteFunc(ledger.open, func(_ Position, item Item) bool { return item.Expired(r.later) })

@@ -138,7 +138,7 @@ func (p *Pack) read(buf []byte, offset int64, size int, visit func(data []byte))
 }
 
 // ErrUnreadable is the error of a lookup that needs a damaged part of a pack.
-var ErrUnreadable = errors.New("a file of the index cannot be read, and has to be rebuilt")
+var ErrUnreadable = errors.New("a file of the index cannot be read; a store that is open for writing rebuilds it")
 
 func (p *Pack) readHead(pt *part, visit func([]byte)) error {
 	size := pt.headSize() + p.codec.overhead()
