@@ -134,7 +134,9 @@ func TestPackedEntryThatIsReplacedStaysSo(t *testing.T) {
 			assert.ErrorIs(t, err, ErrNoResult)
 			assert.Equal(t, StateFree, f.state("reused"))
 			f.anchor(fmt.Sprint("later", f.stats().Records))
+			f.time.Advance(time.Second) // nothing is packed while the clock is behind
 			f.tick()
+			f.time.Advance(-time.Second)
 			require.NoError(t, f.Close())
 			if forget {
 				require.NoError(t, os.RemoveAll(filepath.Join(f.path, "shard-00", "index")))
