@@ -61,7 +61,7 @@ func TestFloodsEndInRefusals(t *testing.T) {
 				if host.Memory() != 512<<20 {
 					opts.tuning.memory = 512 << 20
 				}
-				if name == "keys" && !*long { // the default takes six million
+				if name == "keys" && !*long { // the default takes fifty million
 					opts.MaxIndexBytes = 1 << 20
 				}
 				f := newFixture(t, opts)
