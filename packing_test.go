@@ -305,3 +305,21 @@ func TestSweptEntryLeavesTheCache(t *testing.T) {
 		})
 	}
 }
+
+// The claims were replaced before the checkpoint, by a segment that it does not cover.
+func TestChangesBeforeTheCheckpointCountOnce(t *testing.T) {
+	f := newFixture(t, packEagerly(sealByHand(Options{})))
+	var open []Token
+	for k := range 10 {
+		open = append(open, f.acquire(request(fmt.Sprint("open", k))))
+	}
+	f.putBatch(0, 10, 0)
+	for _, token := range open {
+		require.NoError(t, f.Complete(ctx, token, resultOf(token.Key())))
+	}
+	require.NoError(t, f.tendIndex(ctx))
+	require.EqualValues(t, 20, f.stats().Records)
+	f.reopen()
+	f.requireReplays(0, 10)
+	assert.EqualValues(t, 20, f.stats().Records)
+}

@@ -176,7 +176,7 @@ func (e *Engine) describe(entry []byte, meta *logdb.Meta) error {
 	if err := decodeEntry(entry, s); err != nil {
 		return err
 	}
-	*meta = logdb.Meta{Hash: e.hashOf(s.Scope, s.Key), Pinned: !s.State.Settled(), Labels: meta.Labels[:0]}
+	*meta = logdb.Meta{Hash: e.hashOf(s.Scope, s.Key), Created: s.CreatedAt.UnixNano(), Pinned: !s.State.Settled(), Labels: meta.Labels[:0]}
 	if !s.ExpiresAt.IsZero() {
 		meta.Deadline = s.ExpiresAt.UnixNano()
 	}

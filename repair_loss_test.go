@@ -1,6 +1,7 @@
 package idemkv
 
 import (
+	"bytes"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -18,6 +19,7 @@ import (
 	"github.com/idemkv/idemkv/internal/disk"
 	"github.com/idemkv/idemkv/internal/faultfs"
 	"github.com/idemkv/idemkv/internal/logdb"
+	"github.com/idemkv/idemkv/internal/salvage"
 )
 
 // A scenario builds a specimen step by step, on a disk whose syncs can fail.
@@ -304,4 +306,90 @@ func TestRepairAdmitsALostHeadAndLastTable(t *testing.T) {
 	r.reopen()
 	r.stop()
 	r.repairWith(map[string][]byte{"shard-01/HEAD": nil, slices.Max(r.s.names(".sst")): nil})
+}
+
+// The completion is lost, and the log goes on beyond the expiry of the claim before it.
+func TestRepairAnnouncesAClaimThatTheLogHasOutlived(t *testing.T) {
+	r := newScenario(t, 1)
+	r.given.IndeterminateRetention = time.Hour
+	r.reopen()
+	r.s.opts = r.given
+	r.s.used["paid"] = r.time.Now()
+	token := r.acquire(request("paid"))
+	r.time.Advance(10 * time.Second)
+	r.put("other", 0)
+	r.seal()
+	r.reopen()
+	r.time.Advance(10 * time.Second)
+	require.NoError(t, r.Complete(ctx, token, resultOf("paid")))
+	lost := r.reopenedTables()
+	r.fill("next", 1)
+	r.time.Advance(2 * time.Hour)
+	r.fill("later", 1)
+	r.requireReplay("paid")
+	r.repairWith(lost)
+}
+
+// Only the manifest is lost, so the plan announces nothing.
+func TestRepairAfterTheClockWentBack(t *testing.T) {
+	r := newScenario(t, 1)
+	r.time.Advance(365 * 24 * time.Hour)
+	r.put("glitch", 0)
+	r.seal()
+	r.time.Advance(-365 * 24 * time.Hour)
+	r.fill("key", 3)
+	r.reopen()
+	r.fill("more", 1)
+	r.requireReplay("key0")
+	r.stop()
+	r.repairWith(map[string][]byte{r.s.manifest(): nil})
+}
+
+// A refused result and the acknowledged one have the same key, size and position.
+func TestRepairReplaysNoResultThatWasRolledBack(t *testing.T) {
+	r := newScenario(t, 1)
+	r.opts.tuning.patience = 0 // Complete gives up, as in an outage of 30 seconds
+	r.fill("before", 3)
+	r.s.used["paid"] = r.time.Now()
+	token := r.acquire(request("paid"))
+	large := r.acquire(request("large")) // fills the frame that the healing's mark takes over
+	third := r.acquire(request("third"))
+	hold := make(chan struct{})
+	r.hold.Store(&hold)
+	go r.shards[0].log.Mark(r.clock.Nanos()) //nolint:errcheck // it only holds up the committer
+	eventually(t, func() bool { return r.hold.Load() == nil })
+	r.failIn.Store(2)
+	time.AfterFunc(200*time.Millisecond, func() { close(hold) })
+	for _, answer := range r.UpdateBatch(ctx, []TokenUpdate{
+		{Token: large, Update: Update{Kind: Complete, Result: Result{Body: make([]byte, 1950)}}},
+		{Token: token, Update: Update{Kind: Complete, Result: resultOf("XXXX")}},
+		{Token: third, Update: Update{Kind: Complete, Result: Result{Body: make([]byte, 1950)}}},
+	}) {
+		require.Error(t, answer.Err)
+	}
+	r.healed()
+	require.NoError(t, r.Complete(ctx, token, resultOf("paid")))
+	r.seal()
+	old := treeOf(t, r.mem, r.path)
+	r.reopen()
+	r.fill("next", 3)
+	r.requireReplay("paid")
+	r.stop()
+	// The restart may merge the cut table with the next. Take the tables as they are before that.
+	changes := map[string][]byte{}
+	for _, name := range r.s.names(".sst") {
+		file, err := salvage.Read(r.mem, "store/"+name)
+		require.NoError(t, err)
+		if slices.ContainsFunc(file.Records, func(rec salvage.Record) bool {
+			return rec.Sequence == 0 || bytes.Contains(rec.Value, resultOf("paid").Body)
+		}) {
+			changes[name] = nil
+		}
+	}
+	for name, data := range old {
+		if strings.HasSuffix(name, ".sst") {
+			changes[name] = data
+		}
+	}
+	r.repairWith(changes)
 }

@@ -95,10 +95,11 @@ func (l *Log) Settled(segment uint64, visit func(Item)) error {
 
 // A checkpoint stands for the summaries of the segments up to through.
 type checkpoint struct {
-	through uint64
-	synced  frameID // it has the effects of all frames up to this one
-	usages  map[uint64]Usage
-	ledgers ledgers
+	through        uint64
+	synced         frameID // it has the effects of all frames up to this one
+	syncedReplaces int     // how many entries of earlier segments that frame's segment had replaced by then
+	usages         map[uint64]Usage
+	ledgers        ledgers
 }
 
 // Checkpoint returns a value for Config.Checkpoint that covers the sealed segments up to through.
@@ -111,7 +112,7 @@ func (l *Log) Checkpoint(through uint64) []byte {
 			b = binary.AppendVarint(b, n)
 		}
 	}
-	put(int64(through), int64(l.acknowledgedLocked()))
+	put(int64(through), int64(l.acknowledgedLocked()), int64(l.active.usage.Replaces))
 	for _, u := range l.sealed {
 		if u.Segment > through {
 			break
@@ -136,7 +137,7 @@ func (l *Log) Checkpoint(through uint64) []byte {
 // parseCheckpoint returns an empty checkpoint unless data fits a log that ends with last.
 func parseCheckpoint(data []byte, last frameID) checkpoint {
 	r := wire.NewReader(data)
-	c := checkpoint{through: uint64(r.Varint()), synced: frameID(r.Varint()), usages: map[uint64]Usage{}, ledgers: ledgers{}}
+	c := checkpoint{through: uint64(r.Varint()), synced: frameID(r.Varint()), syncedReplaces: int(r.Varint()), usages: map[uint64]Usage{}, ledgers: ledgers{}}
 	for r.Len() > 0 && !r.Bad() {
 		u := Usage{
 			Segment: uint64(r.Varint()), Bytes: r.Varint(), Live: r.Varint(), Settled: r.Varint(),
@@ -157,14 +158,19 @@ func parseCheckpoint(data []byte, last frameID) checkpoint {
 	return c
 }
 
+// has reports whether the checkpoint has the effect of the i-th replacement in a segment's summary.
+func (c *checkpoint) has(segment uint64, i int) bool {
+	return segment < c.synced.segment() || segment == c.synced.segment() && i < c.syncedReplaces
+}
+
 // resume is take for a segment that the checkpoint covers. Later segments repeat some of what that knows.
-func (r *recovery) resume(u Usage, c *checkpoint) Usage {
-	if ledger := c.ledgers[u.Segment]; ledger != nil {
+func (r *recovery) resume(u Usage) Usage {
+	if ledger := r.checkpoint.ledgers[u.Segment]; ledger != nil {
 		r.ledgers[u.Segment] = ledger
 	}
 	for _, pos := range r.replaced[u.Segment] {
 		u.Live = max(u.Live-int64(r.ledgers.of(u.Segment).open[pos].Size), 0) // a sweep finds out about settled entries
-		if r.ledgers.replace(u.Segment, pos) {
+		if r.ledgers.replace(u.Segment, pos) && !r.counted[pos] {
 			u.Settled = max(u.Settled-1, 0)
 		}
 	}

@@ -69,6 +69,7 @@ type Config struct {
 // Meta is what a summary keeps of an entry.
 type Meta struct {
 	Hash     uint64 // 40 bits
+	Created  int64  // of the record that the entry is a version of; only a salvage uses it
 	Deadline int64  // when the entry dies by itself; zero for never
 	Pinned   bool   // the caller keeps it in memory, and expects to replace it
 	Labels   []uint32

@@ -206,7 +206,10 @@ func (l *Log) recover(last frameID, load func(Item)) error {
 	active := l.active.usage.Segment
 	c := parseCheckpoint(l.cfg.Checkpoint, last)
 	l.ledgers, l.cfg.Checkpoint, l.unloaded, l.checkpointed = ledgers{}, nil, c.through, c.through
-	r := recovery{oldest: oldest, load: load, ledgers: l.ledgers, replaced: map[uint64][]Position{}, dropped: make([]bool, active-oldest)}
+	r := recovery{
+		oldest: oldest, load: load, ledgers: l.ledgers, checkpoint: &c, counted: map[Position]bool{},
+		replaced: map[uint64][]Position{}, dropped: make([]bool, active-oldest),
+	}
 	l.sealed = make([]Usage, active-oldest) // until a marker says otherwise, a missing segment is damage
 	for i := range l.sealed {
 		l.sealed[i].Segment = oldest + uint64(i)
@@ -224,7 +227,7 @@ func (l *Log) recover(last frameID, load func(Item)) error {
 		if segment <= c.through {
 			u, listed := c.usages[segment]
 			if r.dropped[i] = r.dropped[i] || !listed; !r.dropped[i] {
-				l.sealed[i] = r.resume(u, &c)
+				l.sealed[i] = r.resume(u)
 			}
 			continue
 		}
@@ -253,6 +256,8 @@ type recovery struct {
 	loaded     int64
 	onlyPinned bool // are loaded from here on
 	ledgers    ledgers
+	checkpoint *checkpoint
+	counted    map[Position]bool     // the replaced entries that its usages have left out already
 	later      int64                 // the latest time
 	replaced   map[uint64][]Position // by segment
 	dropped    []bool                // indexed by segment minus oldest
@@ -284,7 +289,7 @@ func (r *recovery) take(segment uint64, s *summary) (Usage, error) {
 	delete(r.replaced, segment)
 	r.later = max(r.later, s.time)
 
-	for _, pos := range s.replaces {
+	for i, pos := range s.replaces {
 		switch id := locate(pos, r.oldest); {
 		case id.segment() >= segment: // it lies before the oldest segment
 		case isMarker(pos):
@@ -297,6 +302,9 @@ func (r *recovery) take(segment uint64, s *summary) (Usage, error) {
 			}
 		case !r.dropped[id.segment()-r.oldest]:
 			r.replaced[id.segment()] = append(r.replaced[id.segment()], pos)
+			if id.segment() <= r.checkpoint.through && r.checkpoint.has(segment, i) {
+				r.counted[pos] = true
+			}
 		}
 	}
 	return usage, nil

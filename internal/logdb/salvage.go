@@ -73,7 +73,7 @@ func NewSalvage(ctx context.Context, cfg Config) (*Salvage, error) {
 		return nil, err
 	}
 	s := &Salvage{remains: r, survey: newSurvey(), Corrected: r.corrected + corrected}
-	if err := r.eachSegment(ctx, func(segment *salvagedSegment) error { s.survey.take(segment); return nil }); err != nil {
+	if err := r.eachSegment(ctx, func(segment *salvagedSegment) error { s.survey.take(segment, cfg.Describe); return nil }); err != nil {
 		return nil, err
 	}
 
@@ -155,7 +155,7 @@ func (s *Salvage) Import(ctx context.Context, dir string) error {
 	}
 	w, again := salvageWriter{importer: im}, newSurvey()
 	err = s.remains.eachSegment(ctx, func(segment *salvagedSegment) error {
-		again.take(segment)
+		again.take(segment, cfg.Describe)
 		if _, kept := slices.BinarySearch(s.kept, segment.number); kept {
 			w.putSegment(segment)
 		}
@@ -176,10 +176,10 @@ func (s *Salvage) putLastSegment(w *salvageWriter) {
 	if len(s.kept) > 0 {
 		oldest, id = s.kept[0], frameOf(s.kept[len(s.kept)-1]+1, 0)
 	}
-	w.put(id, frame{kind: kindEntries, time: s.Latest, oldest: oldest})
+	w.put(id, frame{kind: kindEntries, oldest: oldest})
 	for markers := range slices.Chunk(s.markers(), lastSlot) {
 		id++
-		f := frame{kind: kindEntries, time: s.Latest, oldest: oldest}
+		f := frame{kind: kindEntries, oldest: oldest}
 		for i, marker := range markers {
 			f.payload = appendEntry(f.payload, id.position(i+1), marker, Entry{})
 		}

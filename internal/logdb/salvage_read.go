@@ -105,7 +105,7 @@ func (r *remains) eachSegment(ctx context.Context, visit func(*salvagedSegment) 
 				s.add(r.cfg, id, record)
 			}
 		}
-		if s.dropContradicted(r.cfg); len(s.frames) > 0 || s.summary != nil {
+		if s.dropContradicted(r.cfg, loaded); len(s.frames) > 0 || s.summary != nil {
 			if err := visit(s); err != nil {
 				return err
 			}

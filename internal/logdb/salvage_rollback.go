@@ -63,10 +63,16 @@ func unseenBetween(from, to uint64, files map[string]*salvage.File) uint64 {
 }
 
 // dropContradicted removes the frames that lack an entry which the summary has in their place.
-// Sequence numbers cannot judge the last frames of a segment whose end is lost.
-func (s *salvagedSegment) dropContradicted(cfg *Config) {
+// Sequence numbers cannot judge the last batch of a segment whose end is lost, and its retry can look
+// the same in the summary. So that batch goes too, unless it is known to have been acknowledged.
+func (s *salvagedSegment) dropContradicted(cfg *Config, files map[string]*salvage.File) {
 	if !s.needsSummary() {
 		return
+	}
+	if n := len(s.frames); n > 0 && !s.ended() && !s.frames[n-1].wasAcknowledged(cfg, files) {
+		for last := s.frames[n-1].time; n > 0 && s.frames[n-1].time == last; n-- {
+			s.frames = s.frames[:n-1]
+		}
 	}
 	type sketch struct {
 		hash   uint64

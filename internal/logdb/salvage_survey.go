@@ -19,6 +19,8 @@ type survey struct {
 	missing  []missingFrames
 	bounded  int // how many of missing have their period's end
 
+	expiring map[Position]Period // the lives of the pinned entries that expire, and that no readable one replaces
+
 	oldest   uint64
 	oldestAt frameID            // the first frame that names it
 	markedAt map[uint64]frameID // for each segment in a hole, the last frame that marks it
@@ -38,13 +40,14 @@ type missingFrames struct {
 }
 
 func newSurvey() survey {
-	return survey{next: frameOf(firstSegment, 1), markedAt: map[uint64]frameID{}} // a frame 0 is always empty
+	return survey{next: frameOf(firstSegment, 1), markedAt: map[uint64]frameID{}, expiring: map[Position]Period{}} // a frame 0 is always empty
 }
 
 // sealFrames is how many frames follow a segment's entries: the end, the labels and the summary.
 const sealFrames = 3
 
-func (v *survey) take(s *salvagedSegment) {
+func (v *survey) take(s *salvagedSegment, describe func([]byte, *Meta) error) {
+	var meta Meta
 	if v.seal.end != 0 && v.seal.mayBeRolledBack(s) {
 		v.missing = append(v.missing, missingFrames{v.seal.end, v.seal.end.segment(), Period{v.latest, Unbounded}})
 	}
@@ -61,7 +64,11 @@ func (v *survey) take(s *salvagedSegment) {
 		if v.takeHeader(&f); f.kind == kindEntries && f.id.index() > 0 {
 			v.written = f.id
 		}
-		_ = eachEntry(f.id, f.payload, func(_, replaces Position, entry []byte) error { // it has been checked
+		_ = eachEntry(f.id, f.payload, func(pos, replaces Position, entry []byte) error { // it has been checked
+			delete(v.expiring, replaces)
+			if len(entry) > 0 && describe(entry, &meta) == nil && meta.Pinned && meta.Deadline != 0 {
+				v.expiring[pos] = Period{meta.Created, meta.Deadline}
+			}
 			// A frame without entries can bear the time at which a long compaction began.
 			for ; len(entry) > 0 && v.bounded < len(v.missing); v.bounded++ {
 				v.missing[v.bounded].To = v.latest
@@ -162,6 +169,14 @@ func (v *survey) periods(endIsLost bool) (periods []Period) {
 	for _, s := range v.segments { // a dropped segment does not count, even if it is still there
 		if frameOf(s.number, 0) < lastLost && v.droppedAt(s.number) > firstLost {
 			periods = append(periods, Period{0, s.latest})
+		}
+	}
+	// An attempt whose outcome is lost goes back to its claim. If the log has outlived that, the key is gone.
+	for i, p := range periods {
+		for _, life := range v.expiring {
+			if life.To > p.From && life.To <= v.latest {
+				periods[i].From = min(periods[i].From, life.From)
+			}
 		}
 	}
 	return periods
