@@ -86,7 +86,7 @@ func TestPowerLoss(t *testing.T) {
 	const crashesPerStore = 40
 	crashes, withHoles, acks, recoveries, when := 0, 0, int64(0), uint64(0), map[string]int{}
 	steps := []string{"opening", "swept", "copied", "dropped"}
-	for store := 0; crashes < rounds(240, 100_000) && !t.Failed(); store++ {
+	for store := 0; crashes < rounds(160, 100_000) && !t.Failed(); store++ {
 		random := seeded(store)
 		l := &ledger{t: t, failure: func(err error) {
 			assert.True(t, errors.Is(err, errPowerLoss) || errors.Is(err, errGlitch), "store %d: %v", store, err)

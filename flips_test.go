@@ -54,6 +54,7 @@ func busyResult(k int) Result { return Result{Body: busyBytes[k*100:][:512]} }
 
 // TestFlippedBits flips one bit at a time, anywhere in the bytes that a store's files use.
 func TestFlippedBits(t *testing.T) {
+	skipUnderRace(t)
 	const keys = 2000
 	var lost []int // for each flip, the keys that it made unreadable
 	repairs, random := 0, seeded(0)

@@ -44,6 +44,7 @@ func peakResidentMiB(t *testing.T) int {
 // TestFloodsEndInRefusals fills a store with default options in a process of 512 MiB. Under
 // GOMEMLIMIT the garbage collector knows of that limit. Under a cgroup it does not.
 func TestFloodsEndInRefusals(t *testing.T) {
+	skipUnderRace(t)
 	for name, flood := range map[string]struct {
 		operation string
 		update    Update
@@ -93,9 +94,7 @@ func TestFloodsEndInRefusals(t *testing.T) {
 				assert.Greater(t, stats.IndexBytes, f.opts.MaxIndexBytes/2, "the memory shows")
 				f.reopen()
 				t.Logf("refused at %d records; peak memory %d MiB", stats.Records, peakResidentMiB(t))
-				if !raceDetector {
-					assert.Less(t, peakResidentMiB(t), 512)
-				}
+				assert.Less(t, peakResidentMiB(t), 512)
 			})
 		}
 	}

@@ -43,6 +43,13 @@ func rounds(quick, full int) int {
 	return quick
 }
 
+// skipUnderRace is for a heavy test whose calls come one at a time, so that the race detector only slows it.
+func skipUnderRace(t *testing.T) {
+	if raceDetector {
+		t.Skip("too slow under the race detector")
+	}
+}
+
 func seeded(stream int) *rand.Rand { return rand.New(rand.NewPCG(*seed, uint64(stream))) }
 
 var (

@@ -50,6 +50,7 @@ func TestOpenWaitsForADirectoryInUse(t *testing.T) {
 }
 
 func TestRestartsLeaveNothingBehind(t *testing.T) {
+	skipUnderRace(t)
 	for _, writing := range []bool{false, true} {
 		f := newFixture(t, Options{FS: vfs.NewMem(), tuning: tuning{manualCompaction: true}})
 		restarts := rounds(100, 960)

@@ -53,6 +53,7 @@ func (f *fixture) packFiles() []string {
 }
 
 func TestOldKeysArePackedAndMerged(t *testing.T) {
+	skipUnderRace(t)
 	for _, opts := range []Options{{}, {Shards: 2, EncryptionKey: testKey(1)}, {tuning: tuning{hashMask: 1<<40 - 1<<16}}} { // the last has many pages in one stripe
 		opts.tuning.tableRecords = 1000
 		f := newFixture(t, sealByHand(opts))

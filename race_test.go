@@ -2,5 +2,4 @@
 
 package idemkv
 
-// raceDetector multiplies the memory that a process takes.
 const raceDetector = true

@@ -26,6 +26,7 @@ import (
 )
 
 func TestRepairLosesNothingToAFlippedBit(t *testing.T) {
+	skipUnderRace(t)
 	eachSpecimen(t, func(t *testing.T, s *specimen, random *rand.Rand) {
 		cases, repaired, corrected := 0, 0, 0
 		for _, name := range s.names("") {
@@ -46,6 +47,7 @@ func TestRepairLosesNothingToAFlippedBit(t *testing.T) {
 }
 
 func TestRepairAdmitsAllThatItLoses(t *testing.T) {
+	skipUnderRace(t)
 	eachSpecimen(t, func(t *testing.T, s *specimen, random *rand.Rand) {
 		names := slices.DeleteFunc(s.names(""), func(name string) bool { return name == storedir.DescriptorName })
 		damage := func(name string, kind int) []byte {
@@ -205,6 +207,7 @@ func TestRepairThatIsRefusedChangesNothing(t *testing.T) {
 // TestRepairSurvivesAFailureAtAnyStep takes the disk as a power loss would leave it before each
 // change, and as a failure of each change does.
 func TestRepairSurvivesAFailureAtAnyStep(t *testing.T) {
+	skipUnderRace(t)
 	s := newSpecimen(t, Options{Shards: 2}, true)
 	changes := map[string][]byte{s.names(".sst")[0]: nil}
 	for _, name := range s.names(".log") {
