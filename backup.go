@@ -126,7 +126,7 @@ func (r *restoration) run(backup io.Reader, dir string, opts Options) (err error
 	if err := errors.Join(r.fill(source), r.closeShards()); err != nil {
 		return errors.Join(err, r.dir.ClearShards())
 	}
-	r.desc.Format = r.saved.Format
+	r.desc.Format = storedir.LatestFormat
 	r.desc.Gaps, r.desc.Timeline = append(r.desc.Gaps, r.report.Forgotten), *r.clock.Timeline()
 	if err := r.dir.WriteDescriptor(&r.desc); err != nil {
 		return err
@@ -208,6 +208,6 @@ func (r *restoration) fenceAll() error {
 			// The attempt may have gone on after the backup, so its old expiry no longer holds.
 			s.Fence, s.Restored, s.ExpiresAt = NewFence(), true, time.Time{}
 			next, _, _ := r.rules.Update(s, s.Token(), &Update{Kind: Abandon}, now) // never refused with the record's own token
-			return nil, r.write(op, encodeEntry(&next), now.UnixNano())
+			return nil, r.write(op, &workspace{Stored: next}, now)
 		})
 }

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/idemkv/idemkv/internal/logdb"
 	"github.com/idemkv/idemkv/internal/storedir"
 )
 
@@ -42,24 +41,6 @@ func (e *Engine) refreshDescriptor() (storedir.Descriptor, error) {
 	}
 	e.saved = next
 	return next, e.dir.WriteDescriptor(&next)
-}
-
-// raiseFormat saves a newer format number. It must succeed before a log uses that format.
-func (e *Engine) raiseFormat(format int) error {
-	e.savedMu.Lock()
-	defer e.savedMu.Unlock()
-	switch {
-	case e.released:
-		return ErrClosed
-	case e.opts.ReadOnly:
-		return logdb.ErrReadOnly
-	case e.saved.Format >= format:
-		return nil
-	}
-	if e.saved.Format = format; e.restoring {
-		return nil
-	}
-	return e.dir.WriteDescriptor(&e.saved)
 }
 
 // resetDisk lets writes through again after a failure, and begins with the descriptor: the

@@ -141,25 +141,24 @@ func (e *Engine) beginClaim(ctx context.Context, op *operation, req *Request, cl
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	var stored Stored
+	w := newWorkspace()
+	defer w.release()
 	op.route = e.routeOf(e.hashOf(req.Scope, req.Key))
 	// Refusals take no reservation, so that retries of one key do not queue up.
 	now := e.clock.Now()
-	cur, busy, err := e.load(op, req.Scope, req.Key, index.ReserveIfAbsent, &stored)
+	cur, busy, err := e.load(op, req.Scope, req.Key, index.ReserveIfAbsent, &w.Stored)
 	if !op.reserved && busy == nil && err == nil {
 		if err := cur.Refuse(req, now, &claim.Record); err != nil {
 			return nil, err
 		}
-		cur, busy, err = e.load(op, req.Scope, req.Key, index.Reserve, &stored)
+		cur, busy, err = e.load(op, req.Scope, req.Key, index.Reserve, &w.Stored)
 	}
 	if busy != nil || err != nil {
 		return busy, err
 	}
 
 	now = e.now()
-	next, err := e.rules.Claim(cur, req, NewFence(), now)
-	if err != nil {
-		claim.Record = next.Record
+	if err := cur.Refuse(req, now, &claim.Record); err != nil {
 		return nil, op.abort(err)
 	}
 	if op.takeOver = cur.Live(now); req.Scope == QuarantineScope && !op.takeOver {
@@ -168,17 +167,18 @@ func (e *Engine) beginClaim(ctx context.Context, op *operation, req *Request, cl
 	if err := e.admit(op); err != nil {
 		return nil, e.giveUp(op, err)
 	}
-	if err := e.write(op, encodeEntry(&next), now.UnixNano()); err != nil {
+	e.rules.Acquire(&w.Stored, req, NewFence(), now)
+	if err := e.write(op, w, now); err != nil {
 		return nil, err
 	}
-	*claim = next.Grant()
+	w.GrantTo(claim)
 	return nil, nil
 }
 
 // finishClaim waits for a queued claim. If ctx ends first, nobody will run the
 // effect, so the claim is undone before anyone else can see it.
 func (e *Engine) finishClaim(ctx context.Context, op *operation, claim *Claim) error {
-	err := ctxwait.For(ctx, op.ticket.Done())
+	err := op.ticket.Await(ctx)
 	if err == nil {
 		err = e.commit(op)
 	} else {
@@ -207,20 +207,21 @@ func (e *Engine) Update(_ context.Context, tok Token, u Update) (rec Record, err
 }
 
 func (e *Engine) beginUpdate(op *operation, tok Token, u *Update, rec *Record) (busy <-chan struct{}, err error) {
-	var stored Stored
+	w := newWorkspace()
+	defer w.release()
 	op.route = e.routeOf(e.hashOf(tok.Scope(), tok.Key()))
-	cur, busy, err := e.load(op, tok.Scope(), tok.Key(), index.Reserve, &stored)
+	_, busy, err = e.load(op, tok.Scope(), tok.Key(), index.Reserve, &w.Stored)
 	if busy != nil || err != nil {
 		return busy, err
 	}
 	now := e.now()
-	next, changed, err := e.rules.Update(cur, tok, u, now)
+	changed, err := e.rules.Apply(&w.Stored, tok, u, now)
 	if changed {
 		if err := e.admitUpdate(op, u); err != nil {
 			return nil, e.giveUp(op, err)
 		}
 	}
-	return nil, e.save(op, &next, changed, err, now, rec)
+	return nil, e.save(op, w, changed, err, now, rec)
 }
 
 // Get implements Store. A quarantined record comes with ErrQuarantined.
@@ -253,14 +254,15 @@ func (e *Engine) Erase(ctx context.Context, scope, key, reason string) (rec Reco
 	}
 	op := operation{route: e.routeOf(e.hashOf(scope, key))}
 	err = e.change(&op, &rec, func() (<-chan struct{}, error) {
-		var stored Stored
-		cur, busy, err := e.load(&op, scope, key, index.Reserve, &stored)
+		var w workspace
+		cur, busy, err := e.load(&op, scope, key, index.Reserve, &w.Stored)
 		if busy != nil || err != nil {
 			return busy, err
 		}
 		now := e.clock.Now()
-		next, changed, err := e.rules.Erase(cur, now)
-		return nil, e.save(&op, &next, changed, err, now, &rec)
+		var changed bool
+		w.Stored, changed, err = e.rules.Erase(cur, now)
+		return nil, e.save(&op, &w, changed, err, now, &rec)
 	})
 	if err == nil {
 		e.meter.Erased(&rec, reason)

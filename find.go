@@ -21,8 +21,8 @@ func (e *Engine) Indeterminate(ctx context.Context) iter.Seq2[Record, error] {
 	return e.Find(ctx, Query{State: StateIndeterminate, WithResults: true})
 }
 
-// Find implements Finder. A lookup reads seven bytes for each reference and
-// request ID in the store. To yield no record twice, Find keeps about 40 bytes
+// Find implements Finder. A lookup without a scope reads seven bytes for each key, reference
+// and request ID in the store. To yield no record twice, Find keeps about 40 bytes
 // for each one that it has yielded.
 func (e *Engine) Find(ctx context.Context, q Query) iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
@@ -148,6 +148,10 @@ func (s *search) candidates(log *logdb.Log, segment uint64, damaged bool) (posit
 		scan = log.ScanReadable
 	} else if label := cmp.Or(s.query.RequestID, s.query.Reference); label != "" {
 		return log.Labelled(segment, s.labelOf(label))
+	} else if s.query.Key != "" {
+		if positions, err = log.Keyed(segment, s.labelOf(s.query.Key)); !errors.Is(err, logdb.ErrNoKeyLabels) {
+			return positions, err
+		}
 	}
 	var stored Stored
 	now := s.clock.Now()

@@ -101,11 +101,11 @@ func TestGoldenStoresOpen(t *testing.T) {
 					}
 					f.start()
 					defer func() { _ = f.Close() }()
-					assert.Equal(t, format, f.desc.Format)
-					if format >= storedir.FormatWithQuarantine && form == "directory" {
+					assert.Equal(t, storedir.LatestFormat, f.desc.Format)
+					if format >= 3 && form == "directory" {
 						assert.NotEmpty(t, f.shards[0].packed.Packs())
 					}
-					assert.Equal(t, format >= storedir.FormatWithHoles, hasHole(f.Engine))
+					assert.Equal(t, format >= 2, hasHole(f.Engine))
 
 					if newHole {
 						f.seal()
@@ -117,7 +117,7 @@ func TestGoldenStoresOpen(t *testing.T) {
 					if form == "directory" {
 						f.requireReplay("last")
 					}
-					if format >= storedir.FormatWithQuarantine {
+					if format >= 3 {
 						assert.Equal(t, "charge", f.requireQuarantined("quarantined").Operation)
 						assert.Empty(t, f.requireQuarantined("nameless").Operation)
 						f.requireReplay("resolved")

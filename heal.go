@@ -93,10 +93,9 @@ func (h *healer) heal() {
 // reopen is one try to heal from failure.
 func (e *Engine) reopen(failure error) error {
 	for i := range e.shards {
-		e.shards[i].log.Suspend(failure)
-	}
-	if disk.IsFull(failure) {
-		e.spendReserves()
+		if e.shards[i].log.Suspend(failure); disk.IsFull(failure) {
+			e.shards[i].space.reserve.Spend()
+		}
 	}
 	if err := e.resetDisk(); err != nil {
 		return err

@@ -93,8 +93,11 @@ func (e *Engine) open() error {
 	if keys == nil && e.opts.EncryptionKey != nil {
 		return fmt.Errorf("%w: the store is not encrypted; to encrypt it, restore a backup of it with the key", ErrEncryptionKey)
 	}
-	if rotate && !e.opts.ReadOnly { // before any frame is written under the new data key
-		e.desc.Rekey(keys, e.opts.EncryptionKey)
+	// This comes before any frame is written under the new data key, or in the new format.
+	if (rotate || e.desc.Format < storedir.LatestFormat) && !e.opts.ReadOnly {
+		if e.desc.Format = storedir.LatestFormat; rotate {
+			e.desc.Rekey(keys, e.opts.EncryptionKey)
+		}
 		if err := e.dir.WriteDescriptor(&e.desc); err != nil {
 			return err
 		}
@@ -115,7 +118,7 @@ func (e *Engine) open() error {
 
 func (e *Engine) create() error {
 	e.desc = storedir.Descriptor{
-		Format: storedir.FirstFormat, ID: storedir.RandomUint64(), Seed: storedir.RandomUint64(), Shards: cmp.Or(e.opts.Shards, 1),
+		Format: storedir.LatestFormat, ID: storedir.RandomUint64(), Seed: storedir.RandomUint64(), Shards: cmp.Or(e.opts.Shards, 1),
 		Created: e.clock.Now().UTC(), Retention: e.rules.Retention,
 	}
 	keys := e.desc.NewKeys(e.opts.EncryptionKey)
@@ -231,6 +234,7 @@ func (e *Engine) openShard(sh *shard, cfg logdb.Config) (pinned []logdb.Item, er
 }
 
 func (e *Engine) loadOpenRecords(items []logdb.Item) error {
+	slices.SortFunc(items, func(a, b logdb.Item) int { return cmp.Compare(a.Position, b.Position) }) // as a stripe keeps them
 	for _, item := range items {
 		r := e.routeOf(item.Hash)
 		entry, err := r.shard.log.Read(item.Position)

@@ -6,13 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/idemkv/idemkv/internal/ctxwait"
 	"github.com/idemkv/idemkv/internal/disk"
 	"github.com/idemkv/idemkv/internal/index"
 	"github.com/idemkv/idemkv/internal/logdb"
-	"github.com/idemkv/idemkv/internal/storedir"
 )
 
 // An operation takes one call through the index and the log:
@@ -45,8 +45,25 @@ type operation struct {
 	ticket logdb.Ticket
 }
 
-// load decodes the key's record into into, sharing no writable memory with the store. It
-// returns nil if there is no record, but does return an expired one. If someone else
+// A workspace is where an operation turns a key's record into the next one. It comes from a pool
+// because a caller's own stack has left the processor's cache while hundreds of others ran.
+type workspace struct {
+	Stored
+	meta logdb.Meta
+	head []byte
+}
+
+var workspaces = sync.Pool{New: func() any { return new(workspace) }}
+
+func newWorkspace() *workspace { return workspaces.Get().(*workspace) }
+
+func (w *workspace) release() {
+	w.Stored = Stored{} // the caller may now own its slices
+	workspaces.Put(w)
+}
+
+// load decodes the key's record into into, sharing no writable memory with the store. If there is
+// none, it returns nil and leaves into free, but it does return an expired one. If someone else
 // holds the key, it returns a channel to wait on instead. It may reserve the key whatever the intent.
 func (e *Engine) load(op *operation, scope, key string, intent index.Intent, into *Stored) (cur *Stored, busy <-chan struct{}, err error) {
 	if intent != index.Reserve {
@@ -80,6 +97,9 @@ func (e *Engine) load(op *operation, scope, key string, intent index.Intent, int
 		}
 		if err != nil {
 			return nil, nil, op.abort(unavailable(err))
+		}
+		if cur == nil {
+			into.State = StateFree // it may hold an outlived record
 		}
 		return cur, nil, nil
 	}
@@ -182,12 +202,12 @@ func (op *operation) abort(err error) error {
 }
 
 // save queues next if Rules.Update or Rules.Erase changed it, and otherwise returns their refusal.
-func (e *Engine) save(op *operation, next *Stored, changed bool, refusal error, now time.Time, rec *Record) error {
+func (e *Engine) save(op *operation, next *workspace, changed bool, refusal error, now time.Time, rec *Record) error {
 	if !changed {
 		*rec = next.Record
 		return op.abort(refusal)
 	}
-	if err := e.write(op, encodeEntry(next), now.UnixNano()); err != nil {
+	if err := e.write(op, next, now); err != nil {
 		return err
 	}
 	if *rec = next.Record; rec.Quarantined {
@@ -196,14 +216,16 @@ func (e *Engine) save(op *operation, next *Stored, changed bool, refusal error, 
 	return nil
 }
 
-// write queues entry in the place of the key's present one.
-func (e *Engine) write(op *operation, entry logdb.Entry, now int64) (err error) {
-	if isQuarantined(entry.Head) {
-		if err := e.raiseFormat(storedir.FormatWithQuarantine); err != nil {
-			return e.giveUp(op, err)
-		}
-	}
-	if op.ticket, err = op.shard.log.Append(entry, op.old, now); err != nil {
+// write queues next in the place of the key's present record.
+func (e *Engine) write(op *operation, next *workspace, now time.Time) error {
+	next.meta = e.metaOf(&next.Stored, op.hash, next.meta.Labels[:0])
+	next.head = appendHead(next.head[:0], &next.Stored)
+	return e.enqueue(op, logdb.Entry{Head: slices.Clone(next.head), Body: next.Result.Body}, &next.meta, now.UnixNano())
+}
+
+// enqueue is write for an entry. If meta is nil, the log has to decode the entry.
+func (e *Engine) enqueue(op *operation, entry logdb.Entry, meta *logdb.Meta, now int64) (err error) {
+	if op.ticket, err = op.shard.log.Append(entry, meta, op.old, now); err != nil {
 		return e.giveUp(op, err)
 	}
 	op.queued, op.entry = true, entry
@@ -287,7 +309,7 @@ func (e *Engine) undo(op *operation) {
 	if op.ticket.Wait() == nil {
 		claimed := logdb.Ref{Position: op.ticket.Position, Size: op.entry.Size()}
 		e.persevere(func() bool {
-			ticket, err := op.shard.log.Append(former, claimed, e.clock.Nanos())
+			ticket, err := op.shard.log.Append(former, nil, claimed, e.clock.Nanos())
 			if err == nil && ticket.Wait() == nil {
 				op.entry, op.ticket = former, ticket
 				return false

@@ -87,10 +87,8 @@ func (sh *shard) packedCandidates(hash uint64, known []index.Candidate) (found [
 // openPacks opens a shard's packs before its log, and returns the log's checkpoint that goes with them.
 func (e *Engine) openPacks(sh *shard, cfg *logdb.Config, keys *crypt.Keyring) (checkpoint []byte) {
 	stripes := map[int]pack.Stripe{}
-	for i := range e.stripes {
-		if &e.shards[i%len(e.shards)] == sh {
-			stripes[i] = &e.stripes[i]
-		}
+	for i, s := range e.stripesOf(sh) {
+		stripes[i] = s
 	}
 	// Packs bypass the disk guard: one that cannot be written costs memory, and no record.
 	fsys := e.dir.Disk.Unwrap()
@@ -204,10 +202,8 @@ func (e *Engine) packOldest(ctx context.Context, sh *shard) error {
 		return err
 	}
 	through := segments[n-1].Segment
-	for i := range e.stripes {
-		if &e.shards[i%len(e.shards)] == sh {
-			e.held.records.Add(-int64(e.stripes[i].Unload(func(pos uint64) bool { return logdb.SegmentAt(pos, oldest) <= through })))
-		}
+	for _, s := range e.stripesOf(sh) {
+		e.held.records.Add(-int64(s.Unload(func(pos uint64) bool { return logdb.SegmentAt(pos, oldest) <= through })))
 	}
 	return nil
 }

@@ -121,7 +121,7 @@ func TestDamageIsConfined(t *testing.T) {
 		"Backup": func(f *fixture) {
 			restored, report := f.restored(f.backup(), Options{EncryptionKey: f.given.EncryptionKey})
 			assert.EqualValues(f.t, 1, report.Quarantined)
-			assert.Equal(f.t, storedir.FormatWithQuarantine, restored.desc.Format)
+			assert.Equal(f.t, storedir.LatestFormat, restored.desc.Format)
 			restored.requireQuarantined("damaged")
 			restored.requireReplay("before")
 			restored.requireReplay("after")

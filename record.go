@@ -19,7 +19,8 @@ import (
 
 // An entry's first byte holds the state and these flags.
 const (
-	entryStateMask   = 0x0f
+	entryStateMask   = 0x07
+	entryPackedIDs   = 0x08 // the key and the request IDs are IDs and not fields; always, since format 3
 	entryNoResult    = 0x10
 	entryKeyOnly     = 0x20 // the fingerprint is left out
 	entryRestored    = 0x40
@@ -30,10 +31,15 @@ var errMalformedEntry = fmt.Errorf("%w: malformed entry", ErrDamaged)
 
 // encodeEntry does not copy the result's body, which becomes the entry's Body.
 func encodeEntry(s *Stored) logdb.Entry {
+	return logdb.Entry{Head: appendHead(nil, s), Body: s.Result.Body}
+}
+
+// appendHead appends all of an entry but the result's body.
+func appendHead(b []byte, s *Stored) []byte {
 	if s.State == StateFree {
-		return logdb.Entry{}
+		return b
 	}
-	flags := byte(s.State)
+	flags := byte(s.State) | entryPackedIDs
 	if s.NoResult {
 		flags |= entryNoResult
 	}
@@ -46,9 +52,8 @@ func encodeEntry(s *Stored) logdb.Entry {
 	if s.Fingerprint == KeyOnly {
 		flags |= entryKeyOnly
 	}
-	var space [384]byte // on the stack, and enough for most
-	b := append(space[:0], flags)
-	b = wire.AppendField(wire.AppendField(wire.AppendField(b, s.Scope), s.Key), s.Operation)
+	b = append(b, flags)
+	b = wire.AppendField(wire.AppendID(wire.AppendField(b, s.Scope), s.Key), s.Operation)
 	if flags&entryKeyOnly == 0 {
 		b = append(b, s.Fingerprint[:]...)
 	}
@@ -60,10 +65,10 @@ func encodeEntry(s *Stored) logdb.Entry {
 	}
 	b = binary.AppendUvarint(b, uint64(len(s.RequestIDs)))
 	for _, id := range s.RequestIDs {
-		b = wire.AppendField(b, id)
+		b = wire.AppendID(b, id)
 	}
 	b = wire.AppendField(wire.AppendField(wire.AppendField(b, s.Reference), s.Result.Type), s.Checkpoint)
-	return logdb.Entry{Head: append(make([]byte, 0, len(b)), b...), Body: s.Result.Body}
+	return b
 }
 
 func timeOf(nanos int64) time.Time { return time.Unix(0, nanos) }
@@ -91,14 +96,14 @@ func readDuration(r *wire.Reader) time.Duration {
 	return time.Duration(v >> 1)
 }
 
-// decodeEntry fills s without copying: its strings, checkpoint and body point into data.
+// decodeEntry fills s with little copying: most strings, the checkpoint and the body point into data.
 // Nothing may write to the bytes of the strings. It reuses the array of s.RequestIDs.
 func decodeEntry(data []byte, s *Stored) error {
 	r := wire.NewReader(data)
 	flags := r.Byte()
 	s.State, s.NoResult, s.Restored = State(flags&entryStateMask), flags&entryNoResult != 0, flags&entryRestored != 0
 	s.Quarantined = flags&entryQuarantined != 0
-	s.Scope, s.Key, s.Operation = readString(&r), readString(&r), readString(&r)
+	s.Scope, s.Key, s.Operation = stringOf(r.Field()), stringOf(readID(&r, flags, nil)), stringOf(r.Field())
 	if flags&entryKeyOnly != 0 {
 		s.Fingerprint = KeyOnly
 	} else {
@@ -118,9 +123,9 @@ func decodeEntry(data []byte, s *Stored) error {
 	s.Lease, s.Retention = readDuration(&r), readDuration(&r)
 	s.RequestIDs = s.RequestIDs[:0]
 	for range r.Count() {
-		s.RequestIDs = append(s.RequestIDs, readString(&r))
+		s.RequestIDs = append(s.RequestIDs, stringOf(readID(&r, flags, nil)))
 	}
-	s.Reference, s.Result.Type = readString(&r), readString(&r)
+	s.Reference, s.Result.Type = stringOf(r.Field()), stringOf(r.Field())
 	s.Checkpoint, s.Result.Body = nilIfEmpty(r.Field()), nilIfEmpty(r.Rest())
 	if r.Bad() || s.State == StateFree || s.State > StateIndeterminate || s.Quarantined && s.State.Settled() {
 		return errMalformedEntry
@@ -131,9 +136,13 @@ func decodeEntry(data []byte, s *Stored) error {
 // storedSize is what a decoded entry takes on top of its bytes.
 const storedSize = int(unsafe.Sizeof(Stored{}))
 
-func readString(r *wire.Reader) string {
-	b := r.Field()
-	return unsafe.String(unsafe.SliceData(b), len(b))
+func stringOf(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }
+
+func readID(r *wire.Reader, flags byte, buf []byte) []byte {
+	if flags&entryPackedIDs == 0 {
+		return r.Field()
+	}
+	return r.ID(buf)
 }
 
 func nilIfEmpty(b []byte) []byte {
@@ -154,18 +163,18 @@ func isQuarantined(entry []byte) bool { return len(entry) > 0 && entry[0]&entryQ
 
 func hasIdentity(entry []byte, scope, key string) bool {
 	r := wire.NewReader(entry[1:])
-	return string(r.Field()) == scope && string(r.Field()) == key
+	var buf [64]byte
+	return string(r.Field()) == scope && string(readID(&r, entry[0], buf[:0])) == key
 }
 
-// labelOf hashes a reference or a request ID, for Find.
+// labelOf hashes a key, a reference or a request ID, for Find.
 func (e *Engine) labelOf(text string) uint32 {
 	return uint32(xxh3.HashStringSeed(text, e.desc.Seed) &^ e.opts.tuning.hashMask)
 }
 
 var scratchRecords = sync.Pool{New: func() any { return new(Stored) }}
 
-// describe extracts what a segment's summary keeps of an entry. Open records need
-// no labels, because Find searches them in memory.
+// describe is metaOf for an entry.
 func (e *Engine) describe(entry []byte, meta *logdb.Meta) error {
 	s := scratchRecords.Get().(*Stored)
 	defer func() { // its strings point into memory that Pebble frees
@@ -176,18 +185,26 @@ func (e *Engine) describe(entry []byte, meta *logdb.Meta) error {
 	if err := decodeEntry(entry, s); err != nil {
 		return err
 	}
-	*meta = logdb.Meta{Hash: e.hashOf(s.Scope, s.Key), Created: s.CreatedAt.UnixNano(), Pinned: !s.State.Settled(), Labels: meta.Labels[:0]}
+	*meta = e.metaOf(s, e.hashOf(s.Scope, s.Key), meta.Labels[:0])
+	return nil
+}
+
+// metaOf returns what a segment's summary keeps of a record, and appends its labels to labels.
+// Open records need none, because Find searches them in memory.
+func (e *Engine) metaOf(s *Stored, hash uint64, labels []uint32) logdb.Meta {
+	meta := logdb.Meta{Hash: hash, Created: s.CreatedAt.UnixNano(), Pinned: !s.State.Settled(), Labels: labels}
 	if !s.ExpiresAt.IsZero() {
 		meta.Deadline = s.ExpiresAt.UnixNano()
 	}
 	if meta.Pinned {
-		return nil
+		return meta
 	}
+	meta.KeyLabel = e.labelOf(s.Key)
 	for _, id := range s.RequestIDs {
 		meta.Labels = append(meta.Labels, e.labelOf(id))
 	}
 	if s.Reference != "" {
 		meta.Labels = append(meta.Labels, e.labelOf(s.Reference))
 	}
-	return nil
+	return meta
 }

@@ -194,11 +194,7 @@ func (r *repair) carryOut() error {
 			r.desc.Gaps = append(r.desc.Gaps, gap)
 		}
 	}
-	for _, s := range r.salvages {
-		if s.HasHoles {
-			r.desc.Format = max(r.desc.Format, storedir.FormatWithHoles)
-		}
-	}
+	r.desc.Format = storedir.LatestFormat
 	begin := func() error {
 		return errors.Join(r.dir.WriteDescriptor(&r.desc), r.dir.BeginRepair(r.plan.FencesOpenRecords))
 	}

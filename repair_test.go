@@ -331,9 +331,9 @@ func TestRepairOfGoldenStores(t *testing.T) {
 				defer f.Close()
 				_, err = Repair(ctx, f.path, f.given, agree)
 				assert.ErrorIs(t, err, ErrInUse)
-				assert.Equal(t, format, f.desc.Format)
+				assert.Equal(t, storedir.LatestFormat, f.desc.Format)
 				f.requireReplay("last")
-				if format >= storedir.FormatWithQuarantine {
+				if format >= 3 {
 					for _, key := range []string{"quarantined", "nameless"} {
 						f.requireQuarantined(key)
 						f.resolve(key, Update{Kind: Fail})

@@ -52,6 +52,17 @@ func (e *Engine) routeOf(hash uint64) route {
 	return route{hash, &e.stripes[i], &e.shards[uint32(i)%uint32(len(e.shards))]}
 }
 
+// stripesOf yields a shard's stripes, with their numbers.
+func (e *Engine) stripesOf(sh *shard) iter.Seq2[int, *stripe] {
+	return func(yield func(int, *stripe) bool) {
+		for i := range e.stripes {
+			if &e.shards[i%len(e.shards)] == sh && !yield(i, &e.stripes[i]) {
+				return
+			}
+		}
+	}
+}
+
 // openRecords yields the records in stripes that are not settled, expired ones
 // included. They are read-only, and each is valid until the next.
 func openRecords(stripes []stripe) iter.Seq[*Stored] {

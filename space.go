@@ -114,13 +114,6 @@ func (e *Engine) makeRoom(sh *shard, need int64) bool {
 	return !e.opts.ReadOnly && sh.space.free.Load()+e.reserveBytes(sh) >= need && sh.space.reserve.Spend() && e.measureSpace(sh) >= need
 }
 
-func (e *Engine) spendReserves() (spent bool) {
-	for i := range e.shards {
-		spent = e.shards[i].space.reserve.Spend() || spent
-	}
-	return spent
-}
-
 func (e *Engine) reserveBytes(sh *shard) int64 {
 	logBytes := sum(sh.log.Segments()).Bytes
 	size := min(minReserve+3*logBytes, maxReserve) + 2*sh.space.usualResult.Load()

@@ -9,7 +9,6 @@ import (
 
 	"github.com/idemkv/idemkv/internal/index"
 	"github.com/idemkv/idemkv/internal/logdb"
-	"github.com/idemkv/idemkv/internal/storedir"
 )
 
 // TTL compaction has two halves. A sweep reads a segment's summary and takes
@@ -196,7 +195,7 @@ func (e *Engine) tidy(ctx context.Context) {
 		if c.opts.tuning.manualCompaction {
 			segments = nil
 		}
-		for _, segment := range append(segments, fragmented) {
+		for _, segment := range slices.Concat(segments, fragmented) {
 			err = errors.Join(err, c.evacuate(segment))
 		}
 		return err
@@ -224,11 +223,6 @@ func (c *compaction) evacuate(segment uint64) error {
 
 // drop removes a segment from the log.
 func (c *compaction) drop(u logdb.Usage) error {
-	if u.Segment != c.shard.log.Oldest() {
-		if err := c.raiseFormat(storedir.FormatWithHoles); err != nil {
-			return err
-		}
-	}
 	err := c.relocate(u)
 	if errors.Is(err, ErrDamaged) {
 		if err = c.quarantine(c.shard, u.Segment, nil); err == nil {
@@ -314,5 +308,5 @@ func (c *compaction) beginCopy(op *operation, item logdb.Item, entry []byte) (<-
 		entry = found.Candidates[i].Pinned
 	}
 	op.old = logdb.Ref{Position: item.Position, Size: len(entry)}
-	return nil, c.write(op, logdb.Entry{Head: entry}, c.clock.Nanos())
+	return nil, c.enqueue(op, logdb.Entry{Head: entry}, nil, c.clock.Nanos())
 }

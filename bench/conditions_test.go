@@ -76,14 +76,18 @@ func BenchmarkResultSize(b *testing.B) {
 	b.Run("64KiB", func(b *testing.B) { firstTimeAgainstPlain(b, nil, 256, 64<<10, 30_000) })
 }
 
-// BenchmarkSlowDisk adds 2 ms to every sync, as a cloud volume does.
-func BenchmarkSlowDisk(b *testing.B) {
-	slow := &faultfs.FS{FS: disk.OS, Hook: faultfs.Before(func(op faultfs.Op, _ string) error {
+// slowDisk adds 2 ms to every sync, as a cloud volume does.
+func slowDisk() vfs.FS {
+	return &faultfs.FS{FS: disk.OS, Hook: faultfs.Before(func(op faultfs.Op, _ string) error {
 		if op == faultfs.Sync {
 			time.Sleep(2 * time.Millisecond)
 		}
 		return nil
 	})}
+}
+
+func BenchmarkSlowDisk(b *testing.B) {
+	slow := slowDisk()
 	for _, callers := range []int{1, 256, 4096} {
 		b.Run(fmt.Sprint("callers=", callers), func(b *testing.B) {
 			firstTimeAgainstPlain(b, slow, callers, workload.ResultSize, min(400*callers, 400_000))

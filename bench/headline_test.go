@@ -1,7 +1,6 @@
 package bench
 
 import (
-	"os"
 	"path/filepath"
 	"testing"
 
@@ -31,13 +30,20 @@ func BenchmarkHeadline(b *testing.B) {
 	for _, replay := range []struct {
 		name             string
 		latest, requests int
-	}{{"replay-one", 1, 10_000_000}, {"replay-recent", min(10_000, keys), 5_000_000}, {"replay-any", keys, 1_500_000}} {
+		prepare          func(*testing.B, string)
+	}{
+		{"replay-one", 1, 10_000_000, nil},
+		{"replay-recent", min(10_000, keys), 5_000_000, nil},
+		{"replay-any", keys, 1_500_000, readFiles},
+		// So few that most of them find their block unread.
+		{"replay-any-evicted", keys, 100_000, evictFiles},
+	} {
 		b.Run(replay.name, func(b *testing.B) {
 			if plainLoad.Requests == 0 || ourLoad.Requests == 0 {
 				b.Skip("needs both first-time benchmarks")
 			}
-			if replay.latest == keys {
-				readFiles(dir)
+			if replay.prepare != nil {
+				replay.prepare(b, dir)
 			}
 			op := func(c workload.Contender, loaded int) workload.Op {
 				return workload.Replay(c, results, workload.ResultSize, loaded-replay.latest, replay.latest)
@@ -47,13 +53,4 @@ func BenchmarkHeadline(b *testing.B) {
 			b.ReportMetric(s[0].Rate()/s[1].Rate(), "x-plain")
 		})
 	}
-}
-
-// readFiles brings both stores into the page cache, from which a system may have
-// put the one that was loaded first.
-func readFiles(dir string) {
-	_ = filepath.WalkDir(dir, func(path string, _ os.DirEntry, _ error) error {
-		_, _ = os.ReadFile(path) // it may be a directory
-		return nil
-	})
 }

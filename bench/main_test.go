@@ -5,12 +5,15 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"path/filepath"
+	"runtime"
 	"testing"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/stretchr/testify/require"
 
 	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/internal/disk"
 	"github.com/idemkv/idemkv/internal/workload"
 )
 
@@ -122,4 +125,23 @@ func finds(ctx context.Context, s idemkv.Finder, q idemkv.Query, want int) error
 		return fmt.Errorf("found %d records, and not %d", found, want)
 	}
 	return nil
+}
+
+// eachFile visits the files and directories under dir.
+func eachFile(dir string, visit func(path string)) {
+	_ = filepath.WalkDir(dir, func(path string, _ os.DirEntry, _ error) error { // files come and go
+		visit(path)
+		return nil
+	})
+}
+
+// readFiles brings the files under dir into the page cache.
+func readFiles(_ *testing.B, dir string) { eachFile(dir, func(path string) { _, _ = os.ReadFile(path) }) }
+
+// evictFiles takes them out of it.
+func evictFiles(b *testing.B, dir string) {
+	if runtime.GOOS != "linux" {
+		b.Skip("evicting files from the page cache needs Linux")
+	}
+	eachFile(dir, func(path string) { disk.Evict(disk.OS, path) })
 }

@@ -66,8 +66,15 @@ func (s *Stored) Token() Token { return Token{s.Scope, s.Key, s.Fence} }
 
 // Grant returns the answer to the claim that s resulted from. A store calls it
 // before it saves s, since the answer notes when its lease began to run.
-func (s *Stored) Grant() Claim {
-	return Claim{Token: s.Token(), Record: s.Record, granted: sinceStart(), leasedFor: s.Lease, tookOver: s.tookOver}
+func (s *Stored) Grant() (claim Claim) {
+	s.GrantTo(&claim)
+	return claim
+}
+
+// GrantTo is Grant without a copy.
+func (s *Stored) GrantTo(claim *Claim) {
+	claim.Token, claim.granted, claim.leasedFor, claim.tookOver = s.Token(), sinceStart(), s.Lease, s.tookOver
+	claim.Record = s.Record
 }
 
 // Refuse returns the error that a claim gets from s and fills in rec for it, or
@@ -160,21 +167,29 @@ func (r *Rules) Claim(cur *Stored, req *Request, fence Fence, now time.Time) (ne
 	if err := cur.Refuse(req, now, &next.Record); err != nil {
 		return next, err
 	}
-	if cur.Live(now) {
+	if cur != nil {
 		next = *cur
-		next.tookOver = cur.attempt()
-	} else {
-		next.Scope, next.Key, next.Operation, next.Fingerprint = req.Scope, req.Key, req.Operation, req.Fingerprint
-		next.CreatedAt, next.Retention = now, r.Retention
 	}
-	next.Attempt++
-	next.Fence = fence
-	next.Lease = cmp.Or(req.Lease, r.Lease)
-	next.Retention = cmp.Or(req.Retention, next.Retention)
-	next.Reference = cmp.Or(req.Reference, next.Reference)
-	next.RequestIDs = withRequestID(next.RequestIDs, req.RequestID)
-	r.leaveOpen(&next, StateInFlight, now, next.Lease)
+	r.Acquire(&next, req, fence, now)
 	return next, nil
+}
+
+// Acquire is Claim in place, for a request that s.Refuse has let pass. For a key without a record, s is free.
+func (r *Rules) Acquire(s *Stored, req *Request, fence Fence, now time.Time) {
+	if s.Live(now) {
+		s.tookOver = s.attempt()
+	} else {
+		*s = Stored{}
+		s.Scope, s.Key, s.Operation, s.Fingerprint = req.Scope, req.Key, req.Operation, req.Fingerprint
+		s.CreatedAt, s.Retention = now, r.Retention
+	}
+	s.Attempt++
+	s.Fence = fence
+	s.Lease = cmp.Or(req.Lease, r.Lease)
+	s.Retention = cmp.Or(req.Retention, s.Retention)
+	s.Reference = cmp.Or(req.Reference, s.Reference)
+	s.RequestIDs = withRequestID(s.RequestIDs, req.RequestID)
+	r.leaveOpen(s, StateInFlight, now, s.Lease)
 }
 
 func withRequestID(ids []string, id string) []string {
@@ -205,42 +220,51 @@ func (r *Rules) leaveOpen(s *Stored, state State, now time.Time, lease time.Dura
 // store saves next, or deletes the record if next.State is StateFree. In every
 // case it answers with next.Record and the error.
 func (r *Rules) Update(cur *Stored, tok Token, u *Update, now time.Time) (next Stored, changed bool, err error) {
-	if !cur.Live(now) || cur.Fence != tok.fence {
-		return next, false, ErrStale
+	if cur != nil {
+		next = *cur
 	}
-	next = *cur
-	if cur.State.Settled() {
-		if u.Kind == Complete && cur.State == StateCompleted || u.Kind == Fail && cur.State == StateFailed {
-			return next, false, nil
+	changed, err = r.Apply(&next, tok, u, now)
+	return next, changed, err
+}
+
+// Apply is Update in place. For a key without a record, s is free.
+func (r *Rules) Apply(s *Stored, tok Token, u *Update, now time.Time) (changed bool, err error) {
+	if !s.Live(now) || s.Fence != tok.fence {
+		*s = Stored{}
+		return false, ErrStale
+	}
+	if s.State.Settled() {
+		if u.Kind == Complete && s.State == StateCompleted || u.Kind == Fail && s.State == StateFailed {
+			return false, nil
 		}
-		return next, false, ErrSettled
+		return false, ErrSettled
 	}
-	if cur.Quarantined && cur.Scope == QuarantineScope && u.Kind.leadsTo().Settled() {
-		return next, false, fmt.Errorf("%w: this record's key is lost, so it can only be voided; to complete or fail it, name its real scope and key", ErrInvalid)
+	if s.Quarantined && s.Scope == QuarantineScope && u.Kind.leadsTo().Settled() {
+		return false, fmt.Errorf("%w: this record's key is lost, so it can only be voided; to complete or fail it, name its real scope and key", ErrInvalid)
 	}
-	next.Reference = cmp.Or(u.Reference, next.Reference)
+	s.Reference = cmp.Or(u.Reference, s.Reference)
 	if len(u.Checkpoint) > 0 {
-		next.Checkpoint = u.Checkpoint
+		s.Checkpoint = u.Checkpoint
 	}
 	// Release speaks for this attempt alone, and only as far as it has not checkpointed.
-	othersMayHaveActed := next.Attempt > 1 || len(next.Checkpoint) > 0
+	othersMayHaveActed := s.Attempt > 1 || len(s.Checkpoint) > 0
 	switch {
 	case u.Kind == Renew:
-		r.leaveOpen(&next, StateInFlight, now, next.Lease)
-	case u.Kind == Abandon && u.restores != nil && u.restores.checkpoint == string(next.Checkpoint):
-		next.restore(u.restores)
+		r.leaveOpen(s, StateInFlight, now, s.Lease)
+	case u.Kind == Abandon && u.restores != nil && u.restores.checkpoint == string(s.Checkpoint):
+		s.restore(u.restores)
 	case u.Kind == Abandon, u.Kind == Release && othersMayHaveActed:
-		r.leaveOpen(&next, StateIndeterminate, now, 0)
+		r.leaveOpen(s, StateIndeterminate, now, 0)
 	case u.Kind == Release, u.Kind == Void:
-		next.State, next.UpdatedAt, next.LeaseUntil, next.ExpiresAt = StateFree, now, time.Time{}, time.Time{}
+		s.State, s.UpdatedAt, s.LeaseUntil, s.ExpiresAt = StateFree, now, time.Time{}, time.Time{}
 	default:
-		next.State, next.UpdatedAt, next.LeaseUntil, next.ExpiresAt = StateCompleted, now, time.Time{}, now.Add(next.Retention)
+		s.State, s.UpdatedAt, s.LeaseUntil, s.ExpiresAt = StateCompleted, now, time.Time{}, now.Add(s.Retention)
 		if u.Kind == Fail {
-			next.State = StateFailed
+			s.State = StateFailed
 		}
-		next.Result, next.NoResult, next.Quarantined = u.Result, u.NoResult, false
+		s.Result, s.NoResult, s.Quarantined = u.Result, u.NoResult, false
 	}
-	return next, true, nil
+	return true, nil
 }
 
 // Erase removes the result and checkpoint of a settled record. Its answers are

@@ -4,18 +4,15 @@ import "github.com/idemkv/idemkv/idem"
 
 // This file has what an operator's verbs must know about quarantined records.
 
-// lostItsRequest reports whether damage has destroyed a record's operation and fingerprint.
-// An empty operation does not show that, since callers of Do need not give one.
-func lostItsRequest(rec *idem.Record) bool {
-	return rec.Quarantined && rec.Fingerprint == idem.Fingerprint{}
-}
+// lostItsOperation reports whether damage may have destroyed a record's operation. Callers
+// of Do need not give one, so an empty one may also be intact.
+func lostItsOperation(rec *idem.Record) bool { return rec.Quarantined && rec.Operation == "" }
 
 // checkQuarantined refuses an outcome that a quarantined record cannot take, or that an
 // operator may not have meant.
 //
 // Every void needs allowRerun, because no record proves that it was open when the damage
-// struck. A settled one is known only by its expiry, and a take-over that is cut short
-// replaces that.
+// struck. A settled one is known only by its expiry, which an open one can have too.
 func checkQuarantined(rec *idem.Record, outcome idem.UpdateKind, allowRerun bool) error {
 	const hint = ". Nothing was changed. To void it all the same, add allowRerun (the command's --allow-rerun)"
 	nameless := rec.Scope == idem.QuarantineScope

@@ -224,10 +224,10 @@ func checkFit(resultType string, rec *idem.Record) error {
 	isResponse, wantsResponse := resultType == idemhttp.ResultType, httpOperation.MatchString(rec.Operation)
 	bare, _, _ := mime.ParseMediaType(resultType)
 	switch {
-	case lostItsRequest(rec) && isResponse: // nobody gives a status by accident, but it is easy to forget one
+	case lostItsOperation(rec) && isResponse: // nobody gives a status by accident, but it is easy to forget one
 		return nil
-	case lostItsRequest(rec):
-		return invalid("damage has destroyed the record's operation, so check what guards the key: " +
+	case lostItsOperation(rec):
+		return invalid("the record is damaged and shows no operation, so check what guards the key: " +
 			"idemhttp needs the status that retries get (the command's --http-status), and Do and DoValue take none" + asGivenHint)
 	case wantsResponse && !isResponse:
 		return invalid("the record's operation is an HTTP request, so the result needs the status that retries get (the command's --http-status)" + asGivenHint)

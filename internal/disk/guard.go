@@ -110,7 +110,7 @@ func tuned(name string, f vfs.File) vfs.File {
 	switch {
 	case IsWAL(name):
 		return newWALFile(f)
-	case isTable(name):
+	case IsTable(name):
 		return newBufferedFile(f)
 	}
 	return f
@@ -118,7 +118,7 @@ func tuned(name string, f vfs.File) vfs.File {
 
 // Open implements vfs.FS.
 func (g *Guard) Open(name string, opts ...vfs.OpenOption) (vfs.File, error) {
-	if isTable(name) {
+	if IsTable(name) {
 		return g.openTable(name, opts)
 	}
 	return withSpares(&g.spares, func() (vfs.File, error) { return g.FS.Open(name, opts...) })

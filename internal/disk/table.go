@@ -4,9 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"io"
-	"math/bits"
 	"strings"
 	"time"
 
@@ -16,7 +14,8 @@ import (
 	"github.com/idemkv/idemkv/internal/host"
 )
 
-func isTable(name string) bool { return strings.HasSuffix(name, ".sst") }
+// IsTable reports whether name is that of one of Pebble's tables.
+func IsTable(name string) bool { return strings.HasSuffix(name, ".sst") }
 
 // TableShare returns how many tables a store's cache keeps open. The rest of the process's
 // descriptors are for its sockets.
@@ -66,11 +65,4 @@ func (t *checkedTable) ReadAt(p []byte, offset int64) (int, error) {
 		return 0, fmt.Errorf("%w: the block at byte %d of %s fails its checksum", idem.ErrDamaged, offset, t.name)
 	}
 	return n, err
-}
-
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
-
-// Checksum returns the checksum that Pebble stores for data: its CRC-32C, rotated and offset.
-func Checksum(data []byte) uint32 {
-	return bits.RotateLeft32(crc32.Checksum(data, castagnoli), -15) + 0xa282ead8
 }

@@ -14,12 +14,12 @@ const (
 // that replays of one key do not contend. A reader may pair a tag with the entry
 // that displaced its own, which is no worse than a hash collision.
 type cache[T any] struct {
+	bytes   int
+	next    int
 	tags    [cacheWays]atomic.Uint32
 	entries [cacheWays]atomic.Pointer[T]
 	sizes   [cacheWays]uint16
 	missed  [2 * cacheWays]atomic.Uint32 // tags that were lately read from the log
-	next    int
-	bytes   int
 }
 
 // way returns where hash is cached, or -1. Zero is the tag of an empty way.

@@ -1,7 +1,9 @@
 package index
 
 import (
+	"cmp"
 	"slices"
+	"sort"
 	"sync"
 )
 
@@ -26,9 +28,9 @@ type Stripe[T any] struct {
 	filters  []Filter // of the entries that are packed, and so not in the table
 	blind    bool     // there are packed entries that filters do not cover
 	reserved []reservation
-	pinned   map[uint64]pinned // by position
-	loading  [][]slot
+	pinned   []pinned // by position, so those that come and go are at the end
 	recent   cache[T]
+	loading  [][]slot
 }
 
 type reservation struct {
@@ -37,6 +39,7 @@ type reservation struct {
 }
 
 type pinned struct {
+	position uint64
 	entry    []byte
 	replaced signal
 }
@@ -102,7 +105,7 @@ func (s *Stripe[T]) Lookup(hash uint64, intent Intent, buf []Candidate) (found F
 		s.recent.forget(hash)
 	}
 	for _, slot := range run {
-		buf = append(buf, Candidate{slot.position(), s.pinned[slot.position()].entry})
+		buf = append(buf, Candidate{slot.position(), s.pinnedEntryLocked(slot.position())})
 	}
 	found.Candidates = buf
 	return found, nil
@@ -126,7 +129,7 @@ func (s *Stripe[T]) DropFilters() {
 func (s *Stripe[T]) Unload(packed func(pos uint64) bool) int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.table.removeFunc(func(pos uint64) bool { return packed(pos) && s.pinned[pos].entry == nil })
+	return s.table.removeFunc(func(pos uint64) bool { return packed(pos) && s.pinnedEntryLocked(pos) == nil })
 }
 
 // Insert adds an entry to the table, for a key that has no other and is not in use.
@@ -195,10 +198,12 @@ func (s *Stripe[T]) applyLocked(hash uint64, c Change) (wasPacked bool) {
 	case c.To != 0:
 		s.table.insert(to)
 	}
-	if old, ok := s.pinned[c.From]; ok {
-		old.replaced.fire()
-		delete(s.pinned, c.From)
-		s.countLocked(old.entry, -1)
+	if i, ok := s.searchPinnedLocked(c.From); ok {
+		s.pinned[i].replaced.fire()
+		s.countLocked(s.pinned[i].entry, -1)
+		if s.pinned = slices.Delete(s.pinned, i, i+1); cap(s.pinned) > 4*len(s.pinned)+smallTable {
+			s.pinned = slices.Clone(s.pinned) // gives back the memory of a flood
+		}
 	}
 	if c.Pinned != nil {
 		s.pinLocked(c.To, c.Pinned)
@@ -207,11 +212,21 @@ func (s *Stripe[T]) applyLocked(hash uint64, c Change) (wasPacked bool) {
 }
 
 func (s *Stripe[T]) pinLocked(pos uint64, entry []byte) {
-	if s.pinned == nil {
-		s.pinned = make(map[uint64]pinned)
-	}
-	s.pinned[pos] = pinned{entry: entry}
+	i, _ := s.searchPinnedLocked(pos)
+	s.pinned = slices.Insert(s.pinned, i, pinned{position: pos, entry: entry})
 	s.countLocked(entry, +1)
+}
+
+func (s *Stripe[T]) searchPinnedLocked(pos uint64) (i int, found bool) {
+	return sort.Find(len(s.pinned), func(i int) int { return cmp.Compare(pos, s.pinned[i].position) })
+}
+
+// pinnedEntryLocked returns the entry at pos, or nil if that is not pinned.
+func (s *Stripe[T]) pinnedEntryLocked(pos uint64) []byte {
+	if i, ok := s.searchPinnedLocked(pos); ok {
+		return s.pinned[i].entry
+	}
+	return nil
 }
 
 func (s *Stripe[T]) countLocked(entry []byte, delta int64) {
@@ -226,7 +241,7 @@ func (s *Stripe[T]) Pin(hash, pos uint64, entry []byte, packed func() bool) (don
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	wasPacked = !s.table.contains(slotOf(hash, pos))
-	if _, ok := s.pinned[pos]; ok || wasPacked && (packed == nil || !packed()) {
+	if s.pinnedEntryLocked(pos) != nil || wasPacked && (packed == nil || !packed()) {
 		return false, false
 	}
 	if wasPacked {
@@ -248,8 +263,7 @@ func (s *Stripe[T]) Contains(hash, pos uint64) bool {
 func (s *Stripe[T]) IsPinned(pos uint64) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	_, ok := s.pinned[pos]
-	return ok
+	return s.pinnedEntryLocked(pos) != nil
 }
 
 // Presence is what Probe found.
@@ -289,13 +303,10 @@ func (s *Stripe[T]) Probe(hash, pos uint64, evict bool) Presence {
 func (s *Stripe[T]) Watch(pos uint64) <-chan struct{} {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	p, ok := s.pinned[pos]
-	if !ok {
-		return nil
+	if i, ok := s.searchPinnedLocked(pos); ok {
+		return s.pinned[i].replaced.wait()
 	}
-	replaced := p.replaced.wait()
-	s.pinned[pos] = p
-	return replaced
+	return nil
 }
 
 // AppendPinned appends the stripe's pinned entries to buf.

@@ -2,11 +2,15 @@ package logdb
 
 import (
 	"cmp"
+	"context"
 	"math"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/idemkv/idemkv/internal/ctxwait"
 )
 
 // commitLoop is the only writer of frames. Callers fill the next batch while it
@@ -22,10 +26,10 @@ import (
 //     it succeeded. Resume cuts the log back to that.
 func (l *Log) commitLoop() {
 	defer close(l.stopped)
-	var spent []queued
+	var spent contents
 	for {
 		b, closing := l.takeBatch(spent)
-		spent = nil
+		spent = contents{}
 		if b == nil {
 			if closing {
 				return
@@ -44,16 +48,16 @@ func (l *Log) commitLoop() {
 		if b.seals && l.cfg.Disk.Err() == nil {
 			l.cfg.Disk.Fail(l.seal(b))
 		}
-		l.linger(len(b.entries), took)
+		l.linger(b, took)
 		clear(b.entries)
-		spent = b.entries[:0]
+		spent = contents{b.entries[:0], b.labels[:0]}
 	}
 }
 
-func (l *Log) takeBatch(spent []queued) (b *batch, closing bool) {
+func (l *Log) takeBatch(spent contents) (b *batch, closing bool) {
 	l.queueMu.Lock()
 	defer l.queueMu.Unlock()
-	if spent != nil {
+	if spent.entries != nil {
 		l.spare = spent
 	}
 	if len(l.queue) > 0 {
@@ -146,11 +150,23 @@ type queued struct {
 	entry    Entry
 	pos      Position
 	replaces Ref
+
+	// Its Meta. The labels are in the batch, so that queueing allocates nothing.
+	hash     uint64
+	deadline int64
+	keyLabel uint32
+	labels   uint32
+	pinned   bool
+}
+
+type contents struct {
+	entries []queued
+	labels  []uint32
 }
 
 // A batch is what one sync makes durable: consecutive frames of one segment.
 type batch struct {
-	entries     []queued
+	contents
 	first, last frameID
 	slot        int // the last one taken in the last frame
 	frameBytes  int
@@ -162,6 +178,9 @@ type batch struct {
 	began time.Time
 	err   error // valid once done is closed
 	done  chan struct{}
+	// waiters are the goroutines that wait for done, or have been woken by it and have yet to run.
+	waiters atomic.Int32
+	wake    chan<- struct{} // the committer's
 }
 
 // A Ticket stands for a queued write.
@@ -170,18 +189,39 @@ type Ticket struct {
 	batch    *batch
 }
 
-// Done returns a channel that is closed when Wait would not block.
-func (t Ticket) Done() <-chan struct{} { return t.batch.done }
+// Await returns nil when Wait would not block, or else the error of ctx, even if both have happened.
+func (t Ticket) Await(ctx context.Context) error {
+	b := t.batch
+	select {
+	case <-b.done:
+		return ctx.Err()
+	default:
+	}
+	b.waiters.Add(1)
+	err := ctxwait.For(ctx, b.done)
+	if b.waiters.Add(-1) == 0 {
+		nudge(b.wake)
+	}
+	return err
+}
 
 // Wait returns nil once the write and all earlier ones are durable.
 func (t Ticket) Wait() error {
-	<-t.batch.done
+	_ = t.Await(context.Background())
 	return t.batch.err
 }
 
 // Append queues an entry in the place of an earlier one, or of none. An empty
-// entry is a tombstone: it only replaces.
-func (l *Log) Append(entry Entry, replaces Ref, now int64) (Ticket, error) {
+// entry is a tombstone: it only replaces. Meta is what Config.Describe would say of it, or nil.
+func (l *Log) Append(entry Entry, meta *Meta, replaces Ref, now int64) (Ticket, error) {
+	if meta == nil {
+		described := new(Meta)
+		if meta = described; entry.Size() > 0 {
+			if err := l.cfg.Describe(entry.Head, described); err != nil {
+				return Ticket{}, err
+			}
+		}
+	}
 	l.queueMu.Lock()
 	defer l.queueMu.Unlock()
 	b, err := l.openBatchLocked(now)
@@ -197,7 +237,10 @@ func (l *Log) Append(entry Entry, replaces Ref, now int64) (Ticket, error) {
 	b.bytes += entry.Size()
 	l.activeBytes += int64(entry.Size())
 	pos := b.last.position(b.slot)
-	b.entries = append(b.entries, queued{entry, pos, replaces})
+	b.entries = append(b.entries, queued{entry, pos, replaces, meta.Hash, meta.Deadline, meta.KeyLabel, uint32(len(meta.Labels)), meta.Pinned})
+	if b.labels = append(b.labels, meta.Labels...); len(b.entries) == l.wanted {
+		nudge(l.wake)
+	}
 	l.sealIfLocked(b, l.activeBytes >= l.cfg.SegmentBytes)
 	return Ticket{pos, b}, nil
 }
@@ -243,10 +286,10 @@ func (l *Log) openBatchLocked(now int64) (*batch, error) {
 		return nil, ErrFull
 	}
 	b := &batch{
-		entries: l.spare, first: l.nextFrame, last: l.nextFrame,
-		time: now, oldest: l.nextOldest, done: make(chan struct{}),
+		contents: l.spare, first: l.nextFrame, last: l.nextFrame,
+		time: now, oldest: l.nextOldest, done: make(chan struct{}), wake: l.wake,
 	}
-	l.spare = nil
+	l.spare = contents{}
 	l.nextFrame++
 	l.queue = append(l.queue, b)
 	nudge(l.wake)

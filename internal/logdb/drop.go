@@ -53,7 +53,7 @@ func (l *Log) markHole(segment uint64, now int64) (err error) {
 	}
 	var last Ticket
 	for _, pos := range l.tombstones(segment, s.replaces) {
-		if last, err = l.Append(Entry{}, Ref{Position: pos}, now); err != nil {
+		if last, err = l.Append(Entry{}, nil, Ref{Position: pos}, now); err != nil {
 			return err
 		}
 	}

@@ -121,7 +121,7 @@ const maxSmallTables = 16
 // Each of those adds a small table to the active segment, which goes only when that is dropped.
 // And a table that Resume has cut still holds the frames that were taken back, beside
 // others with their numbers, which would mislead a salvage.
-func (l *Log) Untidy() (cut []uint64, fragmented uint64) {
+func (l *Log) Untidy() (cut, fragmented []uint64) {
 	tables, _ := l.tables() // without a list there is nothing to tidy
 	segments := l.Segments()
 	active, inActive := segments[len(segments)-1], int64(0)
@@ -135,7 +135,7 @@ func (l *Log) Untidy() (cut []uint64, fragmented uint64) {
 		}
 	}
 	if inActive > maxSmallTables+active.Bytes>>20 {
-		fragmented = active.Segment
+		fragmented = []uint64{active.Segment}
 	}
 	slices.Sort(cut)
 	return slices.Compact(cut), fragmented

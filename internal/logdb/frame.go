@@ -79,16 +79,17 @@ func locate(pos Position, oldest uint64) frameID {
 
 // frameTarget is the size at which a frame takes no more entries. Sharing one
 // Pebble key divides Pebble's work per key among them, and a read still loads
-// only one block.
-const frameTarget = 2100
+// only one block. A quarter of this size takes 15% more disk, and a cold read gains 2 µs.
+const frameTarget = 8000
 
 type frameKind uint8
 
 const (
-	kindEntries frameKind = iota + 1
-	kindEnd               // follows a segment's last entry, so that a rebuild knows that it saw them all
-	kindLabels
+	kindEntries           frameKind = iota + 1
+	kindEnd                         // follows a segment's last entry, so that a rebuild knows that it saw them all
+	kindLabelsWithoutKeys           // only before format 3
 	kindSummary
+	kindLabels
 )
 
 // A frame is the value of one Pebble key, decrypted.
@@ -113,7 +114,7 @@ func parseFrame(id frameID, data []byte) (frame, error) {
 	valid := f.kind == kindEntries || f.kind == kindEnd
 	switch id.index() {
 	case labelsFrame:
-		valid = f.kind == kindLabels
+		valid = f.kind == kindLabels || f.kind == kindLabelsWithoutKeys
 	case summaryFrame:
 		valid = f.kind == kindSummary
 	}
@@ -203,7 +204,7 @@ func (w *frameWriter) put(id frameID, f frame) {
 // putDerived adds the labels and the summary of a whole segment.
 func (w *frameWriter) putDerived(b *builder, oldest uint64) {
 	w.begin(frameOf(b.usage.Segment, labelsFrame), frame{kind: kindLabels, time: b.usage.Time, oldest: oldest})
-	w.buf = b.appendLabels(w.buf)
+	w.buf = b.labels.appendTo(w.buf)
 	w.end()
 	w.begin(frameOf(b.usage.Segment, summaryFrame), frame{kind: kindSummary, time: b.usage.Time, oldest: oldest})
 	w.buf = b.appendSummary(w.buf)

@@ -29,8 +29,8 @@ type Importer struct {
 func NewImporter(cfg Config, source *crypt.Keyring) (*Importer, error) {
 	_ = cfg.Disk.MkdirAll(cfg.Dir, disk.DirMode) // the guard latches errors
 	_ = disk.SyncDir(cfg.Disk, cfg.Disk.PathDir(cfg.Dir))
-	mover := newMover()
-	db, err := cfg.openPebble(accessCreate, mover.flushed)
+	mover := newMover(&cfg)
+	db, err := cfg.openPebble(accessCreate, mover)
 	if err != nil {
 		return nil, err
 	}

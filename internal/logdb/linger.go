@@ -6,86 +6,58 @@ import (
 	"time"
 )
 
+const (
+	// A batch is ample, and waits for no more entries, once they take as much processor time as
+	// a commit takes, at about entryTime each. Further callers then have a sync to run in. Below
+	// minAmple, a sync of their own would cost more than that gains.
+	entryTime = 4 * time.Microsecond
+	minAmple  = 512
+
+	// After a commit that took less than quickCommit, the last sixteenth of a crowd is not waited for.
+	// It runs while the batch is built, and keeps the other cores from falling asleep.
+	quickCommit = time.Millisecond
+	crowd       = 64
+
+	maxPatience = 200 * time.Microsecond
+)
+
 // linger lets the callers that a commit has just woken run before the next one
 // starts. Many come straight back, and would otherwise just miss it and wait for
-// two syncs. It only yields the processor, and only while they keep coming.
-//
-// After a quick commit it stops at a batch that is amply shared. The other callers
-// then run during its sync, where the processors would be idle.
-func (l *Log) linger(woken int, lastCommit time.Duration) {
+// two syncs. It sets no timer, because Go rounds an idle process's sleep up to a millisecond.
+func (l *Log) linger(last *batch, took time.Duration) {
+	woken := len(last.entries)
 	if woken < 2 {
 		return
 	}
-	start, early := time.Now(), l.waiting()
-	enough, limit := early+woken, lastCommit/2
-	if lastCommit < quickCommit {
-		enough, limit = min(enough, amplyShared), quickCommit
+	enough := l.waiting() + woken
+	if woken > crowd && took < quickCommit {
+		enough -= enough / 16
 	}
-	// A yield returns at once while the callers run on other processors.
-	patience := min(lastCommit/32, maxPatience)
-	var elapsed, lastArrival, longestYield time.Duration
-	for waiting := early; waiting < enough && elapsed < limit && elapsed-lastArrival <= patience; {
+	enough = min(enough, max(int(took/entryTime), minAmple))
+	l.queueMu.Lock()
+	l.wanted = enough
+	l.queueMu.Unlock()
+
+	l.mover.gate.Lock()
+	defer l.mover.gate.Unlock()
+	// Woken callers are sure to run. Blocking leaves this processor free to take them from busy ones.
+	for last.waiters.Load() > 0 && l.waiting() < enough {
+		<-l.wake
+	}
+
+	// The last of them may still be on their way. Yield while they keep coming.
+	start, limit, patience := time.Now(), max(took, quickCommit)/2, min(took/32, maxPatience)
+	var elapsed, lastArrival time.Duration
+	for waiting := l.waiting(); waiting < enough && elapsed < limit && elapsed-lastArrival <= patience; {
 		runtime.Gosched()
 		before := elapsed
 		elapsed = time.Since(start)
-		longestYield = max(longestYield, elapsed-before)
 		if now := l.waiting(); now != waiting {
 			waiting, lastArrival = now, elapsed
 		} else if elapsed == before { // the clock is coarse, or stands still under testing/synctest
 			break
 		}
 	}
-	if longestYield >= busyYield && (l.pacer.paidOff || early >= steadyArrivals) {
-		l.pacer.pause(l.waiting)
-	} else {
-		l.pacer.paidOff = false
-	}
-}
-
-const (
-	quickCommit = 500 * time.Microsecond
-	maxPatience = 200 * time.Microsecond
-	// amplyShared is the batch whose sync costs less than its entries.
-	amplyShared = 128
-	// steadyArrivals during a commit show that there are more callers than it woke.
-	steadyArrivals = 4
-	// busyYield is how long a yield takes only if no processor is idle.
-	busyYield = 40 * time.Microsecond
-
-	pauseStep = 200 * time.Microsecond
-	maxPause  = time.Millisecond
-	maxRest   = 250 * time.Millisecond
-)
-
-// A pacer spaces out the syncs of a process that is short of processor time. Its
-// requests queue anyway, and each sync costs as much time as several of them. It
-// sleeps, since a yield does not poll the network. Without it, the middleware serves
-// small requests 7% slower.
-//
-// A pause is a loss if the process runs out of work. Go then oversleeps to a whole
-// millisecond, which tells the pacer to rest, twice as long each time in a row.
-type pacer struct {
-	paidOff bool
-	rest    time.Duration
-	resumes time.Time
-}
-
-func (p *pacer) pause(waiting func() int) {
-	start, first := time.Now(), waiting()
-	if p.paidOff = false; start.Before(p.resumes) || first >= amplyShared {
-		return
-	}
-	gathered := first
-	for slept := time.Duration(0); gathered < amplyShared && slept < maxPause; gathered = waiting() {
-		time.Sleep(pauseStep)
-		before := slept
-		if slept = time.Since(start); slept-before >= 4*pauseStep {
-			p.rest = min(max(2*p.rest, time.Millisecond), maxRest)
-			p.resumes = time.Now().Add(p.rest)
-			return
-		}
-	}
-	p.paidOff, p.rest = gathered-first >= 2*steadyArrivals, p.rest/2
 }
 
 const fullBatch = math.MaxInt

@@ -72,6 +72,8 @@ type Meta struct {
 	Created  int64  // of the record that the entry is a version of; only a salvage uses it
 	Deadline int64  // when the entry dies by itself; zero for never
 	Pinned   bool   // the caller keeps it in memory, and expects to replace it
+	// An entry that is not pinned can be found by these; see Log.Keyed and Log.Labelled.
+	KeyLabel uint32
 	Labels   []uint32
 }
 
@@ -92,7 +94,8 @@ type Log struct {
 
 	queueMu     sync.Mutex
 	queue       []*batch
-	spare       []queued // the last batch's array, for reuse
+	spare       contents // the last batch's arrays, for reuse
+	wanted      int      // the size of batch at which the committer wants to be woken
 	nextFrame   frameID
 	nextOldest  uint64
 	activeBytes int64 // in the segment of nextFrame, queued entries included
@@ -102,7 +105,6 @@ type Log struct {
 	// Only the committer writes these.
 	head       vfs.File
 	writer     frameWriter
-	pacer      pacer
 	stopped    chan struct{} // nil while there is no committer
 	muddled    error         // the active segment's account does not match its frames, which only a bug can cause
 	committing atomic.Pointer[batch]

@@ -38,7 +38,7 @@ func open(t *testing.T, cfg Config) (l *Log, loaded []Position) {
 }
 
 func write(t *testing.T, l *Log, text string, replaces Position) Position {
-	ticket, err := l.Append(Entry{Head: []byte(text)}, Ref{Position: replaces}, 1)
+	ticket, err := l.Append(Entry{Head: []byte(text)}, nil, Ref{Position: replaces}, 1)
 	require.NoError(t, err)
 	require.NoError(t, ticket.Wait())
 	return ticket.Position

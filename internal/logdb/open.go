@@ -82,8 +82,8 @@ func (l *Log) acknowledgedLocked() frameID {
 	return frameOf(l.active.usage.Segment, len(l.active.frames)) - 1
 }
 
-func (l *Log) openDB(mode access, flushed func(pebble.FlushInfo)) error {
-	db, err := l.cfg.openPebble(mode, flushed)
+func (l *Log) openDB(mode access, m *mover) error {
+	db, err := l.cfg.openPebble(mode, m)
 	l.using.Lock()
 	defer l.using.Unlock()
 	l.db = db
@@ -121,8 +121,8 @@ func (l *Log) startWriting(last frameID) error {
 	}
 	// Opening writes the WAL's frames to a new table, and starts a new manifest. So all that
 	// is kept is durable, even if a sync of it has failed or never took place.
-	mover := newMover()
-	if err := l.openDB(accessWrite, mover.flushed); err != nil {
+	mover := newMover(&l.cfg)
+	if err := l.openDB(accessWrite, mover); err != nil {
 		return err
 	}
 	mover.start(l.db)

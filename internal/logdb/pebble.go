@@ -1,21 +1,17 @@
 package logdb
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"log/slog"
 	"math"
 	"runtime"
-	"slices"
-	"sync"
 	"syscall"
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/sstable/block"
 
-	"github.com/idemkv/idemkv/internal/ctxwait"
 	"github.com/idemkv/idemkv/internal/disk"
 )
 
@@ -24,6 +20,10 @@ const (
 	memTableBytes = 8 << 20
 	memTables     = 4
 )
+
+// blockTarget is the size up to which small frames share a block; a larger frame is one by itself.
+// Damage takes a whole block, so this keeps a quiet store's losses to a few records.
+const blockTarget = 2100
 
 // Caches are shared by the logs of one store.
 type Caches struct {
@@ -54,7 +54,8 @@ const (
 	accessWrite
 )
 
-func (c *Config) openPebble(mode access, flushed func(pebble.FlushInfo)) (*pebble.DB, error) {
+// openPebble needs a mover unless it opens for reading.
+func (c *Config) openPebble(mode access, m *mover) (*pebble.DB, error) {
 	opts := &pebble.Options{
 		FS:                 c.Disk,
 		Cache:              c.Caches.blocks,
@@ -69,7 +70,6 @@ func (c *Config) openPebble(mode access, flushed func(pebble.FlushInfo)) (*pebbl
 			DataCorruption: func(pebble.DataCorruptionInfo) {},
 			// Pebble would retry for ever while writers stall.
 			BackgroundError: c.Disk.Fail,
-			FlushEnd:        flushed,
 		},
 		MemTableSize:                memTableBytes,
 		MemTableStopWritesThreshold: memTables,
@@ -78,13 +78,18 @@ func (c *Config) openPebble(mode access, flushed func(pebble.FlushInfo)) (*pebbl
 		LBaseMaxBytes:               math.MaxInt64 / 16, // no levels between the first and the last
 		MaxManifestFileSize:         1 << 20,
 	}
+	if m != nil {
+		opts.FS = gatedFS{c.Disk, &m.gate}
+		opts.EventListener.FlushEnd = m.flushed
+		opts.EventListener.WALCreated = func(pebble.WALCreateInfo) { m.gate.count(+1) } // each memtable has one
+	}
 	opts.Experimental.ReadSamplingMultiplier = -1
 	opts.Experimental.CompactionScheduler = atOnce{}
 	opts.Experimental.SpanPolicyFunc = splitTables
 	opts.TargetFileSizes[0] = 4 * memTableBytes
 	opts.FlushSplitBytes = math.MaxInt64 / 16
-	opts.Levels[0].BlockSize, opts.Levels[0].BlockSizeThreshold = frameTarget, 50 // a full frame is a block of its own
-	opts.Levels[0].IndexBlockSize = 1 << 20                                       // one level of index, so a cold read loads one block
+	opts.Levels[0].BlockSize, opts.Levels[0].BlockSizeThreshold = blockTarget, 50
+	opts.Levels[0].IndexBlockSize = 1 << 20 // one level of index, so a cold read loads one block
 	opts.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.UniformDBCompressionSettings(c.compression()) })
 
 	db, err := pebble.Open(c.Dir, opts)
@@ -154,69 +159,6 @@ func (p pebbleLogger) Errorf(format string, args ...any) {
 
 func (p pebbleLogger) Fatalf(format string, args ...any) {
 	p.disk.Fail(fmt.Errorf("pebble gave up: "+format, args...))
-}
-
-// A mover moves each new table from level 0 to the last level, because every table in
-// level 0 slows down every flush. It replaces Pebble's automatic compactions, which rewrite
-// level 0 whenever they find two tables there. Asked to compact one table at a time,
-// Pebble only records the move in its manifest.
-type mover struct {
-	mu      sync.Mutex
-	tables  []pebble.TableInfo
-	wake    chan struct{}
-	stop    context.CancelFunc
-	running sync.WaitGroup
-}
-
-func newMover() *mover { return &mover{wake: make(chan struct{}, 1)} }
-
-// flushed runs under Pebble's own lock.
-func (m *mover) flushed(info pebble.FlushInfo) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.tables = append(m.tables, info.Output...)
-	nudge(m.wake)
-}
-
-// start must come before the first write to db.
-func (m *mover) start(db *pebble.DB) {
-	m.mu.Lock()
-	m.tables = nil // those that Open flushed are in the list below
-	if levels, err := db.SSTables(); err == nil {
-		for _, table := range levels[0] {
-			m.tables = append(m.tables, table.TableInfo)
-		}
-	}
-	m.mu.Unlock()
-	nudge(m.wake)
-
-	var ctx context.Context
-	ctx, m.stop = context.WithCancel(context.Background())
-	m.running.Go(func() {
-		for ctxwait.For(ctx, m.wake) == nil {
-			m.move(ctx, db)
-		}
-	})
-}
-
-// move moves the tables that have been flushed so far.
-func (m *mover) move(ctx context.Context, db *pebble.DB) {
-	m.mu.Lock()
-	tables := m.tables
-	m.tables = nil
-	m.mu.Unlock()
-	for _, table := range tables {
-		if ctx.Err() != nil {
-			return
-		}
-		// A table that fails to move is still read, and is tried again by the next Open.
-		_ = db.Compact(context.WithoutCancel(ctx), table.Smallest.UserKey, append(slices.Clone(table.Largest.UserKey), 0), false)
-	}
-}
-
-func (m *mover) close() {
-	m.stop()
-	m.running.Wait()
 }
 
 // atOnce is a compaction scheduler that lets each move start at once. Pebble's own

@@ -48,8 +48,6 @@ type Salvage struct {
 	Latest int64
 	// NeedBytes is the free space that Import needs.
 	NeedBytes int64
-	// HasHoles tells whether the imported log will have any.
-	HasHoles bool
 
 	remains *remains
 	survey  survey
@@ -84,7 +82,6 @@ func NewSalvage(ctx context.Context, cfg Config) (*Salvage, error) {
 			s.kept, s.Named = append(s.kept, segment.number), s.Named+segment.named
 		}
 	}
-	s.HasHoles = len(s.markers()) > 0
 	// The new tables are no larger than the old files. The WALs of the import come on top.
 	s.NeedBytes = r.bytes + min(s.survey.bytes, (memTables+1)*memTableBytes) + 1<<20
 	return s, nil

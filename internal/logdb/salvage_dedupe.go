@@ -39,7 +39,7 @@ func Deduplicate(ctx context.Context, cfg Config, same func(a, b []byte) bool) (
 				return err
 			}
 			if errA != nil || errB != nil || same(a, b) {
-				if _, err := l.Append(Entry{}, Ref{old.pos, len(a)}, 0); err != nil {
+				if _, err := l.Append(Entry{}, nil, Ref{old.pos, len(a)}, 0); err != nil {
 					return err
 				}
 				break

@@ -109,7 +109,7 @@ func (s *summary) parse(segment uint64, f frame) error {
 // derive returns the labelsFrame or the summaryFrame of the entries added so far.
 func (b *builder) derive(index int) frame {
 	if index == labelsFrame {
-		return frame{kind: kindLabels, payload: b.appendLabels(nil)}
+		return frame{kind: kindLabels, payload: b.labels.appendTo(nil)}
 	}
 	return frame{kind: kindSummary, time: b.usage.Time, payload: b.appendSummary(nil)}
 }
@@ -146,8 +146,10 @@ func (b *builder) reset(segment uint64) {
 	*b = builder{
 		usage: Usage{Segment: segment, FirstDeadline: never, Due: never},
 		items: b.items[:0], frames: b.frames[:0], replaces: b.replaces[:0],
-		labels: labels{b.labels.hashes[:0], b.labels.offsets[:0]}, meta: b.meta,
+		labels: b.labels, meta: b.meta,
 	}
+	b.labels.keys.reset()
+	b.labels.others.reset()
 }
 
 // reach notes that the segment has frames up to id.
@@ -159,8 +161,8 @@ func (b *builder) reach(id frameID, time int64) {
 }
 
 // add takes the next entry, after reach for its frame. It reports whether the
-// entry replaces one of an earlier segment.
-func (b *builder) add(pos, replaces Position, entry Entry, describe func([]byte, *Meta) error) (earlier bool, err error) {
+// entry replaces one of an earlier segment. Meta is not used for an empty entry.
+func (b *builder) add(pos, replaces Position, size int, meta *Meta) (earlier bool, err error) {
 	if earlier = replaces != 0 && replaces-offsetOf(replaces) != pos-offsetOf(pos); earlier {
 		b.replaces = append(b.replaces, replaces)
 		b.usage.Replaces++
@@ -175,14 +177,14 @@ func (b *builder) add(pos, replaces Position, entry Entry, describe func([]byte,
 		}
 	}
 
-	item := Item{Position: pos, Size: int32(entry.Size())}
-	if entry.Size() > 0 {
-		if err := describe(entry.Head, &b.meta); err != nil {
-			return false, err
+	item := Item{Position: pos, Size: int32(size)}
+	if size > 0 {
+		item.Hash, item.Deadline, item.Pinned = meta.Hash, meta.Deadline, meta.Pinned
+		if !meta.Pinned {
+			b.labels.keys.add(pos, meta.KeyLabel)
+			b.labels.others.add(pos, meta.Labels...)
 		}
-		item.Hash, item.Deadline, item.Pinned = b.meta.Hash, b.meta.Deadline, b.meta.Pinned
-		b.labels.add(b.meta.Labels, pos)
-		b.usage.Bytes += int64(entry.Size())
+		b.usage.Bytes += int64(size)
 		b.usage.keep(item)
 	}
 	b.items = append(b.items, item)
@@ -207,66 +209,14 @@ func (l *Log) rebuild(b *builder, last frameID) error {
 func (b *builder) addFrame(id frameID, f frame, describe func([]byte, *Meta) error) error {
 	b.reach(id, f.time)
 	return eachEntry(id, f.payload, func(pos, replaces Position, entry []byte) error {
-		_, err := b.add(pos, replaces, Entry{Head: entry}, describe)
+		if len(entry) > 0 {
+			if err := describe(entry, &b.meta); err != nil {
+				return err
+			}
+		}
+		_, err := b.add(pos, replaces, len(entry), &b.meta)
 		return err
 	})
-}
-
-const (
-	labelSize  = 4
-	offsetSize = 3
-)
-
-// labels pairs the labels of a segment's entries with their offsets. The hashes are
-// contiguous and unsorted: one pass of bytes.Index costs less than reading them from disk.
-type labels struct {
-	hashes, offsets []byte
-}
-
-func (ls *labels) add(hashes []uint32, pos Position) {
-	offset := offsetOf(pos)
-	for _, hash := range hashes {
-		ls.hashes = binary.LittleEndian.AppendUint32(ls.hashes, hash)
-		ls.offsets = append(ls.offsets, byte(offset), byte(offset>>8), byte(offset>>16))
-	}
-}
-
-func (b *builder) appendLabels(dst []byte) []byte {
-	return append(append(dst, b.labels.hashes...), b.labels.offsets...)
-}
-
-func (ls *labels) find(segment uint64, label uint32) (found []Position) {
-	needle := binary.LittleEndian.AppendUint32(nil, label)
-	for at := 0; ; at++ {
-		n := bytes.Index(ls.hashes[at:], needle)
-		if n < 0 {
-			return found
-		}
-		if at += n; at%labelSize == 0 {
-			o := ls.offsets[at/labelSize*offsetSize:]
-			found = append(found, frameOf(segment, 0).position(0)|offsetOf(uint64(o[0])|uint64(o[1])<<8|uint64(o[2])<<16))
-		}
-	}
-}
-
-// Labelled returns the positions of a segment's entries that carry label.
-func (l *Log) Labelled(segment uint64, label uint32) (found []Position, err error) {
-	l.usageMu.Lock()
-	if segment >= l.active.usage.Segment {
-		defer l.usageMu.Unlock()
-		return l.active.labels.find(l.active.usage.Segment, label), nil
-	}
-	l.usageMu.Unlock()
-	err = l.readDerived(frameOf(segment, labelsFrame), func(f frame) error {
-		if len(f.payload)%(labelSize+offsetSize) != 0 {
-			return damaged(frameOf(segment, labelsFrame), "has malformed labels")
-		}
-		split := len(f.payload) / (labelSize + offsetSize) * labelSize
-		ls := labels{f.payload[:split], f.payload[split:]}
-		found = ls.find(segment, label)
-		return nil
-	})
-	return found, err
 }
 
 // Verify reads every frame of a segment, and checks its summary and labels
@@ -283,7 +233,11 @@ func (l *Log) Verify(segment uint64) error {
 	for _, index := range []int{labelsFrame, summaryFrame} {
 		id := frameOf(segment, index)
 		err := l.readFrame(id, func(f frame) error {
-			if !bytes.Equal(f.payload, b.derive(index).payload) {
+			want := b.derive(index).payload
+			if f.kind == kindLabelsWithoutKeys {
+				want = b.labels.others.appendTo(nil)
+			}
+			if !bytes.Equal(f.payload, want) {
 				return damaged(id, "does not match the segment's entries")
 			}
 			return nil

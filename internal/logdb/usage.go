@@ -64,9 +64,13 @@ func (item Item) Expired(now int64) bool { return item.Deadline != 0 && item.Dea
 
 // accountLocked adds a committed batch to the active segment.
 func (l *Log) accountLocked(b *batch) error {
-	for _, q := range b.entries {
+	labels := b.labels
+	for i := range b.entries {
+		q := &b.entries[i]
+		meta := Meta{Hash: q.hash, Deadline: q.deadline, Pinned: q.pinned, KeyLabel: q.keyLabel, Labels: labels[:q.labels]}
+		labels = labels[q.labels:]
 		l.active.reach(locate(q.pos, b.first.segment()), b.time)
-		earlier, err := l.active.add(q.pos, q.replaces.Position, q.entry, l.cfg.Describe)
+		earlier, err := l.active.add(q.pos, q.replaces.Position, q.entry.Size(), &meta)
 		if err != nil {
 			return err
 		}

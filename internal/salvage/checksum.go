@@ -11,17 +11,6 @@ import (
 // damage to n bytes looks like one flipped bit in 8n of 2^32 cases: here, one in 8,192.
 const MaxCorrectable = 64 << 10
 
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
-
-// Pebble stores a CRC-32C rotated, and with a constant added.
-const (
-	maskRotation = 17
-	maskConstant = 0xa282ead8
-)
-
-func mask(crc uint32) uint32      { return bits.RotateLeft32(crc, maskRotation) + maskConstant }
-func unmask(stored uint32) uint32 { return bits.RotateLeft32(stored-maskConstant, -maskRotation) }
-
 // correct is for data that fails its stored checksum. It reports whether one flipped bit,
 // in either of them, explains that. If the bit is in data, it flips it back.
 //
@@ -35,7 +24,7 @@ func correct(data []byte, stored uint32) bool {
 	if bits.OnesCount32(computed^stored) == 1 {
 		return true
 	}
-	syndrome, difference := unmask(computed)^unmask(stored), uint32(1)
+	syndrome, difference := disk.Unmask(computed)^disk.Unmask(stored), uint32(1)
 	for bit := 8*len(data) - 1; bit >= 0; bit-- {
 		if difference = difference>>1 ^ difference&1*crc32.Castagnoli; difference == syndrome {
 			data[bit/8] ^= 1 << (bit % 8)

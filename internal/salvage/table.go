@@ -69,9 +69,9 @@ func (f *File) readIndex(data []byte) (handles []block.Handle) {
 func findBlocks(data []byte) (handles []block.Handle) {
 	start, crc := 0, ^uint32(0)
 	for at := 0; at+block.TrailerLen <= len(data); at++ {
-		crc = castagnoli[byte(crc)^data[at]] ^ crc>>8
+		crc = disk.Castagnoli[byte(crc)^data[at]] ^ crc>>8
 		compression := block.CompressionIndicator(data[at])
-		if isKnown(compression) && mask(^crc) == binary.LittleEndian.Uint32(data[at+1:]) {
+		if isKnown(compression) && disk.Mask(^crc) == binary.LittleEndian.Uint32(data[at+1:]) {
 			handles = append(handles, block.Handle{Offset: uint64(start), Length: uint64(at - start)})
 			at += checksumSize
 			start, crc = at+1, ^uint32(0)

@@ -16,13 +16,10 @@ import (
 	"github.com/idemkv/idemkv/internal/storetime"
 )
 
-// A format covers the descriptor, the logs and backups. A store keeps the lowest one
-// that describes it, so that a service can be rolled back for as long as possible.
+// A format covers the descriptor, the logs and backups. All are read, and only the latest is written.
 const (
-	FirstFormat          = 1
-	FormatWithHoles      = 2 // a log can lack segments after its oldest
-	FormatWithQuarantine = 3 // an entry can stand for one that was damaged
-	LatestFormat         = FormatWithQuarantine
+	FirstFormat  = 1
+	LatestFormat = 3
 )
 
 // MaxShards is the most shards that a store can have.
