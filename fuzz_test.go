@@ -3,13 +3,19 @@ package idemkv
 import (
 	"bytes"
 	"crypto/sha256"
+	"encoding/binary"
+	"errors"
 	"fmt"
 	"hash/crc32"
+	"os"
+	"path/filepath"
+	"slices"
 	"testing"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/stretchr/testify/require"
+	"github.com/zeebo/xxh3"
 
 	"github.com/idemkv/idemkv/internal/storedir"
 )
@@ -156,6 +162,45 @@ func FuzzRestore(f *testing.F) {
 		}
 		for _, err := range e.Find(ctx, Query{}) {
 			require.NoError(t, err, "a store that verifies must be readable")
+		}
+	})
+}
+
+// FuzzIndexCatalog replaces the list of packs and the log's checkpoint. If the checksum is wrong,
+// no key may be lost. Under a right one the file is believed, but must not crash the store.
+func FuzzIndexCatalog(f *testing.F) {
+	const header, catalog = "idemkv index 3\n", "shard-00/index/CATALOG"
+	source := goldenPath(storedir.LatestFormat, "plain")
+	whole, err := os.ReadFile(filepath.Join(source, catalog))
+	require.NoError(f, err)
+	text, err := os.ReadFile(filepath.Join(source, storedir.DescriptorName))
+	require.NoError(f, err)
+	desc, err := storedir.DecodeDescriptor(text)
+	require.NoError(f, err)
+	withChecksum := func(body []byte) []byte {
+		return binary.LittleEndian.AppendUint64(append([]byte(header), body...), xxh3.HashSeed(body, desc.ID^desc.Seed))
+	}
+	body := whole[len(header) : len(whole)-8]
+	require.Equal(f, whole, withChecksum(body), "the seed must get past the checksum")
+	f.Add(body)
+	f.Add(body[:len(body)-1])
+	f.Add([]byte{0})
+
+	f.Fuzz(func(t *testing.T, body []byte) {
+		for _, file := range [][]byte{slices.Concat([]byte(header), body, whole[len(whole)-8:]), withChecksum(body)} {
+			dir := t.TempDir()
+			require.NoError(t, os.CopyFS(dir, os.DirFS(source)))
+			require.NoError(t, os.WriteFile(filepath.Join(dir, catalog), file, 0o600))
+			forged := !bytes.Equal(file, whole) && bytes.Equal(file, withChecksum(body))
+			e, err := Open(dir, small(Options{Now: func() time.Time { return epoch.Add(2 * time.Second) }}))
+			if err == nil {
+				_, err = e.Get(ctx, request("").Scope, goldenIDs[0])
+				err = errors.Join(err, e.Verify(ctx, nil), e.Compact(ctx), e.Close())
+			}
+			if !forged && !errors.Is(err, ErrQuarantined) { // the store has quarantined records
+				require.NoError(t, err)
+			}
+			require.True(t, forged || !errors.Is(err, ErrNotFound))
 		}
 	})
 }

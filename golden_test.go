@@ -58,6 +58,11 @@ func TestWriteGolden(t *testing.T) {
 		_, err := f.Erase(ctx, "merchant", "erased", "")
 		require.NoError(t, err)
 		require.NoError(t, f.Fail(ctx, f.acquire(Request{Scope: "\x00\xff", Key: "failed", Fingerprint: KeyOnly}), resultOf("failed")))
+		for _, id := range goldenIDs {
+			req := request(id)
+			req.RequestID = id
+			require.NoError(t, f.Complete(ctx, f.acquire(req), resultOf(id)))
+		}
 		released := f.acquire(request("released"))
 		f.putMany("ballast", 8, 300)
 		for range 2 { // the second drop restates what the first one did
@@ -85,6 +90,9 @@ func TestWriteGolden(t *testing.T) {
 		require.NoError(t, os.WriteFile(filepath.Join(*writeGolden, name+".backup"), backup.Bytes(), 0o644))
 	}
 }
+
+// goldenIDs have the forms in which format 3 packs keys and request IDs.
+var goldenIDs = []string{"9f86d081884c7d65", "123e4567-e89b-12d3-a456-426614174000", "123E4567-E89B-12D3-A456-426614174000"}
 
 func TestGoldenStoresOpen(t *testing.T) {
 	for format := storedir.FirstFormat; format <= storedir.LatestFormat; format++ {
@@ -117,10 +125,16 @@ func TestGoldenStoresOpen(t *testing.T) {
 					if form == "directory" {
 						f.requireReplay("last")
 					}
+					// Segments from before format 3 have no labels for their keys.
+					assert.Equal(t, []string{"failed"}, f.keys(f.Find(ctx, Query{Key: "failed"})))
 					if format >= 3 {
 						assert.Equal(t, "charge", f.requireQuarantined("quarantined").Operation)
 						assert.Empty(t, f.requireQuarantined("nameless").Operation)
 						f.requireReplay("resolved")
+						for _, id := range goldenIDs {
+							f.requireReplay(id)
+							assert.Equal(t, []string{id}, f.keys(f.Find(ctx, Query{RequestID: id})))
+						}
 						f.resolve("quarantined", Update{Kind: Fail})
 						f.resolve("nameless", Update{Kind: Fail})
 					}
@@ -167,4 +181,16 @@ func TestGoldenFingerprints(t *testing.T) {
 	abc := FingerprintOf([]byte("abc"))
 	assert.Equal(t, "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad", hex.EncodeToString(abc[:]))
 	assert.Equal(t, bytes.Repeat([]byte{0xff}, 32), KeyOnly[:])
+}
+
+// An earlier release must refuse a store before that holds anything which it would misread.
+func TestOnlyOpeningForWritingRaisesTheFormat(t *testing.T) {
+	f := &fixture{t: t, path: t.TempDir(), given: small(Options{ReadOnly: true})}
+	require.NoError(t, os.CopyFS(f.path, os.DirFS(goldenPath(storedir.FirstFormat, "plain"))))
+	for _, want := range []string{"idemkv format 1\n", "idemkv format 3\n"} {
+		f.start()
+		assert.True(t, bytes.HasPrefix(readTree(t, f.path)[storedir.DescriptorName], []byte(want)), want)
+		require.NoError(t, f.Close())
+		f.given.ReadOnly = false
+	}
 }

@@ -12,7 +12,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/idemkv/idemkv/internal/disk"
-	"github.com/idemkv/idemkv/internal/storedir"
 )
 
 // hasHole reports whether a segment of e was dropped before an older one.
@@ -139,28 +138,6 @@ func TestLongLivedRecordsAreNotCopiedAgainAndAgain(t *testing.T) {
 	// A claim, a completion, and the markers of the old hole and the new one.
 	assert.LessOrEqual(t, f.stats().Writes-before, uint64(4*rounds))
 	assert.Len(t, f.keys(f.Find(ctx, Query{})), 16)
-}
-
-func TestFormatIsRaisedOnlyByTheFirstHole(t *testing.T) {
-	f := newFixture(t, sealByHand(Options{}))
-	header := func() string {
-		return string(bytes.SplitN(readTree(t, f.path)[storedir.DescriptorName], []byte("\n"), 2)[0])
-	}
-	expireOne := func() {
-		f.put("short", time.Second)
-		f.seal()
-		f.time.Advance(time.Second)
-		f.tick()
-	}
-	expireOne()
-	f.anchor("old")
-	f.reopen()
-	assert.Equal(t, "idemkv format 1", header())
-	expireOne()
-	assert.Equal(t, "idemkv format 2", header())
-	f.given.Retention = time.Hour // rewrites the descriptor
-	f.reopen()
-	assert.Equal(t, "idemkv format 2", header())
 }
 
 func TestCompactRemovesWhatAHoleLeftBehind(t *testing.T) {

@@ -87,12 +87,51 @@ func slowDisk() vfs.FS {
 }
 
 func BenchmarkSlowDisk(b *testing.B) {
-	slow := slowDisk()
 	for _, callers := range []int{1, 256, 4096} {
 		b.Run(fmt.Sprint("callers=", callers), func(b *testing.B) {
-			firstTimeAgainstPlain(b, slow, callers, workload.ResultSize, min(400*callers, 400_000))
+			firstTimeAgainstPlain(b, slowDisk(), callers, workload.ResultSize, min(400*callers, 400_000))
 		})
 	}
+}
+
+// BenchmarkSlowDiskLimits compares a crowd on the slow disk with the most that it could reach. For 256 callers
+// that is 256 times one caller's rate, and for 4,096 it is the rate on the fast disk.
+func BenchmarkSlowDiskLimits(b *testing.B) {
+	warm := func(fs vfs.FS) workload.Op { // until Pebble reuses its WAL files
+		op := workload.FirstTime(openEngine(b, idemkv.Options{FS: fs}), results, workload.ResultSize)
+		run(b, 4096, 1<<40, workload.Scale(400_000), op)
+		return op
+	}
+	slow, fast, next := warm(slowDisk()), warm(nil), 0
+	turn := func(b *testing.B, into *workload.Sample, callers, n int, op workload.Op) {
+		n = workload.Scale(n)
+		into.Add(run(b, callers, next, n, op))
+		next += n
+	}
+	b.Run("callers=256", func(b *testing.B) {
+		var lone, crowd workload.Sample
+		for b.Loop() {
+			for range 10 {
+				turn(b, &lone, 1, 100, slow)
+				turn(b, &crowd, 256, 100*256, slow)
+			}
+		}
+		crowd.Report(b)
+		b.ReportMetric(crowd.Rate()/256/lone.Rate(), "x-256-lone")
+	})
+	b.Run("callers=4096", func(b *testing.B) {
+		var onSlow, onFast, fewOnFast workload.Sample
+		for b.Loop() {
+			for range 5 {
+				turn(b, &onSlow, 4096, 200_000, slow)
+				turn(b, &onFast, 4096, 200_000, fast)
+				turn(b, &fewOnFast, 256, 200_000, fast)
+			}
+		}
+		onSlow.Report(b)
+		b.ReportMetric(onSlow.Rate()/onFast.Rate(), "x-fast")
+		b.ReportMetric(onSlow.Rate()/fewOnFast.Rate(), "x-fast-256")
+	})
 }
 
 func BenchmarkShards(b *testing.B) {

@@ -136,7 +136,9 @@ func eachFile(dir string, visit func(path string)) {
 }
 
 // readFiles brings the files under dir into the page cache.
-func readFiles(_ *testing.B, dir string) { eachFile(dir, func(path string) { _, _ = os.ReadFile(path) }) }
+func readFiles(_ *testing.B, dir string) {
+	eachFile(dir, func(path string) { _, _ = os.ReadFile(path) })
+}
 
 // evictFiles takes them out of it.
 func evictFiles(b *testing.B, dir string) {

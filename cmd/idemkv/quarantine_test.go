@@ -180,7 +180,7 @@ func TestRecordsThatLostTheirNamesAreResolved(t *testing.T) {
 
 		// Without the operation, a result that has no status may be a slip.
 		withResult := []string{"--result-file", d.file("result", "{}")}
-		require.Contains(t, d.exits(exitUsage, d.resolving("http-paid", "complete", withResult...)...).stderr, "destroyed the record's operation")
+		require.Contains(t, d.exits(exitUsage, d.resolving("http-paid", "complete", withResult...)...).stderr, "shows no operation")
 		d.ok(d.resolving("http-paid", "complete", append(withResult, "--http-status", "201")...)...)
 		d.ok(d.resolving("filler-0", "complete", append(withResult, "--as-given")...)...)
 		d.retryGets("http-paid", idemkv.ErrCompleted)

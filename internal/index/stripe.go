@@ -94,8 +94,12 @@ func (s *Stripe[T]) Lookup(hash uint64, intent Intent, buf []Candidate) (found F
 		return found, s.reserved[i].ended.wait()
 	}
 	var hits uint64
-	for _, f := range s.filters {
-		hits |= f.test(Local(hash))
+	if intent == Reserve { // its entry is nearly always in the table, and each filter costs a cache miss
+		hits = uint64(len(s.filters))
+	} else {
+		for _, f := range s.filters {
+			hits |= f.test(Local(hash))
+		}
 	}
 	run := s.table.run(tagOf(hash))
 	found.MaybePacked = s.blind || hits != 0
