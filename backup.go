@@ -32,7 +32,7 @@ func (e *Engine) Backup(ctx context.Context, w io.Writer) (time.Time, error) {
 		defer snapshot.Close()
 		snapshots[i] = snapshot
 	}
-	// Read after the snapshots, so that its format is at least the one that they need.
+	// Read after the snapshots, so that it has every step of the clock that they need.
 	desc, err := e.refreshDescriptor()
 	if err != nil {
 		return time.Time{}, unavailable(err)

@@ -80,7 +80,7 @@ type occupancy struct {
 const (
 	// recordBytes is the most that a record takes in its stripe's table.
 	recordBytes = 16
-	// pinBytes is what an open record takes on top of its entry: its place in a map.
+	// pinBytes is what an open record takes on top of its entry: its place in its stripe's list, which can be partly empty.
 	pinBytes = 96
 )
 

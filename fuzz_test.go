@@ -70,7 +70,7 @@ func FuzzDecoders(f *testing.F) {
 }
 
 func wholeEntry(s *Stored) []byte {
-	entry := encodeEntry(s)
+	entry := encodeEntry(s, new([]byte))
 	return append(entry.Head, entry.Body...)
 }
 

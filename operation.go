@@ -50,7 +50,7 @@ type operation struct {
 type workspace struct {
 	Stored
 	meta logdb.Meta
-	head []byte
+	head []byte // for encodeEntry
 }
 
 var workspaces = sync.Pool{New: func() any { return new(workspace) }}
@@ -170,7 +170,7 @@ func (e *Engine) confirm(op *operation, candidates []index.Candidate, packed boo
 		if c.Pinned != nil { // the only part of an open record's entry that a caller could write to
 			into.Checkpoint = slices.Clone(into.Checkpoint)
 		} else if !op.reserved && op.stripe.WorthRemembering(op.hash) &&
-			op.stripe.Remember(op.hash, c.Position, new(*into), len(entry)+storedSize, func() bool { return packed && op.shard.holdsPackedRecord(c.Position, into) }) {
+			op.stripe.Remember(op.hash, c.Position, new(*into), decodedSize(entry, into), func() bool { return packed && op.shard.holdsPackedRecord(c.Position, into) }) {
 			into.Unshare()
 		}
 		return into, nil
@@ -201,7 +201,7 @@ func (op *operation) abort(err error) error {
 	return err
 }
 
-// save queues next if Rules.Update or Rules.Erase changed it, and otherwise returns their refusal.
+// save queues next if Rules.Apply or Rules.Erase changed it, and otherwise returns their refusal.
 func (e *Engine) save(op *operation, next *workspace, changed bool, refusal error, now time.Time, rec *Record) error {
 	if !changed {
 		*rec = next.Record
@@ -219,8 +219,7 @@ func (e *Engine) save(op *operation, next *workspace, changed bool, refusal erro
 // write queues next in the place of the key's present record.
 func (e *Engine) write(op *operation, next *workspace, now time.Time) error {
 	next.meta = e.metaOf(&next.Stored, op.hash, next.meta.Labels[:0])
-	next.head = appendHead(next.head[:0], &next.Stored)
-	return e.enqueue(op, logdb.Entry{Head: slices.Clone(next.head), Body: next.Result.Body}, &next.meta, now.UnixNano())
+	return e.enqueue(op, encodeEntry(&next.Stored, &next.head), &next.meta, now.UnixNano())
 }
 
 // enqueue is write for an entry. If meta is nil, the log has to decode the entry.

@@ -80,7 +80,7 @@ func (e *Engine) standIn(loss logdb.Loss) []byte {
 	if s.LeaseUntil = s.UpdatedAt; loss.Pinned {
 		s.LeaseUntil = s.UpdatedAt.Add(s.Lease)
 	}
-	return encodeEntry(&s).Head
+	return encodeEntry(&s, new([]byte)).Head
 }
 
 // hashOfMadeUpKey returns the hash of the entry that a stand-in with this key is for.

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math"
+	"slices"
 	"sync"
 	"time"
 	"unsafe"
@@ -20,7 +21,7 @@ import (
 // An entry's first byte holds the state and these flags.
 const (
 	entryStateMask   = 0x07
-	entryPackedIDs   = 0x08 // the key and the request IDs are IDs and not fields; always, since format 3
+	entryPackedIDs   = 0x08 // the key and the request IDs are IDs, where earlier formats have fields
 	entryNoResult    = 0x10
 	entryKeyOnly     = 0x20 // the fingerprint is left out
 	entryRestored    = 0x40
@@ -29,15 +30,11 @@ const (
 
 var errMalformedEntry = fmt.Errorf("%w: malformed entry", ErrDamaged)
 
-// encodeEntry does not copy the result's body, which becomes the entry's Body.
-func encodeEntry(s *Stored) logdb.Entry {
-	return logdb.Entry{Head: appendHead(nil, s), Body: s.Result.Body}
-}
-
-// appendHead appends all of an entry but the result's body.
-func appendHead(b []byte, s *Stored) []byte {
+// encodeEntry does not copy the result's body, which becomes the entry's Body. It builds
+// the Head in scratch, so that the copy which may be pinned has no spare capacity.
+func encodeEntry(s *Stored, scratch *[]byte) logdb.Entry {
 	if s.State == StateFree {
-		return b
+		return logdb.Entry{}
 	}
 	flags := byte(s.State) | entryPackedIDs
 	if s.NoResult {
@@ -52,7 +49,7 @@ func appendHead(b []byte, s *Stored) []byte {
 	if s.Fingerprint == KeyOnly {
 		flags |= entryKeyOnly
 	}
-	b = append(b, flags)
+	b := append((*scratch)[:0], flags)
 	b = wire.AppendField(wire.AppendID(wire.AppendField(b, s.Scope), s.Key), s.Operation)
 	if flags&entryKeyOnly == 0 {
 		b = append(b, s.Fingerprint[:]...)
@@ -68,7 +65,8 @@ func appendHead(b []byte, s *Stored) []byte {
 		b = wire.AppendID(b, id)
 	}
 	b = wire.AppendField(wire.AppendField(wire.AppendField(b, s.Reference), s.Result.Type), s.Checkpoint)
-	return b
+	*scratch = b
+	return logdb.Entry{Head: slices.Clone(b), Body: s.Result.Body}
 }
 
 func timeOf(nanos int64) time.Time { return time.Unix(0, nanos) }
@@ -133,8 +131,14 @@ func decodeEntry(data []byte, s *Stored) error {
 	return nil
 }
 
-// storedSize is what a decoded entry takes on top of its bytes.
-const storedSize = int(unsafe.Sizeof(Stored{}))
+// decodedSize returns about the memory that an entry takes together with its decoded record.
+func decodedSize(entry []byte, s *Stored) int {
+	size := len(entry) + int(unsafe.Sizeof(*s)) + len(s.Key)
+	for _, id := range s.RequestIDs {
+		size += int(unsafe.Sizeof(id)) + len(id)
+	}
+	return size
+}
 
 func stringOf(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }
 

@@ -103,7 +103,7 @@ func (r *scenario) failBatch(frames int) {
 		s := Stored{Lease: time.Minute, Retention: time.Hour}
 		s.Scope, s.Key, s.State, s.Attempt, s.Checkpoint = "merchant", fmt.Sprint("refused", i), StateInFlight, 1, make([]byte, 1500)
 		s.CreatedAt, s.UpdatedAt, s.LeaseUntil = r.time.Now(), r.time.Now(), r.time.Now().Add(time.Minute)
-		_, err := log.Append(encodeEntry(&s), nil, logdb.Ref{}, r.clock.Nanos())
+		_, err := log.Append(encodeEntry(&s, new([]byte)), nil, logdb.Ref{}, r.clock.Nanos())
 		require.NoError(r.t, err)
 	}
 	r.failIn.Store(2)

@@ -9,8 +9,6 @@ import (
 	"time"
 
 	"github.com/cockroachdb/pebble/v2"
-
-	"github.com/idemkv/idemkv/internal/ctxwait"
 )
 
 // commitLoop is the only writer of frames. Callers fill the next batch while it
@@ -189,26 +187,37 @@ type Ticket struct {
 	batch    *batch
 }
 
-// Await returns nil when Wait would not block, or else the error of ctx, even if both have happened.
+// Await returns when Wait would not block, or when ctx ends. If ctx has ended, it returns that error.
 func (t Ticket) Await(ctx context.Context) error {
-	b := t.batch
-	select {
-	case <-b.done:
-		return ctx.Err()
-	default:
-	}
-	b.waiters.Add(1)
-	err := ctxwait.For(ctx, b.done)
-	if b.waiters.Add(-1) == 0 {
-		nudge(b.wake)
-	}
-	return err
+	t.batch.await(ctx.Done())
+	return ctx.Err()
 }
 
 // Wait returns nil once the write and all earlier ones are durable.
 func (t Ticket) Wait() error {
-	_ = t.Await(context.Background())
+	t.batch.await(nil)
 	return t.batch.err
+}
+
+// await runs none of its caller's code, since the committer may wait for it to return.
+func (b *batch) await(cancelled <-chan struct{}) {
+	select {
+	case <-b.done:
+		return
+	default:
+	}
+	b.waiters.Add(1)
+	if cancelled == nil {
+		<-b.done // which costs half of a select
+	} else {
+		select {
+		case <-b.done:
+		case <-cancelled:
+		}
+	}
+	if b.waiters.Add(-1) == 0 {
+		nudge(b.wake)
+	}
 }
 
 // Append queues an entry in the place of an earlier one, or of none. An empty

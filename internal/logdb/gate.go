@@ -11,7 +11,7 @@ import (
 
 // A flushGate fits Pebble's flushes into the time in which callers wait for a sync. Left alone, a
 // flush keeps a core for 15 ms. With two cores, callers and syncs then take turns on the
-// other one, and both are partly idle between flushes. The gate gains a fifth for 256 callers.
+// other one, and both are partly idle between flushes. The gate gains 15% for 256 callers.
 //
 // The committer holds it while it waits for callers who are ready to run, and for nothing else.
 type flushGate struct {
@@ -27,8 +27,12 @@ func (g *flushGate) pass() {
 	}
 }
 
-// count notes new or flushed memtables. Pebble calls it under its own lock.
-func (g *flushGate) count(delta int) { g.memTables.Store(max(g.memTables.Load()+int32(delta), 0)) }
+// count notes new or flushed memtables. Pebble flushes a very large batch as one more, which was never counted.
+func (g *flushGate) count(delta int) {
+	if n := g.memTables.Add(int32(delta)); n < 0 {
+		g.memTables.Add(-n)
+	}
+}
 
 // A gatedFS has each write to a table pass a gate.
 type gatedFS struct {

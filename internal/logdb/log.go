@@ -85,7 +85,7 @@ type Log struct {
 
 	unloaded, checkpointed uint64 // see Unloaded
 
-	// Lock order: using, then any one of queueMu, usageMu and snapshotsMu.
+	// Lock order: using or the flush gate, then any one of queueMu, usageMu and snapshotsMu.
 	// using is held for reading around each use of db outside the committer.
 	using sync.RWMutex
 	db    *pebble.DB

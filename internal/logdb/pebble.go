@@ -21,7 +21,7 @@ const (
 	memTables     = 4
 )
 
-// blockTarget is the size up to which small frames share a block; a larger frame is one by itself.
+// blockTarget is the size up to which small frames share a block. A larger frame ends its block.
 // Damage takes a whole block, so this keeps a quiet store's losses to a few records.
 const blockTarget = 2100
 

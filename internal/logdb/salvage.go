@@ -71,7 +71,15 @@ func NewSalvage(ctx context.Context, cfg Config) (*Salvage, error) {
 		return nil, err
 	}
 	s := &Salvage{remains: r, survey: newSurvey(), Corrected: r.corrected + corrected}
-	if err := r.eachSegment(ctx, func(segment *salvagedSegment) error { s.survey.take(segment, cfg.Describe); return nil }); err != nil {
+	var entries int64
+	err = r.eachSegment(ctx, func(segment *salvagedSegment) error {
+		s.survey.take(segment, cfg.Describe)
+		for _, f := range segment.frames {
+			entries += int64(f.slots)
+		}
+		return nil
+	})
+	if err != nil {
 		return nil, err
 	}
 
@@ -82,8 +90,9 @@ func NewSalvage(ctx context.Context, cfg Config) (*Salvage, error) {
 			s.kept, s.Named = append(s.kept, segment.number), s.Named+segment.named
 		}
 	}
-	// The new tables are no larger than the old files. The WALs of the import come on top.
-	s.NeedBytes = r.bytes + min(s.survey.bytes, (memTables+1)*memTableBytes) + 1<<20
+	// The new tables are no larger than the old files, but for the labels of keys, which those may lack.
+	// The WALs of the import come on top.
+	s.NeedBytes = r.bytes + entries*(labelSize+offsetSize) + min(s.survey.bytes, (memTables+1)*memTableBytes) + 1<<20
 	return s, nil
 }
 
