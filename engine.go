@@ -141,11 +141,17 @@ func (e *Engine) beginClaim(ctx context.Context, op *operation, req *Request, cl
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	w := newWorkspace()
-	defer w.release()
 	op.route = e.routeOf(e.hashOf(req.Scope, req.Key))
 	// Refusals take no reservation, so that retries of one key do not queue up.
 	now := e.clock.Now()
+	if recent := e.recent(op, req.Scope, req.Key); recent != nil {
+		if err := recent.Refuse(req, now, &claim.Record); err != nil {
+			claim.Record.Unshare()
+			return nil, err
+		}
+	}
+	w := newWorkspace()
+	defer w.release()
 	cur, busy, err := e.load(op, req.Scope, req.Key, index.ReserveIfAbsent, &w.Stored)
 	if !op.reserved && busy == nil && err == nil {
 		if err := cur.Refuse(req, now, &claim.Record); err != nil {

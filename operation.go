@@ -62,20 +62,18 @@ func (w *workspace) release() {
 	workspaces.Put(w)
 }
 
+// recent returns the key's record if it was read lately and the store is usable. The record is read-only.
+func (e *Engine) recent(op *operation, scope, key string) *Stored {
+	if s := op.stripe.Recent(op.hash); s != nil && s.Key == key && s.Scope == scope && e.usable() == nil {
+		return s
+	}
+	return nil
+}
+
 // load decodes the key's record into into, sharing no writable memory with the store. If there is
 // none, it returns nil and leaves into free, but it does return an expired one. If someone else
 // holds the key, it returns a channel to wait on instead. It may reserve the key whatever the intent.
 func (e *Engine) load(op *operation, scope, key string, intent index.Intent, into *Stored) (cur *Stored, busy <-chan struct{}, err error) {
-	if intent != index.Reserve {
-		if recent := op.stripe.Recent(op.hash); recent != nil && recent.Key == key && recent.Scope == scope {
-			if err := e.usable(); err != nil {
-				return nil, nil, err
-			}
-			*into = *recent
-			into.Unshare()
-			return into, nil, nil
-		}
-	}
 	for {
 		var space [4]index.Candidate
 		found, busy := op.stripe.Lookup(op.hash, intent, space[:0])
@@ -182,6 +180,11 @@ func (e *Engine) confirm(op *operation, candidates []index.Candidate, packed boo
 func (e *Engine) read(ctx context.Context, scope, key string, into *Stored) (*Stored, error) {
 	op := operation{route: e.routeOf(e.hashOf(scope, key))}
 	err := ctx.Err()
+	if recent := e.recent(&op, scope, key); recent != nil && err == nil {
+		*into = *recent
+		into.Unshare()
+		return into, nil
+	}
 	for err == nil {
 		cur, busy, loadErr := e.load(&op, scope, key, index.Read, into)
 		if busy == nil {

@@ -202,7 +202,7 @@ type Operable interface {
 }
 
 // A Query selects the records that match all of its non-zero fields. With a
-// Reference, a RequestID, or both Scope and Key, it is a lookup. Without, it is a
+// Reference, a RequestID or a Key, it is a lookup. Without, it is a
 // listing, which can read every record that was written since Since.
 type Query struct {
 	Scope, Key string

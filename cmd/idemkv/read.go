@@ -44,7 +44,7 @@ func (c *getCommand) Run(ctx context.Context, a *app) error {
 type findCommand struct {
 	Reference admin.Name  `short:"r" help:"A business reference, such as an order number."`
 	RequestID admin.Name  `placeholder:"ID" help:"The request ID of any attempt that ran. A replay names the first one in its Idempotency-Original-Request-Id header."`
-	Key       admin.Name  `help:"A key whose scope is unknown. An embedded store then reads every record, so add --since."`
+	Key       admin.Name  `help:"A key whose scope is unknown."`
 	Scope     admin.Name  `help:"Only this principal's records."`
 	State     admin.State `help:"in-flight, completed, failed, indeterminate or quarantined."`
 	Since     moment      `placeholder:"TIME" help:"First claimed at or after a time, or within an age such as 2h."`
