@@ -31,7 +31,7 @@ const (
 var errMalformedEntry = fmt.Errorf("%w: malformed entry", ErrDamaged)
 
 // encodeEntry does not copy the result's body, which becomes the entry's Body. It builds
-// the Head in scratch, so that the copy which may be pinned has no spare capacity.
+// the Head in scratch, so that the copy which may be pinned is no larger than it needs to be.
 func encodeEntry(s *Stored, scratch *[]byte) logdb.Entry {
 	if s.State == StateFree {
 		return logdb.Entry{}

@@ -75,7 +75,6 @@ type Backlog struct {
 // A Query is an idem.Query that cannot ask for results.
 type Query struct {
 	Backlog
-	// Key without Scope makes an engine read every record.
 	Key       Name      `json:"key,omitzero"`
 	Reference Name      `json:"reference,omitzero"`
 	RequestID Name      `json:"requestId,omitzero"`

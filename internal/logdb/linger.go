@@ -29,7 +29,11 @@ func (l *Log) linger(last *batch, took time.Duration) {
 	if woken < 2 {
 		return
 	}
-	enough := l.waiting() + woken
+	early := l.waiting()
+	if early == fullBatch {
+		return
+	}
+	enough := early + woken
 	if woken > crowd && took < quickCommit {
 		enough -= enough / 16
 	}
