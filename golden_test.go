@@ -184,9 +184,11 @@ func TestGoldenFingerprints(t *testing.T) {
 }
 
 // An earlier release must refuse a store before that holds anything which it would misread.
-func TestOnlyOpeningForWritingRaisesTheFormat(t *testing.T) {
+func TestOnlyTheServiceRaisesTheFormat(t *testing.T) {
 	f := &fixture{t: t, path: t.TempDir(), given: small(Options{ReadOnly: true})}
 	require.NoError(t, os.CopyFS(f.path, os.DirFS(goldenPath(storedir.FirstFormat, "plain"))))
+	_, err := Open(f.path, Options{Tool: true})
+	require.ErrorContains(t, err, "start the upgraded service", "a tool must not lock an older service out")
 	for _, want := range []string{"idemkv format 1\n", "idemkv format 3\n"} {
 		f.start()
 		assert.True(t, bytes.HasPrefix(readTree(t, f.path)[storedir.DescriptorName], []byte(want)), want)

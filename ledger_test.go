@@ -132,6 +132,9 @@ func (l *ledger) advance(e *Engine, k int, random *rand.Rand) error {
 
 	attempt, id := strings.Fields(key.known)[1], fmt.Sprint(l.ids.Add(1))
 	body := id + strings.Repeat(".", random.IntN(200))
+	if random.IntN(32) == 0 { // fills a frame, so that some batches have several
+		body += strings.Repeat(".", 8000)
+	}
 	u, next := Update{Kind: Complete, Result: Result{Body: []byte(body)}}, "done "+body
 	switch random.IntN(5) {
 	case 0:

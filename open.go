@@ -93,6 +93,10 @@ func (e *Engine) open() error {
 	if keys == nil && e.opts.EncryptionKey != nil {
 		return fmt.Errorf("%w: the store is not encrypted; to encrypt it, restore a backup of it with the key", ErrEncryptionKey)
 	}
+	if e.opts.Tool && !e.opts.ReadOnly && e.desc.Format < storedir.LatestFormat {
+		return fmt.Errorf("%w: the store has format %d, and writing would raise it to %d, which its service may not read; "+
+			"start the upgraded service on it first, or use a tool of the service's release", ErrInvalid, e.desc.Format, storedir.LatestFormat)
+	}
 	// This comes before any frame is written under the new data key, or in the new format.
 	if (rotate || e.desc.Format < storedir.LatestFormat) && !e.opts.ReadOnly {
 		if e.desc.Format = storedir.LatestFormat; rotate {

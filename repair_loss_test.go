@@ -101,7 +101,7 @@ func (r *scenario) failBatch(frames int) {
 	r.time.Advance(time.Millisecond)
 	for i := range frames {
 		s := Stored{Lease: time.Minute, Retention: time.Hour}
-		s.Scope, s.Key, s.State, s.Attempt, s.Checkpoint = "merchant", fmt.Sprint("refused", i), StateInFlight, 1, make([]byte, 1500)
+		s.Scope, s.Key, s.State, s.Attempt, s.Checkpoint = "merchant", fmt.Sprint("refused", i), StateInFlight, 1, make([]byte, 6000)
 		s.CreatedAt, s.UpdatedAt, s.LeaseUntil = r.time.Now(), r.time.Now(), r.time.Now().Add(time.Minute)
 		_, err := log.Append(encodeEntry(&s, new([]byte)), nil, logdb.Ref{}, r.clock.Nanos())
 		require.NoError(r.t, err)
@@ -361,9 +361,9 @@ func TestRepairReplaysNoResultThatWasRolledBack(t *testing.T) {
 	r.failIn.Store(2)
 	time.AfterFunc(200*time.Millisecond, func() { close(hold) })
 	for _, answer := range r.UpdateBatch(ctx, []TokenUpdate{
-		{Token: large, Update: Update{Kind: Complete, Result: Result{Body: make([]byte, 1950)}}},
+		{Token: large, Update: Update{Kind: Complete, Result: Result{Body: make([]byte, 7850)}}},
 		{Token: token, Update: Update{Kind: Complete, Result: resultOf("XXXX")}},
-		{Token: third, Update: Update{Kind: Complete, Result: Result{Body: make([]byte, 1950)}}},
+		{Token: third, Update: Update{Kind: Complete, Result: Result{Body: make([]byte, 7850)}}},
 	}) {
 		require.Error(t, answer.Err)
 	}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"maps"
 	"math/rand/v2"
@@ -89,8 +90,11 @@ func treeOf(t *testing.T, fsys vfs.FS, dir string) map[string][]byte {
 				files[name+"/"+inner] = data
 			}
 		} else if name != "LOCK" {
-			files[name], err = disk.ReadFile(fsys, path, 1<<30)
-			require.NoError(t, err)
+			data, err := disk.ReadFile(fsys, path, 1<<30)
+			if !errors.Is(err, fs.ErrNotExist) { // an open store deletes obsolete files in the background
+				require.NoError(t, err)
+				files[name] = data
+			}
 		}
 	}
 	return files
