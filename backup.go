@@ -197,7 +197,8 @@ func (r *restoration) fenceAll() error {
 	}
 	return r.rewrite(r.ctx, len(open), func(i int) uint64 { return r.hashOf(open[i].Scope(), open[i].Key()) },
 		func(i int, op *operation) (<-chan struct{}, error) {
-			s, busy, err := r.load(op, open[i].Scope(), open[i].Key(), index.Reserve, new(Stored))
+			var w workspace
+			s, busy, err := r.load(op, open[i].Scope(), open[i].Key(), index.Reserve, &w.Stored)
 			if busy != nil || err != nil {
 				return busy, err
 			}
@@ -207,7 +208,7 @@ func (r *restoration) fenceAll() error {
 			now := r.clock.Now()
 			// The attempt may have gone on after the backup, so its old expiry no longer holds.
 			s.Fence, s.Restored, s.ExpiresAt = NewFence(), true, time.Time{}
-			next, _, _ := r.rules.Update(s, s.Token(), &Update{Kind: Abandon}, now) // never refused with the record's own token
-			return nil, r.write(op, &workspace{Stored: next}, now)
+			_, _ = r.rules.Apply(s, s.Token(), &Update{Kind: Abandon}, now) // never refused with the record's own token
+			return nil, r.write(op, &w, now)
 		})
 }

@@ -193,14 +193,16 @@ func FuzzIndexCatalog(f *testing.F) {
 			require.NoError(t, os.WriteFile(filepath.Join(dir, catalog), file, 0o600))
 			forged := !bytes.Equal(file, whole) && bytes.Equal(file, withChecksum(body))
 			e, err := Open(dir, small(Options{Now: func() time.Time { return epoch.Add(2 * time.Second) }}))
-			if err == nil {
-				_, err = e.Get(ctx, request("").Scope, goldenIDs[0])
-				err = errors.Join(err, e.Verify(ctx, nil), e.Compact(ctx), e.Close())
+			if forged && err != nil {
+				continue
 			}
-			if !forged && !errors.Is(err, ErrQuarantined) { // the store has quarantined records
-				require.NoError(t, err)
+			require.NoError(t, err)
+			_, getErr := e.Get(ctx, request("").Scope, goldenIDs[0])
+			verifyErr, compactErr, closeErr := e.Verify(ctx, nil), e.Compact(ctx), e.Close()
+			if !forged {
+				require.NoError(t, errors.Join(getErr, compactErr, closeErr))
+				require.ErrorIs(t, verifyErr, ErrQuarantined, "the golden store has quarantined records")
 			}
-			require.True(t, forged || !errors.Is(err, ErrNotFound))
 		}
 	})
 }

@@ -93,18 +93,8 @@ func (e *Engine) open() error {
 	if keys == nil && e.opts.EncryptionKey != nil {
 		return fmt.Errorf("%w: the store is not encrypted; to encrypt it, restore a backup of it with the key", ErrEncryptionKey)
 	}
-	if e.opts.Tool && !e.opts.ReadOnly && e.desc.Format < storedir.LatestFormat {
-		return fmt.Errorf("%w: the store has format %d, and writing would raise it to %d, which its service may not read; "+
-			"start the upgraded service on it first, or use a tool of the service's release", ErrInvalid, e.desc.Format, storedir.LatestFormat)
-	}
-	// This comes before any frame is written under the new data key, or in the new format.
-	if (rotate || e.desc.Format < storedir.LatestFormat) && !e.opts.ReadOnly {
-		if e.desc.Format = storedir.LatestFormat; rotate {
-			e.desc.Rekey(keys, e.opts.EncryptionKey)
-		}
-		if err := e.dir.WriteDescriptor(&e.desc); err != nil {
-			return err
-		}
+	if err := e.upgradeDescriptor(keys, rotate); err != nil {
+		return err
 	}
 	if err := e.openShards(keys, 0); err != nil || e.opts.ReadOnly {
 		return err
@@ -118,6 +108,23 @@ func (e *Engine) open() error {
 	e.dir.Disk.KeepSpares(spareDescriptors + len(e.shards))
 	e.tidy(e.life)
 	return e.dir.Disk.Err()
+}
+
+// upgradeDescriptor runs before any frame is written in the latest format, or under a new data key.
+func (e *Engine) upgradeDescriptor(keys *crypt.Keyring, rotate bool) error {
+	older := e.desc.Format < storedir.LatestFormat
+	if e.opts.ReadOnly || !older && !rotate {
+		return nil
+	}
+	if older && e.opts.Tool {
+		return fmt.Errorf("%w: the store has format %d, and writing would raise it to %d, which its service may not read; "+
+			"start the upgraded service on it first, or use a tool of the service's release", ErrInvalid, e.desc.Format, storedir.LatestFormat)
+	}
+	e.desc.Format = storedir.LatestFormat
+	if rotate {
+		e.desc.Rekey(keys, e.opts.EncryptionKey)
+	}
+	return e.dir.WriteDescriptor(&e.desc)
 }
 
 func (e *Engine) create() error {

@@ -51,6 +51,8 @@ type workspace struct {
 	Stored
 	meta logdb.Meta
 	head []byte // for encodeEntry
+
+	requestIDs [1]string // saves describe an allocation for the usual record
 }
 
 var workspaces = sync.Pool{New: func() any { return new(workspace) }}

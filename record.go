@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"sync"
 	"time"
 	"unsafe"
 
@@ -176,15 +175,14 @@ func (e *Engine) labelOf(text string) uint32 {
 	return uint32(xxh3.HashStringSeed(text, e.desc.Seed) &^ e.opts.tuning.hashMask)
 }
 
-var scratchRecords = sync.Pool{New: func() any { return new(Stored) }}
-
 // describe is metaOf for an entry.
 func (e *Engine) describe(entry []byte, meta *logdb.Meta) error {
-	s := scratchRecords.Get().(*Stored)
+	w := newWorkspace()
+	s := &w.Stored
+	s.RequestIDs = w.requestIDs[:0]
 	defer func() { // its strings point into memory that Pebble frees
-		clear(s.RequestIDs)
-		*s = Stored{Record: Record{RequestIDs: s.RequestIDs}}
-		scratchRecords.Put(s)
+		clear(w.requestIDs[:])
+		w.release()
 	}()
 	if err := decodeEntry(entry, s); err != nil {
 		return err

@@ -93,16 +93,9 @@ func (s *Stripe[T]) Lookup(hash uint64, intent Intent, buf []Candidate) (found F
 	if i := s.reservationLocked(hash); i >= 0 {
 		return found, s.reserved[i].ended.wait()
 	}
-	var hits uint64
-	if intent == Reserve { // its entry is nearly always in the table, and each filter costs a cache miss
-		hits = uint64(len(s.filters))
-	} else {
-		for _, f := range s.filters {
-			hits |= f.test(Local(hash))
-		}
-	}
+	// A key that is reserved outright is nearly always in the table, and each filter costs a cache miss.
+	found.MaybePacked = s.blind || len(s.filters) > 0 && (intent == Reserve || s.filtersMatchLocked(hash))
 	run := s.table.run(tagOf(hash))
-	found.MaybePacked = s.blind || hits != 0
 	if found.Reserved = intent == Reserve || intent == ReserveIfAbsent && len(run) == 0 && !found.MaybePacked; found.Reserved {
 		s.reserved = append(s.reserved, reservation{hash: hash})
 		// So that readers of the cache wait too. It can hold an entry that has left the packs.
@@ -113,6 +106,15 @@ func (s *Stripe[T]) Lookup(hash uint64, intent Intent, buf []Candidate) (found F
 	}
 	found.Candidates = buf
 	return found, nil
+}
+
+// filtersMatchLocked tests every filter without a branch, so that their cache misses overlap.
+func (s *Stripe[T]) filtersMatchLocked(hash uint64) bool {
+	var hits uint64
+	for _, f := range s.filters {
+		hits |= f.test(Local(hash))
+	}
+	return hits != 0
 }
 
 // SetFilters says that filters cover all the stripe's packed entries. None of them may be empty.
@@ -191,6 +193,9 @@ func (s *Stripe[T]) Commit(hash uint64, c Change) (wasPacked bool) {
 	return wasPacked
 }
 
+// sparePins is the room that a list of pinned entries keeps, so that ordinary traffic does not resize it.
+const sparePins = 8
+
 func (s *Stripe[T]) applyLocked(hash uint64, c Change) (wasPacked bool) {
 	from, to := slotOf(hash, c.From), slotOf(hash, c.To)
 	wasPacked = c.From != 0 && !s.table.contains(from)
@@ -205,7 +210,7 @@ func (s *Stripe[T]) applyLocked(hash uint64, c Change) (wasPacked bool) {
 	if i, ok := s.searchPinnedLocked(c.From); ok {
 		s.pinned[i].replaced.fire()
 		s.countLocked(s.pinned[i].entry, -1)
-		if s.pinned = slices.Delete(s.pinned, i, i+1); cap(s.pinned) > 4*len(s.pinned)+smallTable {
+		if s.pinned = slices.Delete(s.pinned, i, i+1); cap(s.pinned) > 4*len(s.pinned)+sparePins {
 			s.pinned = slices.Clone(s.pinned) // gives back the memory of a flood
 		}
 	}

@@ -79,7 +79,7 @@ func locate(pos Position, oldest uint64) frameID {
 
 // frameTarget is the size at which a frame takes no more entries. Sharing one
 // Pebble key divides Pebble's work per key among them, and a read still loads
-// only one block. A quarter of this size takes 15% more disk, and a cold read gains 2 µs.
+// only one block. A quarter of this size takes 15% more disk, and reads no faster.
 const frameTarget = 8000
 
 type frameKind uint8
