@@ -38,9 +38,9 @@ func (e *Engine) admit(op *operation) error {
 }
 
 // admitUpdate decides whether there is room for an owner's update, and counts it.
-func (e *Engine) admitUpdate(op *operation, u *Update) error {
-	// A checkpoint can make an open record hundreds of times larger than its claim.
-	if u.Kind == Renew && len(u.Checkpoint) > len(op.oldEntry) && e.held.bytes(e.held.records.Load()) > e.opts.MaxIndexBytes+e.opts.MaxIndexBytes/8 {
+func (e *Engine) admitUpdate(op *operation, u *Update, next *Stored) error {
+	// A checkpoint or steps can make an open record hundreds of times larger than its claim.
+	if u.Kind == Renew && len(next.Checkpoint)+len(next.Steps) > len(op.oldEntry) && e.held.bytes(e.held.records.Load()) > e.opts.MaxIndexBytes+e.opts.MaxIndexBytes/8 {
 		return e.errNoMemory()
 	}
 	size := int64(len(u.Result.Body))

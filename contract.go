@@ -37,6 +37,12 @@ type (
 	UpdateKind = idem.UpdateKind
 	// Result is what a retry gets in place of a second run. See [idem.Result].
 	Result = idem.Result
+	// StepOption changes how Step works. See [idem.StepOption].
+	StepOption = idem.StepOption
+	// StepLog is what a record knows of its steps. See [idem.StepLog].
+	StepLog = idem.StepLog
+	// StepRecord is one step of a StepLog. See [idem.StepRecord].
+	StepRecord = idem.StepRecord
 	// Reason is a cause of failure that DoValue replays. See [idem.Reason].
 	Reason = idem.Reason
 	// Record is what a store knows of one key. See [idem.Record].
@@ -112,6 +118,8 @@ const (
 	MaxRequestIDBytes  = idem.MaxRequestIDBytes
 	MaxRequestIDs      = idem.MaxRequestIDs
 	MaxCheckpointBytes = idem.MaxCheckpointBytes
+	MaxStepNameBytes   = idem.MaxStepNameBytes
+	MaxStepLogBytes    = idem.MaxStepLogBytes
 	MaxResultTypeBytes = idem.MaxResultTypeBytes
 	MaxReasonBytes     = idem.MaxReasonBytes
 
@@ -166,6 +174,20 @@ func Do(ctx context.Context, s Store, req Request, fn func(context.Context, *Att
 func DoValue[T any](ctx context.Context, s Store, req Request, fn func(context.Context, *Attempt) (T, error)) (value T, replayed bool, err error) {
 	return idem.DoValue(ctx, s, req, fn)
 }
+
+// Step runs one effect of an operation that has several, at most once. See [idem.Step].
+func Step[T any](ctx context.Context, a *Attempt, name string, fn func(context.Context) (T, error), opts ...StepOption) (T, error) {
+	return idem.Step(ctx, a, name, fn, opts...)
+}
+
+// SafeToRepeat lets a step whose outcome is unknown run again. See [idem.SafeToRepeat].
+func SafeToRepeat() StepOption { return idem.SafeToRepeat() }
+
+// AttemptFrom returns the attempt of a handler's request, or nil. See [idem.AttemptFrom].
+func AttemptFrom(ctx context.Context) *Attempt { return idem.AttemptFrom(ctx) }
+
+// WithoutKey returns ctx with an attempt that stores nothing. See [idem.WithoutKey].
+func WithoutKey(ctx context.Context) context.Context { return idem.WithoutKey(ctx) }
 
 // Run is the second half of Do, for a claim that has been acquired. See [idem.Run].
 func Run(ctx context.Context, s Store, claim Claim, fn func(context.Context, *Attempt) (Result, error)) (Result, error) {

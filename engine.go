@@ -223,7 +223,7 @@ func (e *Engine) beginUpdate(op *operation, tok Token, u *Update, rec *Record) (
 	now := e.now()
 	changed, err := e.rules.Apply(&w.Stored, tok, u, now)
 	if changed {
-		if err := e.admitUpdate(op, u); err != nil {
+		if err := e.admitUpdate(op, u, &w.Stored); err != nil {
 			return nil, e.giveUp(op, err)
 		}
 	}

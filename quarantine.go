@@ -71,7 +71,7 @@ func (e *Engine) standIn(loss logdb.Loss) []byte {
 		s.Scope, s.Key, s.Attempt, s.CreatedAt = QuarantineScope, fmt.Sprintf("%010x-%010x", loss.Hash, loss.Position), 1, timeOf(loss.Time)
 	}
 	// The fingerprint may be that of an earlier use of the key, which was released in the lost frames.
-	s.State, s.Quarantined, s.Fence, s.Checkpoint, s.Fingerprint = StateIndeterminate, true, NewFence(), nil, Fingerprint{}
+	s.State, s.Quarantined, s.Fence, s.Checkpoint, s.Steps, s.Fingerprint = StateIndeterminate, true, NewFence(), nil, "", Fingerprint{}
 	s.UpdatedAt, s.ExpiresAt = timeOf(loss.Time), time.Time{}
 	if loss.Deadline != 0 && !loss.Pinned {
 		s.UpdatedAt, s.ExpiresAt = timeOf(min(loss.Time, loss.Deadline-1)), timeOf(loss.Deadline)

@@ -63,7 +63,7 @@ func encodeEntry(s *Stored, scratch *[]byte) logdb.Entry {
 	for _, id := range s.RequestIDs {
 		b = wire.AppendID(b, id)
 	}
-	b = wire.AppendField(wire.AppendField(wire.AppendField(b, s.Reference), s.Result.Type), s.Checkpoint)
+	b = wire.AppendField(wire.AppendField(wire.AppendField(b, s.Reference), s.Result.Type), s.PackCheckpoint())
 	*scratch = b
 	return logdb.Entry{Head: slices.Clone(b), Body: s.Result.Body}
 }
@@ -123,7 +123,8 @@ func decodeEntry(data []byte, s *Stored) error {
 		s.RequestIDs = append(s.RequestIDs, stringOf(readID(&r, flags, nil)))
 	}
 	s.Reference, s.Result.Type = stringOf(r.Field()), stringOf(r.Field())
-	s.Checkpoint, s.Result.Body = nilIfEmpty(r.Field()), nilIfEmpty(r.Rest())
+	s.UnpackCheckpoint(r.Field())
+	s.Result.Body = nilIfEmpty(r.Rest())
 	if r.Bad() || s.State == StateFree || s.State > StateIndeterminate || s.Quarantined && s.State.Settled() {
 		return errMalformedEntry
 	}
@@ -132,7 +133,7 @@ func decodeEntry(data []byte, s *Stored) error {
 
 // decodedSize returns about the memory that an entry takes together with its decoded record.
 func decodedSize(entry []byte, s *Stored) int {
-	size := len(entry) + int(unsafe.Sizeof(*s)) + len(s.Key)
+	size := len(entry) + int(unsafe.Sizeof(*s)) + len(s.Key) + len(s.Steps)
 	for _, id := range s.RequestIDs {
 		size += int(unsafe.Sizeof(id)) + len(id)
 	}

@@ -115,7 +115,7 @@ func (s *Store) save(w *Swap) error {
 }
 
 // size counts the parts of a swap that can be large.
-func (w *Swap) size() int { return len(w.New.Result.Body) + len(w.New.Checkpoint) }
+func (w *Swap) size() int { return len(w.New.Result.Body) + len(w.New.Checkpoint) + len(w.New.Steps) }
 
 // Get implements idem.Store. Unlike a replay, it can show a result that a failover would take back.
 func (s *Store) Get(ctx context.Context, scope, key string) (idem.Record, error) {

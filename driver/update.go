@@ -160,7 +160,7 @@ func (r *Row) leaseEnd() time.Time { return time.Now().Add(r.LeaseUntil.Sub(r.No
 
 func (o *ownedRows) put(r *Row) {
 	owned := ownedRow{leaseEnd: r.leaseEnd()}
-	if len(r.Checkpoint) <= maxOwnedCheckpointBytes {
+	if len(r.Checkpoint)+len(r.Steps) <= maxOwnedCheckpointBytes {
 		owned.row = r.Clone()
 	}
 	o.mu.Lock()

@@ -18,11 +18,14 @@ type Attempt struct {
 	parent context.Context
 	cancel context.CancelCauseFunc // ends the function's context
 
-	checkpointed atomic.Bool // a checkpoint may have been stored
+	checkpointed atomic.Bool  // a checkpoint may have been stored
+	calls        atomic.Int64 // see CountCall
 
 	// writing is held across each update, so that no renewal follows the last one.
 	// It is taken before mu.
-	writing sync.Mutex
+	writing  sync.Mutex
+	progress *progress // nil until a step needs it
+	returned bool      // the function has, so no step may start
 
 	// mu is never held across a call to the store, so the timers work while that hangs.
 	mu      sync.Mutex
@@ -68,20 +71,6 @@ func startAttempt(ctx context.Context, s Store, claim *Claim) (context.Context, 
 	return context.WithValue(running, attemptKey{}, a), a, nil
 }
 
-type attemptKey struct{}
-
-// RunningAttempt returns the attempt on that scope and key whose function was given
-// ctx or one of its ancestors, or nil. Claiming that key again would wait for oneself.
-func RunningAttempt(ctx context.Context, scope, key string) *Attempt {
-	for {
-		a, _ := ctx.Value(attemptKey{}).(*Attempt)
-		if a == nil || a.claim.Token.scope == scope && a.claim.Token.key == key {
-			return a
-		}
-		ctx = a.parent
-	}
-}
-
 // A lease is renewed after a third of its time, which leaves room for several tries.
 func (a *Attempt) untilRenewal() time.Duration { return a.leased + a.claim.Lease()/3 - sinceStart() }
 func (a *Attempt) untilLapse() time.Duration   { return a.leased + a.claim.Lease() - sinceStart() }
@@ -114,7 +103,7 @@ func (a *Attempt) Fail(cause error) error { return a.judge.Verdict(Fail, cause) 
 func (a *Attempt) Release(cause error) error { return a.judge.Verdict(Release, cause) }
 
 // Void returns the error with which fn says that it has checked, and that no
-// attempt had any effect. Do's error matches cause, and is not nil even if that is.
+// attempt had any effect, apart from completed steps. Do's error matches cause, and is not nil even if that is.
 func (a *Attempt) Void(cause error) error { return a.judge.Verdict(Void, cause) }
 
 // Checkpoint durably stores what a reconciler would need, such as the ID under
@@ -151,7 +140,10 @@ func (a *Attempt) sendRenewal(ctx context.Context, u Update) error {
 		return errOver
 	}
 	sent := sinceStart()
-	_, err := a.send(ctx, u)
+	rec, err := a.send(ctx, u)
+	if err == nil && u.steps != "" && rec.Steps != u.steps.orNone() {
+		err = fmt.Errorf("%w: this store does not keep steps", ErrInvalid)
+	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if err == nil {
@@ -215,5 +207,8 @@ func (a *Attempt) settle(u Update) (Record, error) {
 	a.stopLapseLocked()
 	a.mu.Unlock()
 	a.cancel(nil)
+	if a.progress != nil && a.progress.unsaved && u.steps == "" {
+		u.steps = a.progress.encode()
+	}
 	return a.send(context.WithoutCancel(a.parent), u)
 }

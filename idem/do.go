@@ -75,6 +75,9 @@ func run(ctx context.Context, s Store, claim *Claim, fn func(context.Context, *A
 	}()
 	res, fnErr := fn(running, a)
 	u := a.judge.Conclude(res, fnErr)
+	if unknown := a.closeSteps(); unknown != nil && u.Kind != Abandon && u.Kind != Void {
+		u, res, fnErr = Update{Kind: Abandon}, Result{}, errors.Join(unknown, fnErr)
+	}
 
 	// A known outcome is stored even if its result cannot be, or the key would be left indeterminate.
 	var noResult error
@@ -87,6 +90,10 @@ func run(ctx context.Context, s Store, claim *Claim, fn func(context.Context, *A
 	if errors.Is(storeErr, ErrTooLarge) {
 		u.Result, u.NoResult, noResult = Result{}, true, storeErr
 		rec, storeErr = a.settle(u)
+	}
+
+	if u.Kind == Void && storeErr == nil && rec.State == StateFree { // so its calls did nothing
+		AttemptFrom(ctx).CountCall(-a.calls.Load())
 	}
 
 	// ErrSettled after a plain error: fn settled by its token, say in its own transaction.

@@ -13,6 +13,7 @@ import (
 // An Investigator finds out what really became of an indeterminate record, which
 // it is given after the take-over, with the last checkpoint. It answers with an
 // Update of the kind Complete, Fail or Void. Its context ends if ownership is lost.
+// For a record with steps it answers about one of rec.Steps.Unknown(), which it names in Update.Step.
 // If rec.Restored or rec.Quarantined is set, a missing checkpoint does not prove that a step was not taken.
 //
 // The zero Update, Abandon or an error decides nothing, and puts the record back as
@@ -131,19 +132,25 @@ func (r *reconciler) resolve(ctx context.Context, req Request) (state State, ask
 	case u.Kind == Renew, u.Kind == Release:
 		err = fmt.Errorf("%w: an investigation cannot end with %s", ErrInvalid, u.Kind)
 	}
-	if err != nil || u.Kind == 0 || u.Kind == Abandon {
-		u = Update{Kind: Abandon, Checkpoint: u.Checkpoint, Reference: u.Reference, Reason: u.Reason}
+	undecided := u.Kind == 0 || u.Kind == Abandon
+	var steps StepLog
+	if err == nil && !undecided && u.Step != "" {
+		steps, err = withFinding(&claim.Record, &u)
+	}
+	if err != nil || undecided || steps != "" {
+		u = Update{Kind: Abandon, Checkpoint: u.Checkpoint, Reference: u.Reference, Reason: u.Reason, steps: steps}
 		if len(u.Checkpoint) == 0 && !a.checkpointed.Load() {
 			u.restores = claim.tookOver
 		}
 	}
-	if _, storeErr := a.settle(u); storeErr != nil {
+	rec, storeErr := a.settle(u)
+	if storeErr != nil {
 		return unresolved, true, errors.Join(err, fmt.Errorf("%w: %w", ErrNotStored, storeErr))
 	}
-	if settled = true; u.Kind == Abandon {
+	if settled = true; rec.State == StateIndeterminate {
 		return unresolved, true, err
 	}
-	return u.Kind.leadsTo(), true, err
+	return rec.State, true, err
 }
 
 // A Reconciliation counts what Reconcile did.

@@ -27,11 +27,13 @@ type Record struct {
 	// nothing gives its number back.
 	Attempt    int
 	Checkpoint []byte
+	// Steps are those that Step has stored. They come and go with the Checkpoint.
+	Steps StepLog `json:",omitzero"`
 	// Restored is set if the record was open in a backup that the store was restored
-	// from. Checkpoints and attempts that came after that backup are missing from it.
+	// from. Checkpoints, steps and attempts that came after that backup are missing from it.
 	Restored bool
 	// Quarantined is set from when damage has made a record unreadable until someone
-	// resolves it. Its result and checkpoint are lost. So are its other fields, unless an
+	// resolves it. Its result, checkpoint and steps are lost. So are its other fields, unless an
 	// earlier version of it could be read: see QuarantineScope.
 	Quarantined bool `json:",omitzero"`
 

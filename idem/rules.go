@@ -30,7 +30,7 @@ type formerAttempt struct {
 }
 
 func (s *Stored) attempt() *formerAttempt {
-	return &formerAttempt{s.Attempt, s.Fence, string(s.Checkpoint), s.Lease, s.UpdatedAt, s.LeaseUntil, s.ExpiresAt}
+	return &formerAttempt{s.Attempt, s.Fence, string(s.PackCheckpoint()), s.Lease, s.UpdatedAt, s.LeaseUntil, s.ExpiresAt}
 }
 
 func (s *Stored) restore(a *formerAttempt) {
@@ -98,6 +98,8 @@ func (s *Stored) Refuse(req *Request, now time.Time, rec *Record) error {
 		}
 	case !s.isSameAs(req):
 		err = ErrConflict
+	case state == StateIndeterminate && req.Resume && req.Operation == s.Operation && s.canResume():
+		return nil
 	case ownerless && req.TakeOver:
 		left := req.Quiet - max(now.Sub(s.LeaseUntil), 0)
 		if left <= 0 {
@@ -110,7 +112,7 @@ func (s *Stored) Refuse(req *Request, now time.Time, rec *Record) error {
 		return refusalOf(state, s.NoResult)
 	}
 	*rec = s.View(now)
-	rec.Result, rec.Checkpoint = Result{}, nil
+	rec.Result, rec.Checkpoint, rec.Steps = Result{}, nil, ""
 	return err
 }
 
@@ -182,6 +184,9 @@ func (r *Rules) Acquire(s *Stored, req *Request, fence Fence, now time.Time) {
 		*s = Stored{}
 		s.Scope, s.Key, s.Operation, s.Fingerprint = req.Scope, req.Key, req.Operation, req.Fingerprint
 		s.CreatedAt, s.Retention = now, r.Retention
+		if req.Resume {
+			s.Steps = resumableLog
+		}
 	}
 	s.Attempt++
 	s.Fence = fence
@@ -246,14 +251,20 @@ func (r *Rules) Apply(s *Stored, tok Token, u *Update, now time.Time) (changed b
 	if len(u.Checkpoint) > 0 {
 		s.Checkpoint = u.Checkpoint
 	}
-	// Release speaks for this attempt alone, and only as far as it has not checkpointed.
-	othersMayHaveActed := s.Attempt > 1 || len(s.Checkpoint) > 0
+	if u.steps != "" {
+		s.Steps = u.steps.orNone()
+	}
+	// Release speaks for this attempt alone, and only as far as it has no checkpoint or step.
+	keepsKey := s.Attempt > 1 || len(s.Checkpoint) > 0 || s.Steps.hasSteps()
+	if u.Kind == Void {
+		s.Steps, keepsKey = s.Steps.afterVoid()
+	}
 	switch {
 	case u.Kind == Renew:
 		r.leaveOpen(s, StateInFlight, now, s.Lease)
-	case u.Kind == Abandon && u.restores != nil && u.restores.checkpoint == string(s.Checkpoint):
+	case u.Kind == Abandon && u.restores != nil && u.restores.checkpoint == string(s.PackCheckpoint()):
 		s.restore(u.restores)
-	case u.Kind == Abandon, u.Kind == Release && othersMayHaveActed:
+	case u.Kind == Abandon, (u.Kind == Release || u.Kind == Void) && keepsKey:
 		r.leaveOpen(s, StateIndeterminate, now, 0)
 	case u.Kind == Release, u.Kind == Void:
 		s.State, s.UpdatedAt, s.LeaseUntil, s.ExpiresAt = StateFree, now, time.Time{}, time.Time{}
@@ -267,7 +278,7 @@ func (r *Rules) Apply(s *Stored, tok Token, u *Update, now time.Time) (changed b
 	return true, nil
 }
 
-// Erase removes the result and checkpoint of a settled record. Its answers are
+// Erase removes the result, checkpoint and steps of a settled record. Its answers are
 // used like those of Update. A record that is still open gets ErrInFlight or
 // ErrIndeterminate, because its owner or its reconciler needs the checkpoint.
 func (r *Rules) Erase(cur *Stored, now time.Time) (next Stored, changed bool, err error) {
@@ -275,11 +286,11 @@ func (r *Rules) Erase(cur *Stored, now time.Time) (next Stored, changed bool, er
 		return next, false, ErrNotFound
 	}
 	next = *cur
-	next.State, next.NoResult, next.Result, next.Checkpoint = cur.StateAt(now), cur.State.Settled(), Result{}, nil
+	next.State, next.NoResult, next.Result, next.Checkpoint, next.Steps = cur.StateAt(now), cur.State.Settled(), Result{}, nil, ""
 	if !cur.State.Settled() {
 		return next, false, refusalOf(next.State, false)
 	}
-	return next, !cur.NoResult || len(cur.Checkpoint) > 0, nil
+	return next, !cur.NoResult || len(cur.Checkpoint) > 0 || cur.Steps != "", nil
 }
 
 // Limits on fields, in bytes. A longer one gets ErrTooLarge.
@@ -366,6 +377,8 @@ func (r *Rules) CheckUpdate(tok Token, u *Update) error {
 		return fmt.Errorf("%w: Update.Kind is not one of the six kinds", ErrInvalid)
 	case (hasResult || u.NoResult) && u.Kind != Complete && u.Kind != Fail:
 		return fmt.Errorf("%w: only Complete and Fail take a result, not %s", ErrInvalid, u.Kind)
+	case u.Step != "":
+		return fmt.Errorf("%w: Update.Step is only for the answer of an Investigator", ErrInvalid)
 	case hasResult && u.NoResult:
 		return fmt.Errorf("%w: both Result and NoResult are set", ErrInvalid)
 	case len(u.Result.Body) > r.MaxResultBytes:

@@ -45,6 +45,12 @@ type Request struct {
 	// Wait is how long a duplicate waits for the attempt in flight before it gets ErrInFlight.
 	Wait time.Duration
 
+	// Resume says that each effect of the operation is in a Step, so that a retry can take over
+	// an indeterminate record and skip the steps that have ended. The retry still gets
+	// ErrIndeterminate if a step that is not SafeToRepeat is unknown, if the first claim
+	// lacked Resume, or if the record was restored from a backup.
+	Resume bool
+
 	// TakeOver acquires an indeterminate record and fences out its last owner. The
 	// caller must find out what that owner did before it does anything itself.
 	TakeOver bool
@@ -93,7 +99,8 @@ const (
 	Release
 	// Abandon means that the effect may or may not have happened.
 	Abandon
-	// Void means that someone checked, and no attempt had any effect. It frees the key.
+	// Void means that someone checked, and no attempt had any effect. It frees the key. If a step
+	// has completed, it only forgets the unknown steps, and the record is indeterminate.
 	Void
 )
 
@@ -128,7 +135,12 @@ type Update struct {
 	Reference  string
 	// RequestID and Reason go to the observer, and are not stored.
 	RequestID, Reason string
+	// Step is for an Investigator, whose Complete, Fail or Void then settles that step alone.
+	// Result is the step's value, in JSON. The record stays indeterminate until it is resumed.
+	Step string
 
+	// steps replace the record's, unless they are empty.
+	steps StepLog
 	// restores makes an Abandon take back the take-over, which did nothing but look.
 	restores *formerAttempt
 }
@@ -192,7 +204,7 @@ type Finder interface {
 // An Operable store has what support staff and monitoring need.
 type Operable interface {
 	Finder
-	// Erase removes the result and checkpoint of a completed or failed record,
+	// Erase removes the result, checkpoint and steps of a completed or failed record,
 	// whose key goes on deduplicating. The reason goes to the observer.
 	Erase(ctx context.Context, scope, key, reason string) (Record, error)
 	// Horizon tells how far back a missing record proves anything.
@@ -214,7 +226,7 @@ type Query struct {
 	Since, Until time.Time
 	// Limit ends the search after that many records.
 	Limit int
-	// WithResults includes results and checkpoints.
+	// WithResults includes results, checkpoints and steps.
 	WithResults bool
 }
 
@@ -238,7 +250,7 @@ func (q *Query) Select(s *Stored, now time.Time) (Record, bool) {
 	}
 	rec := s.View(now)
 	if !q.WithResults {
-		rec.Result.Body, rec.Checkpoint = nil, nil
+		rec.Result.Body, rec.Checkpoint, rec.Steps = nil, nil, ""
 	}
 	return rec, q.Matches(&rec)
 }

@@ -49,7 +49,8 @@ type exchange struct {
 
 func (g *guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	mayHaveKey := g.Key != nil || hasKey(r.Header)
-	if !slices.Contains(g.Methods, r.Method) || !mayHaveKey && !g.RequireKey {
+	// Under Resume, a request without a key goes on, since its handler needs an attempt for its steps.
+	if !slices.Contains(g.Methods, r.Method) || !mayHaveKey && !g.RequireKey && !g.Resume {
 		g.next.ServeHTTP(w, r)
 		return
 	}
@@ -89,7 +90,11 @@ func (x *exchange) serve() *Problem {
 		return p
 	}
 	if x.req.Key == "" || x.alreadyGuarded() {
-		x.callHandler(x.r.Context(), x.w)
+		ctx := x.r.Context()
+		if x.Resume {
+			ctx = idem.WithoutKey(ctx)
+		}
+		x.callHandler(ctx, x.w)
 		return nil
 	}
 	forBody := x.memory.held
@@ -149,6 +154,7 @@ type ending struct {
 	outcome    idem.UpdateKind
 	replayable bool   // the response is whole, and was given to the store
 	timedOut   bool   // the handler wrote nothing, and its context had ended
+	unfounded  bool   // the handler gave a final answer, while one of its steps is unknown
 	blamed     bridge // this bridge kept the handler's answer from the recorder
 	storeErr   error  // from settling without a result
 }
@@ -171,7 +177,7 @@ func (x *exchange) run(claim *idem.Claim) *Problem {
 
 	_, err := idem.Run(ctx, x.store, *claim, func(ctx context.Context, core *idem.Attempt) (idem.Result, error) {
 		x.ran = true
-		outer.beginEffect()
+		outer.beginInnerRun()
 		attempt.core = core
 		x.callHandler(context.WithValue(ctx, attemptKey{}, attempt), rec.writer())
 		return x.conclude(ctx, attempt, rec, &end)
@@ -193,7 +199,7 @@ func (x *exchange) run(claim *idem.Claim) *Problem {
 		p := end.blamed.refusal()
 		p.Detail = "this request may have taken effect: " + p.Detail
 		return p
-	case end.timedOut:
+	case end.timedOut, end.unfounded && !rec.streaming:
 		return outcomeUnknown(&claim.Record)
 	}
 	rec.send(!isFinal(end.outcome) || end.replayable && !lost)
@@ -215,6 +221,9 @@ func (x *exchange) conclude(ctx context.Context, a *Attempt, rec *recorder, end 
 	}
 	rec.finish()
 	end.outcome = x.judge(ctx, a, rec)
+	if end.unfounded = isFinal(end.outcome) && a.core.UnknownStep() != nil; end.unfounded {
+		end.outcome = idem.Abandon
+	}
 	if !isFinal(end.outcome) {
 		return idem.Result{}, verdict(a.core, end.outcome)
 	}

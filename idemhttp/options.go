@@ -87,6 +87,9 @@ type Options struct {
 	// SafeToRerun lets a retry that finds the outcome unknown run the handler again.
 	// Set it only if the handler's effects deduplicate by themselves.
 	SafeToRerun bool
+	// Resume says that each effect of the handler is in an idem.Step. A retry that finds the outcome
+	// unknown then runs the handler again, which skips the steps that have ended. See idem.Request.Resume.
+	Resume bool
 
 	// ProblemTypeBase is the address of your own page about the error codes, such as
 	// "https://docs.example.com/errors#". A problem's type is this followed by its code.

@@ -17,11 +17,10 @@ import (
 type Attempt struct {
 	core    *idem.Attempt
 	outcome atomic.Uint32
-	// These count the steps that may have acted. A step counts from before it starts,
-	// so that one that is still under way when the handler answers is not missed.
-	sends   atomic.Int64 // tries through a Transport
-	effects atomic.Int64 // checkpoints, and runs of an inner instance
-	inner   atomic.Pointer[innerAnswer]
+	// innerRuns counts the runs of an inner instance that may have acted. A run counts from
+	// before it starts, so that one that is still under way when the handler answers is not missed.
+	innerRuns atomic.Int64
+	inner     atomic.Pointer[innerAnswer]
 }
 
 // An innerAnswer is the last answer of an instance of the middleware, with another
@@ -31,16 +30,9 @@ type innerAnswer struct {
 	outcome idem.UpdateKind
 }
 
-func (a *Attempt) beginEffect() {
+func (a *Attempt) beginInnerRun() {
 	if a != nil {
-		a.effects.Add(1)
-	}
-}
-
-// countSend is called with 1 before a try, and with -1 after one that did nothing.
-func (a *Attempt) countSend(delta int64) {
-	if a != nil {
-		a.sends.Add(delta)
+		a.innerRuns.Add(1)
 	}
 }
 
@@ -56,20 +48,16 @@ func (a *Attempt) noteInnerRun(inner *Attempt, status int, outcome idem.UpdateKi
 		return
 	}
 	if outcome == idem.Void || (outcome == idem.Release || outcome == idem.Fail) && !inner.mayHaveActed() {
-		a.effects.Add(-1)
+		a.innerRuns.Add(-1)
 	}
 	a.noteInnerAnswer(status, outcome)
 }
 
-// mayHaveSent reports whether a server upstream may have acted on this request, in
-// this attempt or an earlier one.
-func (a *Attempt) mayHaveSent() bool { return a.Record().Attempt > 1 || a.sends.Load() > 0 }
-
-func (a *Attempt) mayHaveActed() bool { return a.mayHaveSent() || a.effects.Load() > 0 }
+func (a *Attempt) mayHaveActed() bool { return a.innerRuns.Load() > 0 || a.core.MayHaveActed() }
 
 type attemptKey struct{}
 
-// AttemptFrom returns the attempt of the request whose context is ctx, or nil.
+// AttemptFrom returns the attempt of the request whose context is ctx, or nil. For idem.Step, use idem.AttemptFrom.
 func AttemptFrom(ctx context.Context) *Attempt {
 	a, _ := ctx.Value(attemptKey{}).(*Attempt)
 	return a
@@ -90,7 +78,6 @@ func (a *Attempt) Checkpoint(ctx context.Context, checkpoint []byte) error {
 	if a == nil {
 		return nil
 	}
-	a.beginEffect()
 	return a.core.Checkpoint(ctx, checkpoint)
 }
 
@@ -166,7 +153,7 @@ func (x *exchange) judge(ctx context.Context, a *Attempt, rec *recorder) idem.Up
 		return outcome
 	case outcome != idem.Fail, canMeanNotYet(status, header):
 		return idem.Abandon
-	case a.mayHaveSent() && status == http.StatusUnprocessableEntity: // a bank's "this key was used", by an earlier try
+	case a.core.MayHaveCalled() && status == http.StatusUnprocessableEntity: // a bank's "this key was used", by an earlier try
 		return idem.Abandon
 	}
 	return idem.Fail

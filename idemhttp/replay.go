@@ -30,7 +30,7 @@ func (x *exchange) replay(rec *idem.Record) *Problem {
 		return overloaded()
 	}
 	if rec.State == idem.StateCompleted {
-		AttemptFrom(x.r.Context()).beginEffect() // so that an outer instance does not take a 410 for a failure
+		AttemptFrom(x.r.Context()).beginInnerRun() // so that an outer instance does not take a 410 for a failure
 	}
 	decompressed := resp.decompress(coding)
 	header := w.Header()

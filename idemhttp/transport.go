@@ -89,10 +89,10 @@ func (t *Transport) RoundTrip(original *http.Request) (*http.Response, error) {
 // passThrough sends a request that has no key and needs none.
 func (t *Transport) passThrough(req *http.Request) (*http.Response, error) {
 	guarded := attemptAffectedBy(req)
-	guarded.countSend(1)
+	guarded.CountCall(1)
 	resp, err := t.base().RoundTrip(req)
 	if err == nil && cleanlyRefused(resp, nil) { // an error may be that of Base's own resend
-		guarded.countSend(-1)
+		guarded.CountCall(-1)
 	}
 	if key := KeyOf(req.Response); err != nil && key != "" { // the GET that follows a 303
 		err = &SendError{Key: key, Attempts: 1, Err: err}
@@ -102,12 +102,12 @@ func (t *Transport) passThrough(req *http.Request) (*http.Response, error) {
 
 // attemptAffectedBy returns the attempt of the guarded handler that sends req, or nil
 // if there is none or req only reads.
-func attemptAffectedBy(req *http.Request) *Attempt {
+func attemptAffectedBy(req *http.Request) *idem.Attempt {
 	switch req.Method {
 	case "", http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace:
 		return nil
 	}
-	return AttemptFrom(req.Context())
+	return idem.AttemptFrom(req.Context())
 }
 
 // CloseIdleConnections passes http.Client.CloseIdleConnections on to Base.
@@ -177,10 +177,10 @@ func (t *Transport) send(req *http.Request) (resp *http.Response, attempts int, 
 	pauses.InitialInterval = min(cmp.Or(t.MinBackoff, 100*time.Millisecond), pauses.MaxInterval)
 
 	for attempts = 1; ; attempts++ {
-		guarded.countSend(1)
+		guarded.CountCall(1)
 		resp, err = sendOnce(t.base(), req, body)
 		if cleanlyRefused(resp, err) {
-			guarded.countSend(-1)
+			guarded.CountCall(-1)
 		}
 		if attempts > t.MaxRetries || ctx.Err() != nil || !shouldRetry(resp, err) {
 			return resp, attempts, err

@@ -75,9 +75,10 @@ func scanRows(answer pgx.Rows, rows []*driver.Row, mark *watermark) error {
 			Scope: r.Scope, Key: r.Key, Operation: string(operation), State: idem.State(state.Int64),
 			NoResult: noResult.Bool, Result: idem.Result{Type: string(resultType), Body: result},
 			RequestIDs: requestIDsOf(requestID, laterIDs), Reference: string(reference),
-			Attempt: int(attempt.Int64), Checkpoint: checkpoint,
+			Attempt:   int(attempt.Int64),
 			CreatedAt: timeOf(created), UpdatedAt: timeOf(updated), LeaseUntil: timeOf(leaseUntil), ExpiresAt: timeOf(expires),
 		}
+		r.UnpackCheckpoint(checkpoint)
 		r.Lease, r.Retention = time.Duration(lease.Int64), time.Duration(retention.Int64)
 		r.Revision, r.Now, r.Unconfirmed = revision.Int64, timeOf(now), writer.Valid && !mark.covers(writer.Uint32)
 		copy(r.Fingerprint[:], fingerprint)

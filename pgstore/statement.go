@@ -69,10 +69,10 @@ const (
 // of the guards. Each statement returns the revisions that it has applied.
 var writeSQL = [actions]string{
 	insert: `INSERT INTO {records} (revision, created_at, updated_at, lease_until, expires_at, lease_ns, retention_ns,
-			attempt, state, no_result, scope, key, operation, fingerprint, fence, request_id, reference)
+			attempt, state, no_result, scope, key, operation, fingerprint, fence, request_id, reference, checkpoint)
 		SELECT w.revision, {now}, {now}, {now} + w.lease_for, {now} + w.expires_after,
 			w.lease_ns, w.retention_ns, 1, 1, false,
-			w.scope, w.key, w.operation, w.fingerprint, w.fence, w.request_id, w.reference
+			w.scope, w.key, w.operation, w.fingerprint, w.fence, w.request_id, w.reference, w.checkpoint
 		FROM {writes} WHERE {guard}
 		ON CONFLICT DO NOTHING RETURNING revision, updated_at`,
 	replace: amendSQL + `, created_at = coalesce(w.created_at, {now}), lease_ns = w.lease_ns, retention_ns = w.retention_ns,
@@ -153,7 +153,7 @@ var columns = []column{
 	columnOf("request_id", "bytea", func(w write) []byte { return orNull(w.New.OriginalRequestID()) }),
 	columnOf("later_request_ids", "text", laterRequestIDs),
 	columnOf("reference", "bytea", func(w write) []byte { return orNull(w.New.Reference) }),
-	columnOf("checkpoint", "bytea", func(w write) []byte { return orNull(w.New.Checkpoint) }),
+	columnOf("checkpoint", "bytea", func(w write) []byte { return orNull(w.New.PackCheckpoint()) }),
 	columnOf("result_type", "bytea", func(w write) []byte { return orNull(w.New.Result.Type) }),
 	columnOf("result", "bytea", func(w write) []byte { return orNull(w.New.Result.Body) }),
 }

@@ -48,7 +48,7 @@ func (db *database) Swap(ctx context.Context, swaps []*driver.Swap) error {
 	for _, swap := range swaps {
 		w := db.writeOf(swap)
 		byAction[w.action()] = append(byAction[w.action()], w)
-		large = large || len(w.New.Result.Body)+len(w.New.Checkpoint) > compressedFrom
+		large = large || len(w.New.Result.Body)+len(w.New.Checkpoint)+len(w.New.Steps) > compressedFrom
 	}
 	var steps []step
 	if len(swaps) > 1 {

@@ -1,7 +1,7 @@
 // Package storetest is the conformance suite that every idem.Store must pass.
 //
 // It checks the rules of claims and updates, deadlines, reopening, waiting,
-// cancellation, Do and the observer. A store that implements idem.Batcher,
+// cancellation, Do, Step and the observer. A store that implements idem.Batcher,
 // idem.Finder, idem.Operable, Compacter or Drainer is also held to that; for any other
 // those tests are skipped. Crashes and failing storage are left to the store's own
 // tests, since only they can cause them.
@@ -60,6 +60,7 @@ func Run(t *testing.T, newStorage func(t *testing.T) Opener) {
 		{"Wait", waitTests},
 		{"Do", doTests},
 		{"Reconcile", reconcileTests},
+		{"Step", stepTests},
 		{"Observer", observerTests},
 		{"Batcher", batchTests},
 		{"Finder", findTests},

@@ -1,0 +1,211 @@
+package idem
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// A StepLog is what a record knows of its steps; see Step. docs/format.md has its layout.
+type StepLog string
+
+// A StepRecord is one step of a StepLog.
+type StepRecord struct {
+	Name string `json:"name"`
+	// State is StateCompleted or StateFailed, or else StateIndeterminate: the step has
+	// started, and nobody has said how it ended.
+	State State `json:"state"`
+	// SafeToRepeat is set if the step was started with that option.
+	SafeToRepeat bool `json:"safeToRepeat,omitzero"`
+	// Overlapped is set if the step ran beside another one, or inside or around it.
+	Overlapped bool `json:"overlapped,omitzero"`
+	// Reason is the cause of a failure, if that was a Reason.
+	Reason Reason `json:"reason,omitzero"`
+	// Value is what the step returned. It is empty if that could not be stored.
+	Value json.RawMessage `json:"value,omitzero"`
+}
+
+// Limits on steps, in bytes.
+const (
+	MaxStepNameBytes = 256
+	// MaxStepLogBytes is for all the steps of a record together, with their values.
+	MaxStepLogBytes = 256 << 10
+)
+
+// All returns the steps in the order in which they started. A log that a later
+// release wrote is ErrNewerFormat.
+func (l StepLog) All() ([]StepRecord, error) {
+	j, err := l.decode()
+	return j.Steps, err
+}
+
+// Unknown returns the names of the steps that have started and not ended. They are
+// what an Investigator must ask about. A log that All cannot read has none.
+func (l StepLog) Unknown() (names []string) {
+	steps, _ := l.All()
+	for _, step := range steps {
+		if !step.State.Settled() {
+			names = append(names, step.Name)
+		}
+	}
+	return names
+}
+
+// A journal is a decoded StepLog.
+type journal struct {
+	Version int `json:"idemkv.steps"`
+	// Resumable says that the first claim had Request.Resume, so no effect is missing from Steps.
+	Resumable bool         `json:"resumable,omitzero"`
+	Steps     []StepRecord `json:"steps,omitempty"`
+}
+
+const (
+	stepLogVersion = 1
+	stepLogPrefix  = `{"idemkv.steps":`
+
+	emptyLog     StepLog = stepLogPrefix + `1}`
+	resumableLog StepLog = stepLogPrefix + `1,"resumable":true}`
+)
+
+func (l StepLog) decode() (j journal, err error) {
+	if l == "" {
+		return journal{Version: stepLogVersion}, nil
+	}
+	err = json.Unmarshal([]byte(l), &j)
+	switch {
+	case j.Version > stepLogVersion:
+		return journal{}, fmt.Errorf("%w: the record's steps have version %d", ErrNewerFormat, j.Version)
+	case err != nil: // whose text can quote a value
+		return journal{}, fmt.Errorf("idemkv: the record's steps: %w", ErrDamaged)
+	}
+	return j, nil
+}
+
+func (j *journal) encode() StepLog {
+	text, _ := json.Marshal(j) // each Value is valid JSON
+	return StepLog(text)
+}
+
+// orNone gives a log that says nothing its one spelling in a record.
+func (l StepLog) orNone() StepLog {
+	if l == emptyLog {
+		return ""
+	}
+	return l
+}
+
+func (l StepLog) hasSteps() bool { return l != "" && l != resumableLog }
+
+func (j *journal) find(name string) *StepRecord {
+	if i := slices.IndexFunc(j.Steps, func(s StepRecord) bool { return s.Name == name }); i >= 0 {
+		return &j.Steps[i]
+	}
+	return nil
+}
+
+func (j *journal) remove(name string) {
+	j.Steps = slices.DeleteFunc(j.Steps, func(s StepRecord) bool { return s.Name == name })
+}
+
+// mayLackSteps reports whether steps may have run that the record no longer shows.
+func (r *Record) mayLackSteps() bool { return r.Restored || r.Quarantined }
+
+// canResume reports whether a retry can go on from the record's steps without running an effect twice.
+func (r *Record) canResume() bool {
+	j, _ := r.Steps.decode()
+	return j.Resumable && !r.mayLackSteps() &&
+		!slices.ContainsFunc(j.Steps, func(s StepRecord) bool { return !s.State.Settled() && !s.SafeToRepeat })
+}
+
+// afterVoid returns the log without its unknown steps, and whether the key must stay. A
+// completed step did have an effect, and would run again if the key were freed.
+func (l StepLog) afterVoid() (rest StepLog, keepsKey bool) {
+	j, err := l.decode()
+	if err != nil {
+		return l, true
+	}
+	if !slices.ContainsFunc(j.Steps, func(s StepRecord) bool { return s.State == StateCompleted }) {
+		return l, false
+	}
+	j.Steps = slices.DeleteFunc(j.Steps, func(s StepRecord) bool { return !s.State.Settled() })
+	return j.encode(), true
+}
+
+// withFinding returns rec's steps after an investigator's Complete, Fail or Void for u.Step.
+func withFinding(rec *Record, u *Update) (StepLog, error) {
+	j, err := rec.Steps.decode()
+	if err != nil {
+		return "", err
+	}
+	step := j.find(u.Step)
+	if step == nil && rec.mayLackSteps() && u.Kind != Void && checkStepName(u.Step) == nil {
+		j.Steps = append(j.Steps, StepRecord{Name: u.Step, State: StateIndeterminate})
+		step = j.find(u.Step)
+	}
+	switch {
+	case step == nil:
+		return "", fmt.Errorf("%w: no step %.256q has started; the unknown ones are %q", ErrInvalid, u.Step, rec.Steps.Unknown())
+	case step.State.Settled() && (step.State != u.Kind.leadsTo() || len(step.Value) > 0):
+		return "", fmt.Errorf("%w: step %q has already %s", ErrInvalid, u.Step, step.State)
+	case u.Kind == Void:
+		j.remove(u.Step)
+	case u.Kind == Fail && len(u.Result.Body) == 0:
+		step.State = StateFailed
+	default:
+		if err := step.end(u.Kind, u.Result); err != nil {
+			return "", fmt.Errorf("%w: the result of step %q must be its value in JSON: %w", ErrInvalid, u.Step, err)
+		}
+	}
+	log := j.encode()
+	if len(log) > MaxStepLogBytes {
+		return "", tooLarge("the log of steps", len(log), MaxStepLogBytes)
+	}
+	return log, nil
+}
+
+// end settles the step with a result in one of DoValue's forms.
+func (s *StepRecord) end(kind UpdateKind, res Result) error {
+	stored, err := decodeValue[json.RawMessage](res)
+	s.State, s.Reason, s.Value = kind.leadsTo(), stored.Reason, stored.Value
+	return err
+}
+
+// PackCheckpoint returns Steps and Checkpoint as the one field that a store saves for both.
+// For a record without steps that is its Checkpoint.
+func (s *Stored) PackCheckpoint() []byte {
+	log := s.Steps
+	if log == "" {
+		if !startsLikeStepLog(s.Checkpoint) {
+			return s.Checkpoint
+		}
+		log = emptyLog
+	}
+	return append(append(append(make([]byte, 0, len(log)+1+len(s.Checkpoint)), log...), '\n'), s.Checkpoint...)
+}
+
+// UnpackCheckpoint sets Steps and Checkpoint from what PackCheckpoint returned. Checkpoint shares its memory.
+func (s *Stored) UnpackCheckpoint(packed []byte) {
+	s.Steps, s.Checkpoint = "", packed
+	if startsLikeStepLog(packed) {
+		if log, rest, ok := bytes.Cut(packed, []byte("\n")); ok {
+			s.Steps, s.Checkpoint = StepLog(log).orNone(), rest
+		}
+	}
+	if len(s.Checkpoint) == 0 {
+		s.Checkpoint = nil
+	}
+}
+
+func startsLikeStepLog(b []byte) bool { return bytes.HasPrefix(b, []byte(stepLogPrefix)) }
+
+func checkStepName(name string) error {
+	switch {
+	case len(name) > MaxStepNameBytes:
+		return tooLarge("a step's name", len(name), MaxStepNameBytes)
+	case name == "" || strings.ToValidUTF8(name, "") != name:
+		return fmt.Errorf("%w: a step's name must be UTF-8, and not empty", ErrInvalid)
+	}
+	return nil
+}
