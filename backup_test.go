@@ -2,6 +2,7 @@ package idemkv
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"io"
 	"os"
@@ -147,4 +148,37 @@ func TestStalledBackupDoesNotHoldUpClose(t *testing.T) {
 	require.NoError(t, f.Close())
 	_, _ = io.Copy(io.Discard, r)
 	assert.ErrorIs(t, <-failed, ErrClosed)
+}
+
+func TestARestoredRecordTakesNoStepThatItMayHaveLost(t *testing.T) {
+	f := newFixture(t, small(Options{FS: vfs.NewMem()}))
+	req, charges := request("k"), 0
+	req.Resume = true
+	var backup []byte
+	fulfil := func(ctx context.Context, a *Attempt) (int, error) {
+		if _, err := Step(ctx, a, "reserve", func(context.Context) (int, error) { return 0, nil }); err != nil {
+			return 0, err
+		}
+		if backup == nil {
+			backup = f.backup()
+		}
+		return Step(ctx, a, "charge", func(context.Context) (int, error) { charges++; return charges, nil })
+	}
+	_, _, err := DoValue(ctx, f, req, fulfil)
+	require.NoError(t, err)
+
+	r, _ := f.restored(backup, Options{})
+	for _, req.TakeOver = range []bool{false, true} {
+		_, _, err = DoValue(ctx, r, req, fulfil)
+		require.ErrorIs(t, err, ErrIndeterminate)
+	}
+	rec, err := r.Get(ctx, req.Scope, req.Key)
+	require.NoError(t, err)
+	_, err = Resolve(ctx, r, rec, func(context.Context, Record) (Update, error) {
+		return Update{Kind: Complete, Step: "charge", Result: Result{Body: []byte("1")}}, nil
+	})
+	require.NoError(t, err)
+	charge, _, err := DoValue(ctx, r, req, fulfil)
+	require.NoError(t, err)
+	assert.Equal(t, []int{1, 1}, []int{charge, charges})
 }

@@ -127,6 +127,36 @@ func ExampleReconcile() {
 	// receipt 7 true <nil>
 }
 
+func ExampleStep() {
+	store, remove := temporaryStore()
+	defer remove()
+	req := charge
+	req.Resume = true
+
+	for _, ledgerIsUp := range []bool{false, true} {
+		entry, _, err := idemkv.DoValue(context.Background(), store, req, func(ctx context.Context, a *idemkv.Attempt) (string, error) {
+			id, err := idemkv.Step(ctx, a, "charge", func(context.Context) (string, error) {
+				fmt.Println("charging the card")
+				return "ch_7", nil
+			})
+			if err != nil {
+				return "", err
+			}
+			return idemkv.Step(ctx, a, "post", func(context.Context) (string, error) {
+				if !ledgerIsUp {
+					return "", a.Release(errors.New("the ledger refused the connection"))
+				}
+				return "posted " + id, nil
+			})
+		})
+		fmt.Printf("%q %v\n", entry, err)
+	}
+	// Output:
+	// charging the card
+	// "" the ledger refused the connection
+	// "posted ch_7" <nil>
+}
+
 func ExampleEngine_Find() {
 	store, remove := temporaryStore()
 	defer remove()

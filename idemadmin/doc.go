@@ -18,7 +18,7 @@
 //	unresolved  Read    scope, limit                                    a listing
 //	stats       Read                                                    idem.Stats
 //	resolve     Change  scope*, key*, attempt*, outcome*, reason*,      {"state": "completed"}
-//	                    result, noResult, allowRerun
+//	                    result, noResult, step, allSteps, allowRerun
 //	erase       Change  scope*, key*, reason*                           a record
 //	compact     Change                                                  {}
 //	backup      Backup                                                  the backup
@@ -29,6 +29,10 @@
 // others take none. A status that asks for a retry, such as 429, is refused.
 // "asGiven": true overrides both rules. During the record's quiet period, void is
 // refused as too-soon. docs/format.md has the type and body of a failure for DoValue.
+//
+// A record of an operation with steps has "steps", each with a name and a state. With "step",
+// a resolution is about that step alone, and its result is the step's value in JSON. To complete
+// or fail a whole record that has an indeterminate step, add "allSteps": true.
 //
 // A record whose state is "quarantined" was made unreadable by damage. Get returns what
 // is left of it, and unresolved lists it after the indeterminate ones. If it has

@@ -22,7 +22,9 @@ type resolveCommand struct {
 	Outcome string `required:"" placeholder:"complete|fail|void" help:"It happened; it was refused for good; or nothing happened, and a retry may run."`
 	Reason  string `required:"" placeholder:"TEXT" help:"What you found, for the audit log."`
 
-	AllowRerun bool `help:"Void a quarantined record. A retry then runs again, and charges twice if the effect had happened."`
+	Step       string `placeholder:"NAME" help:"The finding is about this step alone, and the result is its value. A retry takes the remaining steps."`
+	AllSteps   bool   `help:"Complete or fail a whole record that has an unknown step. Its remaining steps never run."`
+	AllowRerun bool   `help:"Void a quarantined record. A retry then runs again, and charges twice if the effect had happened."`
 
 	ResultFile    string   `group:"What retries get" placeholder:"FILE" help:"The result, or - for standard input."`
 	Type          string   `group:"What retries get" aliases:"content-type" placeholder:"TYPE" help:"The result's type. The default is application/json."`
@@ -56,12 +58,15 @@ func (c *resolveCommand) Run(ctx context.Context, a *app) error {
 	}
 	resolution := admin.Resolution{
 		Identity: c.identity(), Attempt: c.Attempt, Outcome: c.Outcome, Reason: c.Reason, Result: result, NoResult: c.NoResult,
-		AllowRerun: c.AllowRerun,
+		Step: admin.Name(c.Step), AllSteps: c.AllSteps, AllowRerun: c.AllowRerun,
 	}
 	return c.use(ctx, a, toChange, func(s admin.Service) error {
 		resolved, err := s.Resolve(ctx, resolution)
 		if err != nil {
 			return c.explain(a, err)
+		}
+		if resolved.State != idemkv.StateFree && !resolved.State.Settled() {
+			return show(a, resolved, "The finding is stored. The record keeps its steps, and stays "+resolved.State.String()+" until a retry resumes it.\n")
 		}
 		if c.AllowRerun { // the usual text says that nothing happened, which nobody may know
 			return show(a, resolved, "The record is now free: a retry runs again, whether or not the effect happened before.\n")

@@ -127,13 +127,20 @@ func formatRecord(rec admin.Record) string {
 		line("HTTP status", strings.TrimSpace(fmt.Sprint(rec.HTTPStatus, " ", http.StatusText(rec.HTTPStatus))))
 	}
 	if rec.Restored {
-		line("restored", "from a backup, which lacks any later attempt or checkpoint")
+		line("restored", "from a backup, which lacks any later attempt, step or checkpoint")
 	}
 	line("attempt", cell(admin.Name(rec.Attempt)))
 	line("operation", cell(rec.Operation))
 	line("reference", cell(rec.Reference))
 	for _, id := range rec.RequestIDs {
 		line("request ID", cell(id))
+	}
+	for _, step := range rec.Steps {
+		state := step.State.String()
+		if step.SafeToRepeat && !step.State.Settled() {
+			state += ", and safe to repeat"
+		}
+		line("step", cell(step.Name)+": "+state)
 	}
 	line("created", formatTime(rec.CreatedAt))
 	line("updated", formatTime(rec.UpdatedAt))

@@ -92,7 +92,10 @@ func (l Local) Resolve(ctx context.Context, r Resolution) (Resolved, error) {
 	if err := checkQuarantined(&rec, u.Kind, r.AllowRerun); err != nil {
 		return Resolved{}, err
 	}
-	if r.Result != nil && !r.Result.AsGiven {
+	if err := r.checkStep(&u, &rec); err != nil {
+		return Resolved{}, err
+	}
+	if u.Step = string(r.Step); r.Result != nil && !r.Result.AsGiven && u.Step == "" {
 		if err := checkFit(u.Result.Type, &rec); err != nil {
 			return Resolved{}, err
 		}

@@ -29,6 +29,10 @@ type Resolution struct {
 	// Complete and fail need one of Result and NoResult, since neither can be changed later.
 	Result   *Result `json:"result,omitzero"`
 	NoResult bool    `json:"noResult,omitzero"`
+	// Step limits the finding to that step, whose value is Result. A retry then resumes the record.
+	Step Name `json:"step,omitzero"`
+	// AllSteps is needed to complete or fail a whole record that has an unknown step.
+	AllSteps bool `json:"allSteps,omitzero"`
 	// AllowRerun is needed to void a quarantined record. See checkQuarantined.
 	AllowRerun bool `json:"allowRerun,omitzero"`
 }

@@ -139,9 +139,10 @@ type Record struct {
 	RequestIDs []Name     `json:"requestIds"`
 	HasResult  bool       `json:"hasResult"`
 	ResultType Name       `json:"resultType,omitzero"`
-	// HTTPStatus is that of the response that idemhttp replays. A search has it only if
+	// HTTPStatus is that of the response that idemhttp replays. A search has it and Steps only if
 	// it names a key, a reference or a request ID, because others read no results.
 	HTTPStatus int       `json:"httpStatus,omitzero"`
+	Steps      []Step    `json:"steps,omitzero"`
 	Restored   bool      `json:"restored,omitzero"`
 	CreatedAt  time.Time `json:"createdAt"`
 	UpdatedAt  time.Time `json:"updatedAt"`
@@ -170,7 +171,7 @@ func recordOf(rec *idem.Record) Record {
 		Identity: Identity{Name(rec.Scope), Name(rec.Key)}, State: rec.State, Attempt: rec.AttemptID(),
 		Operation: Name(rec.Operation), Reference: Name(rec.Reference), RequestIDs: ids,
 		HasResult: rec.State.Settled() && !rec.NoResult, ResultType: Name(rec.Result.Type),
-		HTTPStatus: response.Status, Restored: rec.Restored,
+		HTTPStatus: response.Status, Steps: stepsOf(rec), Restored: rec.Restored,
 		CreatedAt: rec.CreatedAt.UTC(), UpdatedAt: rec.UpdatedAt.UTC(),
 		LeaseUntil: rec.LeaseUntil.UTC(), ExpiresAt: rec.ExpiresAt.UTC(),
 	}

@@ -1,0 +1,40 @@
+package admin
+
+import (
+	"github.com/idemkv/idemkv/idem"
+)
+
+// A Step is what an operator may see of an idem.StepRecord. It has no value.
+type Step struct {
+	Name         Name       `json:"name"`
+	State        idem.State `json:"state"`
+	SafeToRepeat bool       `json:"safeToRepeat,omitzero"`
+}
+
+func stepsOf(rec *idem.Record) (shown []Step) {
+	steps, _ := rec.Steps.All() // a log that cannot be read refuses every finding about a step
+	for _, s := range steps {
+		shown = append(shown, Step{Name(s.Name), s.State, s.SafeToRepeat})
+	}
+	return shown
+}
+
+// checkStep refuses a finding about one step that Step could not replay, and one about
+// a whole record that was probably meant for its unknown step.
+func (r *Resolution) checkStep(u *idem.Update, rec *idem.Record) error {
+	unknown := rec.Steps.Unknown()
+	switch {
+	case r.Step == "" && len(unknown) > 0 && u.Kind != idem.Void && !r.AllSteps:
+		return invalid("the record has unknown steps, %q; give one as step (the command's --step), and a retry will take the rest; "+
+			"or add allSteps (--all-steps) to settle the whole operation, whose remaining steps then never run", unknown)
+	case r.Step == "":
+		return nil
+	case r.AllSteps:
+		return invalid("give step or allSteps, not both")
+	case u.Kind == idem.Complete && r.NoResult:
+		return invalid("a completed step needs its value in JSON, since later steps may use it; for a step without one, give null")
+	case r.Result != nil && u.Result.Type != idem.JSONType && u.Result.Type != FailureType:
+		return invalid("a step's result is its value in JSON, and has no HTTP status or other type")
+	}
+	return nil
+}
