@@ -71,8 +71,11 @@ func (v *victim) run() (err error) {
 	}
 	v.providers = books(filepath.Join(v.Dir, "books"))
 	q, err := openQueue(ctx, v.URL, v.Stream, retryAfter)
-	for err == nil && v.updates < len(updates) {
-		err = q.deliver(ctx, shop{v, v}.fulfil)
+	for delivered := false; err == nil && !delivered; {
+		err = q.deliver(ctx, func(ctx context.Context, order string) (receipt, error) {
+			delivered = true
+			return shop{v, v}.fulfil(ctx, order)
+		})
 	}
 	return err
 }
