@@ -132,15 +132,17 @@ func (r *reconciler) resolve(ctx context.Context, req Request) (state State, ask
 	case u.Kind == Renew, u.Kind == Release:
 		err = fmt.Errorf("%w: an investigation cannot end with %s", ErrInvalid, u.Kind)
 	}
-	undecided := u.Kind == 0 || u.Kind == Abandon
-	var steps StepLog
-	if err == nil && !undecided && u.Step != "" {
-		steps, err = withFinding(&claim.Record, &u)
+	if err == nil {
+		err = translateForSteps(&claim.Record, &u)
 	}
-	if err != nil || undecided || steps != "" {
-		u = Update{Kind: Abandon, Checkpoint: u.Checkpoint, Reference: u.Reference, Reason: u.Reason, steps: steps}
-		if len(u.Checkpoint) == 0 && !a.checkpointed.Load() {
+	if err != nil || u.Kind == 0 || u.Kind == Abandon {
+		u = Update{Kind: Abandon, Checkpoint: u.Checkpoint, Reference: u.Reference, Reason: u.Reason, steps: u.steps}
+		switch steps := claim.Record.Steps; {
+		case u.steps != "":
+		case len(u.Checkpoint) == 0 && !a.checkpointed.Load():
 			u.restores = claim.tookOver
+		case steps != "" && !steps.NeedsInvestigation(): // it has sent something, and no step would hold a retry back
+			u.steps = steps.notResumable()
 		}
 	}
 	rec, storeErr := a.settle(u)
@@ -151,6 +153,23 @@ func (r *reconciler) resolve(ctx context.Context, req Request) (state State, ask
 		return unresolved, true, err
 	}
 	return rec.State, true, err
+}
+
+// translateForSteps turns a finding that leaves a record open, because of its steps, into an Abandon.
+func translateForSteps(rec *Record, u *Update) (err error) {
+	switch {
+	case u.Kind == 0 || u.Kind == Abandon:
+	case u.Step != "":
+		u.steps, err = withFinding(rec, u)
+		u.Kind = Abandon
+	case u.needsAllSteps() && rec.Steps.hasSteps():
+		err = errWholeOperation
+	case u.Kind == Void && len(rec.Steps.Unknown()) == 0:
+		if _, keepsKey := rec.Steps.afterVoid(); keepsKey { // there is nothing to void
+			u.Kind = Abandon
+		}
+	}
+	return err
 }
 
 // A Reconciliation counts what Reconcile did.

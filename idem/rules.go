@@ -98,7 +98,7 @@ func (s *Stored) Refuse(req *Request, now time.Time, rec *Record) error {
 		}
 	case !s.isSameAs(req):
 		err = ErrConflict
-	case state == StateIndeterminate && req.Resume && req.Operation == s.Operation && s.canResume():
+	case state == StateIndeterminate && req.Resume && s.canResume(req):
 		return nil
 	case ownerless && req.TakeOver:
 		left := req.Quiet - max(now.Sub(s.LeaseUntil), 0)
@@ -180,6 +180,9 @@ func (r *Rules) Claim(cur *Stored, req *Request, fence Fence, now time.Time) (ne
 func (r *Rules) Acquire(s *Stored, req *Request, fence Fence, now time.Time) {
 	if s.Live(now) {
 		s.tookOver = s.attempt()
+		if s.Steps != "" && !req.Resume && req.IfAttempt == "" { // an investigation names its attempt, and only looks
+			s.Steps = s.Steps.notResumable().orNone()
+		}
 	} else {
 		*s = Stored{}
 		s.Scope, s.Key, s.Operation, s.Fingerprint = req.Scope, req.Key, req.Operation, req.Fingerprint
@@ -247,6 +250,9 @@ func (r *Rules) Apply(s *Stored, tok Token, u *Update, now time.Time) (changed b
 	if s.Quarantined && s.Scope == QuarantineScope && u.Kind.leadsTo().Settled() {
 		return false, fmt.Errorf("%w: this record's key is lost, so it can only be voided; to complete or fail it, name its real scope and key", ErrInvalid)
 	}
+	if steps := cmp.Or(u.steps, s.Steps); steps != "" && u.needsAllSteps() && len(steps.Unknown()) > 0 {
+		return false, errWholeOperation
+	}
 	s.Reference = cmp.Or(u.Reference, s.Reference)
 	if len(u.Checkpoint) > 0 {
 		s.Checkpoint = u.Checkpoint
@@ -255,7 +261,7 @@ func (r *Rules) Apply(s *Stored, tok Token, u *Update, now time.Time) (changed b
 		s.Steps = u.steps.orNone()
 	}
 	// Release speaks for this attempt alone, and only as far as it has no checkpoint or step.
-	keepsKey := s.Attempt > 1 || len(s.Checkpoint) > 0 || s.Steps.hasSteps()
+	keepsKey := u.Kind == Release && (s.Attempt > 1 || len(s.Checkpoint) > 0 || s.Steps.hasSteps())
 	if u.Kind == Void {
 		s.Steps, keepsKey = s.Steps.afterVoid()
 	}
@@ -264,7 +270,7 @@ func (r *Rules) Apply(s *Stored, tok Token, u *Update, now time.Time) (changed b
 		r.leaveOpen(s, StateInFlight, now, s.Lease)
 	case u.Kind == Abandon && u.restores != nil && u.restores.checkpoint == string(s.PackCheckpoint()):
 		s.restore(u.restores)
-	case u.Kind == Abandon, (u.Kind == Release || u.Kind == Void) && keepsKey:
+	case u.Kind == Abandon, keepsKey:
 		r.leaveOpen(s, StateIndeterminate, now, 0)
 	case u.Kind == Release, u.Kind == Void:
 		s.State, s.UpdatedAt, s.LeaseUntil, s.ExpiresAt = StateFree, now, time.Time{}, time.Time{}
@@ -358,6 +364,8 @@ func (r *Rules) CheckRequest(req *Request) error {
 		return fmt.Errorf("%w: IfAttempt needs TakeOver", ErrInvalid)
 	case req.Quiet < 0 || req.Quiet > 0 && !req.TakeOver:
 		return fmt.Errorf("%w: Quiet needs TakeOver, and cannot be negative", ErrInvalid)
+	case req.Resume && req.Fingerprint == KeyOnly:
+		return fmt.Errorf("%w: Resume needs a real Fingerprint, or a retry could take the remaining steps with another payload", ErrInvalid)
 	case req.Wait < 0:
 		return fmt.Errorf("%w: Wait is negative", ErrInvalid)
 	}

@@ -147,6 +147,81 @@ func TestNoVerdictFreesACompletedStep(t *testing.T) {
 	}
 }
 
+func TestANestedVerdictDoesNotSettleTheStepAroundIt(t *testing.T) {
+	for _, verdict := range []func(*Attempt, error) error{(*Attempt).Release, (*Attempt).Fail} {
+		o := newOperation(t)
+		assert.ErrorIs(t, o.try(func() error {
+			_, err := Step(ctx, o.attempt, "charge", func(context.Context) (int, error) { return 0, o.step("receipt", verdict(o.attempt, nil)) })
+			return err
+		}), ErrIndeterminate)
+		o.want(StateIndeterminate, "receipt")
+	}
+}
+
+func TestNoStepFollowsAReleasedOne(t *testing.T) {
+	o := newOperation(t)
+	payouts := func(first func(*Attempt, error) error) error {
+		return o.try(func() error {
+			return errors.Join(o.step("debit", nil), o.step("payout/1", first(o.attempt, nil)), o.step("payout/2", nil))
+		})
+	}
+	assert.ErrorContains(t, payouts((*Attempt).Release), `"payout/2" waits for step "payout/1"`)
+	require.NoError(t, payouts(func(*Attempt, error) error { return nil }))
+	o.want(StateCompleted, "debit", "payout/1", "payout/1", "payout/2")
+}
+
+// afterDebit returns an operation that was interrupted between two steps.
+func afterDebit(t *testing.T) *operation {
+	o := newOperation(t)
+	require.Error(t, o.try(func() error { return errors.Join(o.step("debit", nil), errProvider) }))
+	return o
+}
+
+func TestAnAttemptThatLeavesOutAStepSettlesNothing(t *testing.T) {
+	o := afterDebit(t)
+	assert.ErrorIs(t, o.try(func() error { return o.attempt.Fail(Reason("no funds")) }), ErrIndeterminate)
+	assert.ErrorIs(t, o.try(func() error { return nil }), ErrIndeterminate)
+	before, _ := o.store.Get(ctx, o.req.Scope, o.req.Key)
+	require.NoError(t, o.find(Update{Kind: Void}, QuietPeriod(0)))
+	after, _ := o.store.Get(ctx, o.req.Scope, o.req.Key)
+	assert.Equal(t, before.AttemptID(), after.AttemptID(), "there was nothing to void")
+	require.NoError(t, o.find(Update{Kind: Complete, AllSteps: true}))
+	o.want(StateCompleted, "debit")
+}
+
+func TestWhatMayHaveActedOutsideAStepEndsResuming(t *testing.T) {
+	for _, act := range []func(*operation){
+		func(o *operation) {
+			require.NoError(t, o.find(Update{Kind: Abandon, Checkpoint: []byte("sent the credit")}))
+		},
+		func(o *operation) {
+			o.req.Resume, o.req.TakeOver = false, true
+			require.ErrorIs(t, o.try(func() error { return errProvider }), errProvider)
+			o.req.Resume, o.req.TakeOver = true, false
+		},
+	} {
+		o := afterDebit(t)
+		act(o)
+		assert.ErrorIs(t, o.try(func() error { return errors.Join(o.step("debit", nil), o.step("credit", nil)) }), ErrIndeterminate)
+		o.want(StateIndeterminate, "debit")
+	}
+}
+
+func TestATokenSettlesPastAnUnknownStepOnlyWithAllSteps(t *testing.T) {
+	o := newOperation(t)
+	require.NoError(t, o.try(func() error {
+		_, err := Step(ctx, o.attempt, "post", func(ctx context.Context) (Record, error) {
+			_, err := o.store.Update(ctx, o.attempt.Token(), Update{Kind: Complete})
+			require.ErrorIs(t, err, ErrInvalid)
+			return o.store.Update(ctx, o.attempt.Token(), Update{Kind: Complete, AllSteps: true})
+		})
+		return err
+	}))
+	o.want(StateCompleted)
+	o.req.Fingerprint = KeyOnly
+	assert.ErrorIs(t, o.try(nil), ErrInvalid)
+}
+
 func TestStepNames(t *testing.T) {
 	o := newOperation(t)
 	_ = o.try(func() error {
@@ -252,7 +327,9 @@ func TestAValueThatCannotBeStored(t *testing.T) {
 		}), `step "charge"`)
 		assert.ErrorContains(t, o.try(func() error { return o.step("charge", nil) }), "it has no value")
 		assert.ErrorIs(t, o.find(Update{Kind: Void, Step: "charge"}, QuietPeriod(0)), ErrInvalid)
-		require.NoError(t, o.find(Update{Kind: Complete, Step: "charge", Result: Result{Body: []byte(`"charge"`)}}))
+		for _, corrected := range []string{`{"id":1}`, `"charge"`} {
+			require.NoError(t, o.find(Update{Kind: Complete, Step: "charge", Result: Result{Body: []byte(corrected)}}))
+		}
 		require.NoError(t, o.try(func() error { return o.step("charge", nil) }))
 		o.want(StateCompleted)
 	}
@@ -268,6 +345,7 @@ func TestFindingsAboutAStep(t *testing.T) {
 	assert.ErrorIs(t, o.find(Update{Kind: Void, Step: "reserve"}, QuietPeriod(0)), ErrInvalid)
 	assert.ErrorContains(t, o.find(Update{Kind: Fail, Step: "Charge"}), `the unknown ones are ["charge"]`)
 	assert.ErrorIs(t, o.find(Update{Kind: Complete, Step: "charge"}), ErrInvalid, "it has no value")
+	assert.ErrorContains(t, o.find(Update{Kind: Complete}), "AllSteps")
 	assert.ErrorIs(t, both(nil), ErrIndeterminate)
 
 	require.NoError(t, o.find(Update{Kind: Fail, Step: "charge", Result: Result{Body: []byte(`"charge"`)}}))
@@ -287,7 +365,7 @@ func TestStepWithoutAKey(t *testing.T) {
 
 // What stores hold must stay readable.
 func TestStoredFormOfSteps(t *testing.T) {
-	const packed = `{"idemkv.steps":1,"resumable":true,"steps":[{"name":"reserve","state":"completed","safeToRepeat":true,"value":"reserve"},` +
+	const packed = `{"idemkv.steps":1,"resumable":true,"began":true,"steps":[{"name":"reserve","state":"completed","safeToRepeat":true,"value":"reserve"},` +
 		`{"name":"charge","state":"failed","reason":"declined","value":"charge"},{"name":"undo","state":"indeterminate"}]}` + "\nnote"
 	o := newOperation(t)
 	_ = o.try(func() error {

@@ -53,12 +53,20 @@ func (l StepLog) Unknown() (names []string) {
 	return names
 }
 
+// NeedsInvestigation reports whether a step is unknown and not SafeToRepeat, so that no attempt can go on.
+func (l StepLog) NeedsInvestigation() bool {
+	steps, err := l.All()
+	return err != nil || slices.ContainsFunc(steps, func(s StepRecord) bool { return !s.State.Settled() && !s.SafeToRepeat })
+}
+
 // A journal is a decoded StepLog.
 type journal struct {
 	Version int `json:"idemkv.steps"`
-	// Resumable says that the first claim had Request.Resume, so no effect is missing from Steps.
-	Resumable bool         `json:"resumable,omitzero"`
-	Steps     []StepRecord `json:"steps,omitempty"`
+	// Resumable says that each attempt that could act had Request.Resume, so no effect is missing from Steps.
+	Resumable bool `json:"resumable,omitzero"`
+	// Began says that a step has started, even if Steps has forgotten it since.
+	Began bool         `json:"began,omitzero"`
+	Steps []StepRecord `json:"steps,omitempty"`
 }
 
 const (
@@ -96,7 +104,23 @@ func (l StepLog) orNone() StepLog {
 	return l
 }
 
-func (l StepLog) hasSteps() bool { return l != "" && l != resumableLog }
+func (l StepLog) hasSteps() bool {
+	if l == "" || l == resumableLog {
+		return false
+	}
+	steps, err := l.All()
+	return err != nil || len(steps) > 0
+}
+
+// notResumable returns the log of a record on which something may have acted outside a step.
+func (l StepLog) notResumable() StepLog {
+	j, err := l.decode()
+	if err != nil {
+		return l
+	}
+	j.Resumable = false
+	return j.encode()
+}
 
 func (j *journal) find(name string) *StepRecord {
 	if i := slices.IndexFunc(j.Steps, func(s StepRecord) bool { return s.Name == name }); i >= 0 {
@@ -113,10 +137,10 @@ func (j *journal) remove(name string) {
 func (r *Record) mayLackSteps() bool { return r.Restored || r.Quarantined }
 
 // canResume reports whether a retry can go on from the record's steps without running an effect twice.
-func (r *Record) canResume() bool {
+func (r *Record) canResume(req *Request) bool {
 	j, _ := r.Steps.decode()
-	return j.Resumable && !r.mayLackSteps() &&
-		!slices.ContainsFunc(j.Steps, func(s StepRecord) bool { return !s.State.Settled() && !s.SafeToRepeat })
+	return j.Resumable && (j.Began || !req.OnlyAfterStep) && req.Operation == r.Operation &&
+		!r.mayLackSteps() && !r.Steps.NeedsInvestigation()
 }
 
 // afterVoid returns the log without its unknown steps, and whether the key must stay. A
@@ -147,7 +171,7 @@ func withFinding(rec *Record, u *Update) (StepLog, error) {
 	switch {
 	case step == nil:
 		return "", fmt.Errorf("%w: no step %.256q has started; the unknown ones are %q", ErrInvalid, u.Step, rec.Steps.Unknown())
-	case step.State.Settled() && (step.State != u.Kind.leadsTo() || len(step.Value) > 0):
+	case step.State.Settled() && step.State != u.Kind.leadsTo(): // its value can be corrected
 		return "", fmt.Errorf("%w: step %q has already %s", ErrInvalid, u.Step, step.State)
 	case u.Kind == Void:
 		j.remove(u.Step)
@@ -163,6 +187,13 @@ func withFinding(rec *Record, u *Update) (StepLog, error) {
 		return "", tooLarge("the log of steps", len(log), MaxStepLogBytes)
 	}
 	return log, nil
+}
+
+var errWholeOperation = fmt.Errorf("%w: this would settle the whole operation, whose remaining steps would never run; "+
+	"set Update.AllSteps if you mean that, or in an Investigator name one step in Update.Step", ErrInvalid)
+
+func (u *Update) needsAllSteps() bool {
+	return u.Kind.leadsTo().Settled() && u.Step == "" && !u.AllSteps
 }
 
 // end settles the step with a result in one of DoValue's forms.

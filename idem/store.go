@@ -47,9 +47,12 @@ type Request struct {
 
 	// Resume says that each effect of the operation is in a Step, so that a retry can take over
 	// an indeterminate record and skip the steps that have ended. The retry still gets
-	// ErrIndeterminate if a step that is not SafeToRepeat is unknown, if the first claim
-	// lacked Resume, or if the record was restored from a backup.
+	// ErrIndeterminate if a step that is not SafeToRepeat is unknown, if an earlier attempt
+	// lacked Resume, or if the record is Restored. It needs a Fingerprint other than KeyOnly.
 	Resume bool
+	// OnlyAfterStep has Resume wait for proof that the operation takes steps: a record in which none
+	// has started is not taken over. It is for frontends, whose options cover handlers without steps too.
+	OnlyAfterStep bool
 
 	// TakeOver acquires an indeterminate record and fences out its last owner. The
 	// caller must find out what that owner did before it does anything itself.
@@ -138,6 +141,9 @@ type Update struct {
 	// Step is for an Investigator, whose Complete, Fail or Void then settles that step alone.
 	// Result is the step's value, in JSON. The record stays indeterminate until it is resumed.
 	Step string
+	// AllSteps lets Complete or Fail settle a record with an unknown step, as a last step does in its own
+	// transaction. An Investigator needs it for any record with steps, since the remaining ones never run.
+	AllSteps bool
 
 	// steps replace the record's, unless they are empty.
 	steps StepLog

@@ -20,6 +20,8 @@ type verdict struct {
 	judge *Judge
 	kind  UpdateKind
 	cause error
+	// ofStep is set if Step returned it. It then says nothing of a step around that one.
+	ofStep bool
 }
 
 func (v *verdict) Error() string {
@@ -40,7 +42,7 @@ func (j *Judge) Verdict(kind UpdateKind, cause error) error {
 	case kind == Fail:
 		cause = fmt.Errorf("%w: %w", ErrFailed, cause)
 	}
-	return &verdict{j, kind, cause}
+	return &verdict{judge: j, kind: kind, cause: cause}
 }
 
 // Conclude returns the update for what the function returned: Complete without an
@@ -52,13 +54,22 @@ func (j *Judge) Conclude(res Result, err error) Update {
 	if err == nil {
 		return Update{Kind: Complete, Result: res}
 	}
+	switch v := j.verdictIn(err); {
+	case v == nil:
+		return Update{Kind: Abandon}
+	case v.kind == Fail:
+		return Update{Kind: Fail, Result: res}
+	default:
+		return Update{Kind: v.kind}
+	}
+}
+
+func (j *Judge) verdictIn(err error) *verdict {
 	for err != nil {
 		switch link := err.(type) { //nolint:errorlint // errors.As would look into joined errors
 		case *verdict:
-			if link.judge == j && link.kind == Fail {
-				return Update{Kind: Fail, Result: res}
-			} else if link.judge == j {
-				return Update{Kind: link.kind}
+			if link.judge == j {
+				return link
 			}
 		case *ownError:
 			err = link.cause
@@ -66,7 +77,7 @@ func (j *Judge) Conclude(res Result, err error) Update {
 		}
 		err = errors.Unwrap(err)
 	}
-	return Update{Kind: Abandon}
+	return nil
 }
 
 // answers are the errors by which callers of Do learn what became of their record.

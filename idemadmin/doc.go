@@ -32,7 +32,7 @@
 //
 // A record of an operation with steps has "steps", each with a name and a state. With "step",
 // a resolution is about that step alone, and its result is the step's value in JSON. To complete
-// or fail a whole record that has an indeterminate step, add "allSteps": true.
+// or fail a whole record that has steps, add "allSteps": true.
 //
 // A record whose state is "quarantined" was made unreadable by damage. Get returns what
 // is left of it, and unresolved lists it after the indeterminate ones. If it has

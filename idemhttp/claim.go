@@ -23,7 +23,7 @@ func (x *exchange) claim() (idem.Claim, error) {
 		return claim, err
 	case x.Reconcile != nil:
 		x.reconcile(&claim.Record)
-	case x.SafeToRerun:
+	case x.SafeToRerun && !claim.Record.Steps.NeedsInvestigation(): // a run in vain would restart the quiet period
 		rerun := x.req
 		rerun.TakeOver, rerun.IfAttempt = true, claim.Record.AttemptID()
 		if claim, err = x.store.Claim(ctx, rerun); !errors.Is(err, idem.ErrStale) {

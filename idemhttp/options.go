@@ -87,8 +87,8 @@ type Options struct {
 	// SafeToRerun lets a retry that finds the outcome unknown run the handler again.
 	// Set it only if the handler's effects deduplicate by themselves.
 	SafeToRerun bool
-	// Resume says that each effect of the handler is in an idem.Step. A retry that finds the outcome
-	// unknown then runs the handler again, which skips the steps that have ended. See idem.Request.Resume.
+	// Resume says that a handler which uses idem.Step has each of its effects in one. Once a step has started,
+	// a retry that finds the outcome unknown runs that handler again, and it skips the steps that have ended.
 	Resume bool
 
 	// ProblemTypeBase is the address of your own page about the error codes, such as
@@ -118,6 +118,8 @@ func (o *Options) resolve(store idem.Store) error {
 		return invalid("set SafeToRerun or Reconcile, not both")
 	case o.KeyOnly && len(o.FingerprintHeaders) > 0:
 		return invalid("KeyOnly compares nothing, so FingerprintHeaders would be ignored")
+	case o.KeyOnly && o.Resume:
+		return invalid("under KeyOnly, Resume could take the remaining steps with another request")
 	case o.MaxRunTime < 0:
 		return invalid("MaxRunTime is negative")
 	case o.MaxResponseBytes < 0:

@@ -139,8 +139,10 @@ func (x *exchange) judge(ctx context.Context, a *Attempt, rec *recorder) idem.Up
 	}
 	status, header := effectiveStatus(rec.response.Status, rec.header), rec.response.Header
 	outcome := x.Outcome(status)
-	if inner := a.inner.Load(); inner != nil && inner.status == rec.response.Status {
-		outcome = inner.outcome // the handler passed on an inner instance's answer
+	inner := a.inner.Load()
+	passedOn := inner != nil && inner.status == rec.response.Status // the handler passed on an inner instance's answer
+	if passedOn {
+		outcome = inner.outcome
 	} else if outcome == idem.Fail && invitesRetry(status, header) {
 		outcome = idem.Release
 	}
@@ -149,11 +151,11 @@ func (x *exchange) judge(ctx context.Context, a *Attempt, rec *recorder) idem.Up
 		return outcome
 	case ctx.Err() != nil: // an answer to being cut off proves nothing
 		return idem.Abandon
-	case !a.mayHaveActed():
+	case !a.mayHaveActed(), outcome == idem.Fail && a.core.RefusedByStep():
 		return outcome
 	case outcome != idem.Fail, canMeanNotYet(status, header):
 		return idem.Abandon
-	case a.core.MayHaveCalled() && status == http.StatusUnprocessableEntity: // a bank's "this key was used", by an earlier try
+	case !passedOn && a.core.MayHaveCalled() && status == http.StatusUnprocessableEntity: // a bank's "this key was used", by an earlier try
 		return idem.Abandon
 	}
 	return idem.Fail

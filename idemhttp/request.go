@@ -92,7 +92,8 @@ func (x *exchange) describe() *Problem {
 	for _, s := range []*string{&req.Scope, &req.Key, &req.Reference, &req.RequestID} {
 		*s = strings.Clone(*s)
 	}
-	req.Wait, req.Retention, req.Lease, req.Resume = x.Wait, x.Retention, x.Lease, x.Resume
+	req.Wait, req.Retention, req.Lease = x.Wait, x.Retention, x.Lease
+	req.Resume, req.OnlyAfterStep = x.Resume, true
 	return nil
 }
 

@@ -2,6 +2,7 @@ package idemhttp_test
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net/http"
 	"sync/atomic"
@@ -23,6 +24,8 @@ func takeSteps(charges *atomic.Int64) http.HandlerFunc {
 				switch r.Header.Get("Ledger") {
 				case "busy":
 					return false, a.Release(nil)
+				case "closed":
+					return false, a.Fail(nil)
 				case "silent":
 					return false, io.ErrUnexpectedEOF
 				}
@@ -34,6 +37,8 @@ func takeSteps(charges *atomic.Int64) http.HandlerFunc {
 			w.WriteHeader(http.StatusCreated)
 		case r.Header.Get("Ledger") == "busy":
 			w.WriteHeader(http.StatusTooManyRequests)
+		case errors.Is(err, idemkv.ErrFailed):
+			w.WriteHeader(http.StatusUnprocessableEntity)
 		default:
 			w.WriteHeader(http.StatusPaymentRequired)
 		}
@@ -58,5 +63,24 @@ func TestStepsInAHandler(t *testing.T) {
 	assert.EqualValues(t, 2, charges.Load())
 	g.wantRuns(3)
 
+	ledger("refused", "busy")
+	g.wantReplay(ledger("refused", "closed"), g.post("refused"))
+
 	assert.Equal(t, http.StatusCreated, g.post("").status, "a request without a key takes its steps too")
+}
+
+func TestResumeRerunsNoHandlerWithoutSteps(t *testing.T) {
+	g := newRig(t, 1)
+	g.serve(idemhttp.Options{Resume: true}, answerWithKey)
+	g.post("504")
+	g.wantUnknown(g.post("504"))
+	g.wantRuns(1)
+}
+
+func TestSafeToRerunWaitsForAnUnknownStep(t *testing.T) {
+	g := newRig(t, 1)
+	g.serve(idemhttp.Options{SafeToRerun: true}, takeSteps(new(atomic.Int64)))
+	g.wantUnknown(g.do(call{key: "k", header: http.Header{"Ledger": {"silent"}}}))
+	g.wantUnknown(g.post("k"))
+	assert.Equal(t, 1, g.record("k").Attempt)
 }

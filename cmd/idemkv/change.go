@@ -23,7 +23,7 @@ type resolveCommand struct {
 	Reason  string `required:"" placeholder:"TEXT" help:"What you found, for the audit log."`
 
 	Step       string `placeholder:"NAME" help:"The finding is about this step alone, and the result is its value. A retry takes the remaining steps."`
-	AllSteps   bool   `help:"Complete or fail a whole record that has an unknown step. Its remaining steps never run."`
+	AllSteps   bool   `help:"Complete or fail a whole record that has steps. Its remaining steps never run."`
 	AllowRerun bool   `help:"Void a quarantined record. A retry then runs again, and charges twice if the effect had happened."`
 
 	ResultFile    string   `group:"What retries get" placeholder:"FILE" help:"The result, or - for standard input."`
@@ -66,7 +66,7 @@ func (c *resolveCommand) Run(ctx context.Context, a *app) error {
 			return c.explain(a, err)
 		}
 		if resolved.State != idemkv.StateFree && !resolved.State.Settled() {
-			return show(a, resolved, "The finding is stored. The record keeps its steps, and stays "+resolved.State.String()+" until a retry resumes it.\n")
+			return show(a, resolved, "The finding is stored. The record keeps its steps, and stays "+resolved.State.String()+" until a retry resumes it, or you settle it with --all-steps.\n")
 		}
 		if c.AllowRerun { // the usual text says that nothing happened, which nobody may know
 			return show(a, resolved, "The record is now free: a retry runs again, whether or not the effect happened before.\n")

@@ -31,7 +31,7 @@ type Resolution struct {
 	NoResult bool    `json:"noResult,omitzero"`
 	// Step limits the finding to that step, whose value is Result. A retry then resumes the record.
 	Step Name `json:"step,omitzero"`
-	// AllSteps is needed to complete or fail a whole record that has an unknown step.
+	// AllSteps is needed to complete or fail a whole record that has steps.
 	AllSteps bool `json:"allSteps,omitzero"`
 	// AllowRerun is needed to void a quarantined record. See checkQuarantined.
 	AllowRerun bool `json:"allowRerun,omitzero"`
@@ -64,7 +64,7 @@ var outcomes = map[string]idem.UpdateKind{
 
 // update returns the resolution's update, without the reason.
 func (r *Resolution) update() (u idem.Update, err error) {
-	u.Kind, u.NoResult = outcomes[strings.ToLower(strings.TrimSpace(r.Outcome))], r.NoResult
+	u.Kind, u.NoResult, u.AllSteps = outcomes[strings.ToLower(strings.TrimSpace(r.Outcome))], r.NoResult, r.AllSteps
 	switch {
 	case !attemptForm.MatchString(r.attempt()):
 		return u, invalid("attempt must be the whole attempt that get shows and nothing else, such as 1-hd3k9x2m0a")

@@ -20,13 +20,12 @@ func stepsOf(rec *idem.Record) (shown []Step) {
 }
 
 // checkStep refuses a finding about one step that Step could not replay, and one about
-// a whole record that was probably meant for its unknown step.
+// a whole record that was probably meant for a step.
 func (r *Resolution) checkStep(u *idem.Update, rec *idem.Record) error {
-	unknown := rec.Steps.Unknown()
 	switch {
-	case r.Step == "" && len(unknown) > 0 && u.Kind != idem.Void && !r.AllSteps:
-		return invalid("the record has unknown steps, %q; give one as step (the command's --step), and a retry will take the rest; "+
-			"or add allSteps (--all-steps) to settle the whole operation, whose remaining steps then never run", unknown)
+	case r.Step == "" && len(stepsOf(rec)) > 0 && u.Kind != idem.Void && !r.AllSteps:
+		return invalid("the record has steps, of which %q are unknown; give one as step (the command's --step), and a retry will take the rest; "+
+			"or add allSteps (--all-steps) to settle the whole operation, whose remaining steps then never run", rec.Steps.Unknown())
 	case r.Step == "":
 		return nil
 	case r.AllSteps:
