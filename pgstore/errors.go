@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -33,9 +34,15 @@ const (
 	unknownStatement      = "26000"
 )
 
+// A serverError is an error of PostgreSQL, as pgx and lib/pq report it.
+type serverError interface {
+	error
+	SQLState() string
+}
+
 func hasCode(err error, prefixes ...string) bool {
-	pgErr, ok := errors.AsType[*pgconn.PgError](err)
-	return ok && slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(pgErr.Code, prefix) })
+	pgErr, ok := errors.AsType[serverError](err)
+	return ok && slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(pgErr.SQLState(), prefix) })
 }
 
 // isContention reports whether a transaction was rolled back for another one's sake.
@@ -61,12 +68,25 @@ func unavailable(ctx context.Context, err error) error {
 	case errors.Is(err, context.DeadlineExceeded):
 		return errTimeout
 	}
-	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok {
-		// These can quote a row, and loggers print them.
-		pgErr.Detail, pgErr.Where, pgErr.InternalQuery = "", "", ""
+	if pgErr, ok := errors.AsType[serverError](err); ok {
+		dropQuotes(pgErr)
 	}
 	if hasCode(err, duplicateStatement, unknownStatement) {
 		err = fmt.Errorf("%w; behind PgBouncer, connect with default_query_exec_mode=cache_describe", err)
 	}
 	return fmt.Errorf("%w: %w", idem.ErrUnavailable, err)
+}
+
+// dropQuotes clears the fields that can quote a row, because loggers print them. It goes by
+// their names, which pgx and lib/pq share, so that callers keep their driver's type of error.
+func dropQuotes(err serverError) {
+	fields := reflect.Indirect(reflect.ValueOf(err))
+	if fields.Kind() != reflect.Struct {
+		return
+	}
+	for _, name := range []string{"Detail", "Where", "InternalQuery"} {
+		if field := fields.FieldByName(name); field.CanSet() {
+			field.SetZero()
+		}
+	}
 }

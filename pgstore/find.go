@@ -45,7 +45,7 @@ func (db *database) Search(ctx context.Context, q idem.Query) iter.Seq2[*driver.
 				for i, id := range page {
 					rows[i], seen[id] = driver.RowFor(id), true
 				}
-				err := db.searchWith(ctx, db.loadStep(sql, rows))
+				err := db.searchWith(ctx, db.loading(sql, rows).step())
 				for _, row := range rows {
 					if !yield(row, err) || err != nil {
 						return

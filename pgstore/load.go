@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgtype"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -16,7 +15,7 @@ import (
 
 // Load reads a group of rows in one statement.
 func (db *database) Load(ctx context.Context, rows []*driver.Row) error {
-	return db.transact(ctx, db.loadStep(db.loadWhole, rows))
+	return db.transact(ctx, db.loading(db.loadWhole, rows).step())
 }
 
 // loadSQL reads one row for each key, in order, whether it has a record or not.
@@ -40,8 +39,8 @@ const (
 	withoutPayload = "NULL::bytea, NULL::bytea"
 )
 
-// loadStep is a statement from loadSQL, which fills in rows.
-func (db *database) loadStep(sql string, rows []*driver.Row) step {
+// loading returns a statement from loadSQL, which fills in rows.
+func (db *database) loading(sql string, rows []*driver.Row) selection {
 	scopes, keys := make([][]byte, len(rows)), make([][]byte, len(rows))
 	for i, r := range rows {
 		scopes[i], keys[i] = []byte(r.Scope), []byte(r.Key)
@@ -51,12 +50,13 @@ func (db *database) loadStep(sql string, rows []*driver.Row) step {
 		sql, args[1], args[2] = db.loadOne, scopes[0], keys[0]
 	}
 	mark := db.replicated.Load() // before the read: a later one could be that of another primary
-	return step{sql, args, func(answer pgx.Rows) error { return scanRows(answer, rows, mark) }}
+	fields, visit := rowScanner(rows, mark)
+	return selection{sql, args, fields, visit}
 }
 
 var errImpossibleRow = fmt.Errorf("%w: %w: a row of idemkv_records has an impossible state, fingerprint or fence", idem.ErrUnavailable, idem.ErrDamaged)
 
-func scanRows(answer pgx.Rows, rows []*driver.Row, mark *watermark) error {
+func rowScanner(rows []*driver.Row, mark *watermark) (fields []any, visit func() error) {
 	var (
 		now, created, updated, leaseUntil, expires                                          pgtype.Timestamptz
 		revision, lease, retention, attempt, state                                          pgtype.Int8
@@ -65,10 +65,11 @@ func scanRows(answer pgx.Rows, rows []*driver.Row, mark *watermark) error {
 		writer                                                                              pgtype.Uint32 // NULL without a synchronous standby
 		laterIDs                                                                            [][]byte
 	)
-	_, err := pgx.ForEachRow(answer, []any{
+	fields = []any{
 		&now, &writer, &revision, &created, &updated, &leaseUntil, &expires, &lease, &retention, &attempt, &state, &noResult,
 		&operation, &fingerprint, &fence, &requestID, &laterIDs, &reference, &resultType, &checkpoint, &result,
-	}, func() error {
+	}
+	return fields, func() error {
 		r := rows[0]
 		rows = rows[1:]
 		r.Record = idem.Record{
@@ -88,8 +89,7 @@ func scanRows(answer pgx.Rows, rows []*driver.Row, mark *watermark) error {
 			r.Err = errImpossibleRow
 		}
 		return nil
-	})
-	return err
+	}
 }
 
 func requestIDsOf(first []byte, later [][]byte) []string {
@@ -142,7 +142,7 @@ const confirmSQL = `SELECT pg_snapshot_xmin(pg_current_snapshot())::xid
 func (db *database) Confirm(ctx context.Context, rows []*driver.Row) error {
 	taken := time.Now()
 	var oldest pgtype.Uint32
-	err := db.transact(ctx, step{sql: db.names.Replace(confirmSQL), scan: into(&oldest)}, db.loadStep(db.loadWhole, rows))
+	err := db.transact(ctx, step{sql: db.names.Replace(confirmSQL), scan: into(&oldest)}, db.loading(db.loadWhole, rows).step())
 	if err == nil {
 		db.replicated.Store(&watermark{oldest.Uint32, taken})
 	}

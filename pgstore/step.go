@@ -34,6 +34,22 @@ func into(values ...any) func(pgx.Rows) error {
 	}
 }
 
+// A selection is a statement that can also run in a caller's transaction, where
+// its answer is no pgx.Rows. Each row is scanned into fields, and then visit is called.
+type selection struct {
+	sql    string
+	args   []any
+	fields []any
+	visit  func() error
+}
+
+func (s selection) step() step {
+	return step{s.sql, s.args, func(rows pgx.Rows) error {
+		_, err := pgx.ForEachRow(rows, s.fields, s.visit)
+		return err
+	}}
+}
+
 // A sender is a pool of the store's own, or one of its connections.
 type sender interface {
 	SendBatch(context.Context, *pgx.Batch) pgx.BatchResults

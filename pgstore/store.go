@@ -2,7 +2,6 @@ package pgstore
 
 import (
 	"context"
-	"fmt"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -12,7 +11,6 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/idemkv/idemkv/driver"
-	"github.com/idemkv/idemkv/idem"
 )
 
 // A Store keeps records in PostgreSQL. It is safe for concurrent use, and any number of
@@ -22,37 +20,13 @@ type Store struct {
 	db *database
 }
 
-// Open opens the store in pool's database, and creates or migrates its tables.
-// Any number of replicas can do so at once. Close the store before the pool.
-func Open(ctx context.Context, pool *pgxpool.Pool, opts Options) (*Store, error) {
-	if pool == nil {
-		return nil, fmt.Errorf("%w: the pool is nil", idem.ErrInvalid)
-	}
-	shared, err := opts.resolve()
-	if err != nil {
-		return nil, err
-	}
-	names, err := namesIn(opts.Schema)
-	if err != nil {
-		return nil, err
-	}
-	db := &database{
-		opts: opts, callers: pool, names: names, lockSeed: xxh3.HashString(names.Replace("{schema}")),
-		loadWhole: names.Replace(loadSQL(withPayload)), loadOne: names.Replace(loadOneSQL), statements: newStatements(names),
-	}
-	if err := db.open(ctx); err != nil {
-		return nil, err
-	}
-	store, err := driver.New(db, shared)
-	return &Store{store, db}, err
-}
-
 // A database is the driver.Remote under a Store.
 type database struct {
 	opts Options
 	// callers serves DoTx, and is the pattern for the link, which serves the rest.
-	callers *pgxpool.Pool
-	link    atomic.Pointer[link]
+	callers     *pgxpool.Pool
+	ownsCallers bool // the store has made that pool, and closes it
+	link        atomic.Pointer[link]
 
 	names              *strings.Replacer
 	statements         *statements
@@ -64,6 +38,7 @@ type database struct {
 	overrides  []step // start each transaction on the link
 	prefersLZ4 bool
 
+	place      atomic.Pointer[string] // see placeSQL
 	replicated atomic.Pointer[watermark]
 	expired    atomic.Uint64
 
@@ -109,6 +84,9 @@ func (db *database) Close() error {
 	db.endLife()
 	db.background.Wait()
 	db.link.Load().close()
+	if db.ownsCallers {
+		db.callers.Close()
+	}
 	return nil
 }
 

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/idemkv/idemkv/driver"
@@ -61,9 +60,9 @@ func (db *database) Swap(ctx context.Context, swaps []*driver.Swap) error {
 		// One order for all connections and replicas keeps them from deadlocking.
 		slices.SortFunc(writes, func(a, b write) int { return cmp.Compare(a.lock, b.lock) })
 		if len(writes) == 1 {
-			steps = append(steps, db.writeStep(single, writes...))
+			steps = append(steps, db.writing(single, writes...).step())
 		} else if len(writes) > 1 {
-			steps = append(steps, db.writeStep(several, writes...))
+			steps = append(steps, db.writing(several, writes...).step())
 		}
 	}
 
@@ -86,25 +85,22 @@ func (db *database) Swap(ctx context.Context, swaps []*driver.Swap) error {
 	return db.Swap(ctx, swaps[len(swaps)/2:])
 }
 
-// writeStep returns the statement for writes of one action. It stamps those that it applies.
-func (db *database) writeStep(form form, writes ...write) step {
+// writing returns the statement for writes of one action. It stamps those that it applies.
+func (db *database) writing(form form, writes ...write) selection {
 	st := &db.statements[writes[0].action()][form]
 	args := append(make([]any, 0, 1+len(st.columns)), db.clock())
 	for _, c := range st.columns {
 		args = append(args, c.values(writes, form == several))
 	}
-	return step{st.sql, args, func(rows pgx.Rows) error {
-		var revision int64
-		var now pgtype.Timestamptz
-		_, err := pgx.ForEachRow(rows, []any{&revision, &now}, func() error {
-			for _, w := range writes {
-				if w.New.Revision == revision {
-					w.Stamp(timeOf(now))
-				}
+	var revision int64
+	var now pgtype.Timestamptz
+	return selection{st.sql, args, []any{&revision, &now}, func() error {
+		for _, w := range writes {
+			if w.New.Revision == revision {
+				w.Stamp(timeOf(now))
 			}
-			return nil
-		})
-		return err
+		}
+		return nil
 	}}
 }
 

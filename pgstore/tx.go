@@ -1,19 +1,17 @@
 package pgstore
 
 import (
-	"cmp"
 	"context"
-	"errors"
-	"fmt"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/idemkv/idemkv/driver"
 	"github.com/idemkv/idemkv/idem"
 )
 
 // UpdateTx is Update inside the caller's transaction, so that a business write and
-// the result commit together or not at all. tx must be on the store's database.
+// the result commit together or not at all. A tx on another database is refused.
 //
 // If UpdateTx returns an error, it has rolled tx back. That includes
 // idem.ErrStale after a take-over, and idem.ErrSettled for a repeated Complete
@@ -23,14 +21,9 @@ import (
 // checkpoint. The observer and Stats see the update at once, even if tx never commits.
 func (s *Store) UpdateTx(ctx context.Context, tx pgx.Tx, tok idem.Token, u idem.Update) (idem.Record, error) {
 	if tx == nil {
-		return idem.Record{}, fmt.Errorf("%w: the transaction is nil", idem.ErrInvalid)
+		return idem.Record{}, errNilTx
 	}
-	t := &transaction{db: s.db, tx: tx}
-	rec, err := driver.UpdateIn(ctx, s.Store, t, tok, u)
-	if err != nil {
-		t.Rollback(ctx)
-	}
-	return rec, err
+	return s.updateIn(ctx, &pgxConn{tx: tx}, tok, u)
 }
 
 // A Tx is the transaction that DoTx gives to its function. DoTx ends it: the
@@ -59,77 +52,47 @@ func (tx *Tx) Fail(cause error) error { return tx.judge.Verdict(idem.Fail, cause
 func (s *Store) DoTx(ctx context.Context, req idem.Request, opts pgx.TxOptions,
 	fn func(context.Context, *Tx) (idem.Result, error),
 ) (res idem.Result, replayed bool, err error) {
-	t := &transaction{db: s.db, opts: opts}
-	return driver.DoIn(ctx, s.Store, t, req, func(claimed idem.Record, judge *idem.Judge) (idem.Result, error) {
-		return fn(ctx, &Tx{t.savepoint, claimed, judge})
+	conn := &pgxConn{pool: s.db.callers, opts: opts}
+	return driver.DoIn(ctx, s.Store, &transaction{s.db, conn}, req, func(claimed idem.Record, judge *idem.Judge) (idem.Result, error) {
+		return fn(ctx, &Tx{conn.savepoint, claimed, judge})
 	})
 }
 
-// A transaction is a driver.OwnTx on one of the caller's connections.
-type transaction struct {
-	db            *database
+// A pgxConn is a callerConn for pgx.
+type pgxConn struct {
+	pool          *pgxpool.Pool
 	opts          pgx.TxOptions
 	tx, savepoint pgx.Tx
 }
 
-func (t *transaction) Swap(ctx context.Context, w *driver.Swap) error {
-	err := t.run(ctx, t.db.writeStep(holding, t.db.writeOf(w)))
-	if w.Applied = w.Applied && err == nil; isContention(err) {
-		return fmt.Errorf("%w: %w", driver.ErrContention, err)
-	}
+func (c *pgxConn) queryRow(ctx context.Context, query string, args []any, into ...any) error {
+	return c.tx.QueryRow(ctx, query, append([]any{binaryMode(c.tx.Conn().Config())}, args...)...).Scan(into...)
+}
+
+func (c *pgxConn) begin(ctx context.Context) (err error) {
+	c.tx, err = c.pool.BeginTx(ctx, c.opts)
 	return err
 }
 
-func (t *transaction) Lock(ctx context.Context, row *driver.Row) error {
-	if err := t.run(ctx, command("SELECT pg_advisory_xact_lock($1)", t.db.lockOf(row.ID()))); err != nil {
-		return err
-	}
-	return t.run(ctx, t.db.loadStep(t.db.loadWhole, []*driver.Row{row}))
+// beginSavepoint makes the function's Commit harmless: it only releases the savepoint.
+func (c *pgxConn) beginSavepoint(ctx context.Context) (err error) {
+	c.savepoint, err = c.tx.Begin(ctx)
+	return err
 }
 
-// run runs a step in the transaction, and leaves its settings alone.
-func (t *transaction) run(ctx context.Context, st step) error {
-	return t.db.bounded(ctx, func(ctx context.Context) error {
-		rows, _ := t.tx.Query(ctx, st.sql, append([]any{binaryMode(t.tx.Conn().Config())}, st.args...)...) // rows has the error
-		return st.scan(rows)
-	})
-}
-
-func (t *transaction) Begin(ctx context.Context) error {
-	return t.db.bounded(ctx, func(ctx context.Context) (err error) {
-		t.tx, err = t.db.callers.BeginTx(ctx, t.opts)
-		return err
-	})
-}
-
-func (t *transaction) Savepoint(ctx context.Context) error {
-	return t.db.bounded(ctx, func(ctx context.Context) (err error) {
-		t.savepoint, err = t.tx.Begin(ctx)
-		return err
-	})
-}
-
-func (t *transaction) EndSavepoint(ctx context.Context, keep bool) error {
-	end := t.savepoint.Rollback
+func (c *pgxConn) endSavepoint(ctx context.Context, keep bool) error {
 	if keep {
-		end = t.savepoint.Commit
+		return c.savepoint.Commit(ctx)
 	}
-	err := t.db.bounded(ctx, end)
-	if errors.Is(err, pgx.ErrTxClosed) {
-		return fmt.Errorf("%w: the function given to DoTx called Commit or Rollback", idem.ErrInvalid)
-	}
-	return err
+	return c.savepoint.Rollback(ctx)
 }
 
-// Commit checks ctx, because a commit that times out reports success if the pool sends
-// cancel requests, though the standby lacks it.
-func (t *transaction) Commit(ctx context.Context) error {
-	return t.db.bounded(ctx, func(ctx context.Context) error { return cmp.Or(t.tx.Commit(ctx), ctx.Err()) })
-}
+func (c *pgxConn) commit(ctx context.Context) error { return c.tx.Commit(ctx) }
 
-// Rollback works even if ctx has ended. If it fails, pgx closes the connection.
-func (t *transaction) Rollback(ctx context.Context) {
-	if t.tx != nil {
-		_ = t.db.bounded(context.WithoutCancel(ctx), t.tx.Rollback)
+// If rollback fails, pgx closes the connection.
+func (c *pgxConn) rollback(ctx context.Context) error {
+	if c.tx == nil {
+		return nil
 	}
+	return c.tx.Rollback(ctx)
 }
