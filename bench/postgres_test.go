@@ -2,11 +2,13 @@ package bench
 
 import (
 	"context"
+	"database/sql"
 	"fmt"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/jackc/pgx/v5/stdlib"
 	"github.com/stretchr/testify/require"
 
 	"github.com/idemkv/idemkv"
@@ -105,15 +107,70 @@ func BenchmarkPostgresBatch(b *testing.B) {
 	b.ReportMetric(postgresBatch*s.Rate(), "req/s") // the other figures are per batch
 }
 
+// transactionSides returns a store with a pool of each kind, of 32 connections each.
+func transactionSides(b *testing.B) (*pgstore.Store, *pgxpool.Pool, *sql.DB) {
+	pool := pgtest.Start(b).Pool(b, 32)
+	db := stdlib.OpenDB(*pool.Config().ConnConfig)
+	db.SetMaxOpenConns(32)
+	db.SetMaxIdleConns(32)
+	b.Cleanup(func() { require.NoError(b, db.Close()) })
+	return openPostgres(b, pool), pool, db
+}
+
+// againstSQL runs the two in turns, and reports pgx's figures and those of database/sql beside them.
+func againstSQL(b *testing.B, withPgx, withSQL workload.Op) {
+	samples := alternate(b, 256, 0, workload.Scale(10_000), withPgx, withSQL)
+	b.ReportMetric(samples[1].Rate(), "sql-req/s")
+	b.ReportMetric(samples[1].Rate()/samples[0].Rate(), "sql/pgx")
+}
+
+func resultOf(i int) idemkv.Result {
+	return idemkv.Result{Body: results.Result(i, workload.ResultSize)}
+}
+
 // BenchmarkPostgresDoTx has the claim and the result in one transaction.
 func BenchmarkPostgresDoTx(b *testing.B) {
-	store, _ := startPostgres(b)
-	workload.Bench(b, 256, 0, workload.Scale(10_000), func(ctx context.Context, i int) error {
+	store, _, db := transactionSides(b)
+	againstSQL(b, func(ctx context.Context, i int) error {
 		_, _, err := store.DoTx(ctx, workload.Request(i), pgx.TxOptions{}, func(context.Context, *pgstore.Tx) (idemkv.Result, error) {
-			return idemkv.Result{Body: results.Result(i, workload.ResultSize)}, nil
+			return resultOf(i), nil
+		})
+		return err
+	}, func(ctx context.Context, i int) error {
+		_, _, err := store.DoSQLTx(ctx, db, workload.Request(i), nil, func(context.Context, *pgstore.SQLTx) (idemkv.Result, error) {
+			return resultOf(i), nil
 		})
 		return err
 	})
+}
+
+// BenchmarkPostgresUpdateTx claims, and then completes in a transaction of the caller's.
+func BenchmarkPostgresUpdateTx(b *testing.B) {
+	store, pool, db := transactionSides(b)
+	claimAnd := func(settle func(context.Context, idemkv.Token, idemkv.Update) error) workload.Op {
+		return func(ctx context.Context, i int) error {
+			claim, err := store.Claim(ctx, workload.Request(i))
+			if err != nil {
+				return err
+			}
+			return settle(ctx, claim.Token, idemkv.Update{Kind: idemkv.Complete, Result: resultOf(i)})
+		}
+	}
+	againstSQL(b, claimAnd(func(ctx context.Context, tok idemkv.Token, u idemkv.Update) error {
+		return pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error {
+			_, err := store.UpdateTx(ctx, tx, tok, u)
+			return err
+		})
+	}), claimAnd(func(ctx context.Context, tok idemkv.Token, u idemkv.Update) error {
+		tx, err := db.BeginTx(ctx, nil)
+		if err != nil {
+			return err
+		}
+		if _, err := store.UpdateSQLTx(ctx, tx, tok, u); err != nil {
+			return err // it has rolled back
+		}
+		return tx.Commit()
+	}))
 }
 
 // filledPostgres returns a store that is as autovacuum leaves it within a minute.

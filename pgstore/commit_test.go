@@ -7,7 +7,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
 
 	"github.com/idemkv/idemkv"
@@ -31,35 +30,41 @@ func (c hangUpAtCommit) Write(p []byte) (int, error) {
 }
 
 func TestDoTxCancelledDuringItsCommitSaysThatItCommitted(t *testing.T) {
-	s := newService(t, pgstore.Options{}).withLedger()
-	ctx, cancel := context.WithCancel(t.Context())
-	defer cancel()
-	pool := poolThrough(t, func(conn net.Conn) net.Conn { return hangUpAtCommit{conn, cancel} })
-	r := newServiceOn(t, pool, pgstore.Options{Schema: s.schema})
-	_, _, err := r.DoTx(ctx, request("k"), pgx.TxOptions{}, func(ctx context.Context, tx *pgstore.Tx) (idemkv.Result, error) {
-		return paid, s.book(ctx, tx)
+	eachKind(t, func(t *testing.T, k txKind) {
+		s := k.newService(t, pgstore.Options{}).withLedger()
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		pool := poolThrough(t, func(conn net.Conn) net.Conn { return hangUpAtCommit{conn, cancel} })
+		r := k.newServiceOn(t, pool, pgstore.Options{Schema: s.schema})
+		_, _, err := r.doTx(ctx, request("k"), func(ctx context.Context, tx anyTx) (idemkv.Result, error) {
+			return paid, s.book(ctx, tx)
+		})
+		require.NoError(t, err)
+		require.Equal(t, idemkv.StateCompleted, s.state("k"))
 	})
-	require.NoError(t, err)
-	require.Equal(t, idemkv.StateCompleted, s.state("k"))
 }
 
 func TestWhatTheStandbyLacksIsNotAcknowledgedByARetry(t *testing.T) {
-	primary := pgtest.Start(t)
-	standby := primary.Standby(t)
-	s := newServiceOn(t, primary.Pool(t, 2), pgstore.Options{Timeout: time.Second, Lease: time.Second}).withLedger()
-	tok := s.acquire(request("plain"))
-	standby.Crash()
-	for key, settle := range map[string]func() error{
-		"plain": func() error { return s.Complete(t.Context(), tok, paid) },
-		"tx": func() error {
-			_, _, err := s.DoTx(t.Context(), request("tx"), pgx.TxOptions{}, func(ctx context.Context, tx *pgstore.Tx) (idemkv.Result, error) {
-				return paid, s.book(ctx, tx)
-			})
-			return err
-		},
-	} {
-		require.ErrorIs(t, settle(), idemkv.ErrUnavailable)
-		require.Eventually(t, func() bool { return s.state(key) == idemkv.StateCompleted }, time.Minute, 10*time.Millisecond, "the primary shows it")
-		require.ErrorIs(t, settle(), idemkv.ErrUnavailable, key)
-	}
+	t.Parallel()
+	eachKind(t, func(t *testing.T, k txKind) {
+		t.Parallel()
+		primary := pgtest.Start(t)
+		standby := primary.Standby(t)
+		s := k.newServiceOn(t, primary.Pool(t, 2), pgstore.Options{Timeout: time.Second, Lease: time.Second}).withLedger()
+		tok := s.acquire(request("plain"))
+		standby.Crash()
+		for key, settle := range map[string]func() error{
+			"plain": func() error { return s.Complete(t.Context(), tok, paid) },
+			"tx": func() error {
+				_, _, err := s.doTx(t.Context(), request("tx"), func(ctx context.Context, tx anyTx) (idemkv.Result, error) {
+					return paid, s.book(ctx, tx)
+				})
+				return err
+			},
+		} {
+			require.ErrorIs(t, settle(), idemkv.ErrUnavailable)
+			require.Eventually(t, func() bool { return s.state(key) == idemkv.StateCompleted }, time.Minute, 10*time.Millisecond, "the primary shows it")
+			require.ErrorIs(t, settle(), idemkv.ErrUnavailable, key)
+		}
+	})
 }

@@ -2,6 +2,7 @@ package pgstore_test
 
 import (
 	"context"
+	"database/sql"
 	"fmt"
 	"log"
 	"os"
@@ -85,4 +86,24 @@ func ExampleMigrations() {
 	first, _, _ := strings.Cut(steps[0], "\n")
 	fmt.Println(first)
 	// Output: CREATE SCHEMA IF NOT EXISTS "payments";
+}
+
+func ExampleStore_DoSQLTx() {
+	ctx := context.Background()
+	db, err := sql.Open("pgx", os.Getenv("DATABASE_URL"))
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer db.Close()
+	store, err := pgstore.OpenDB(ctx, db, pgstore.Options{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer store.Close()
+
+	res, _, err := store.DoSQLTx(ctx, db, charge, nil, func(ctx context.Context, tx *pgstore.SQLTx) (idemkv.Result, error) {
+		_, err := tx.ExecContext(ctx, "UPDATE wallets SET balance = balance - 100 WHERE id = 7")
+		return idemkv.Result{Body: []byte("debited")}, err
+	})
+	fmt.Println(string(res.Body), err)
 }

@@ -6,7 +6,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
 
 	"github.com/idemkv/idemkv"
@@ -43,7 +42,7 @@ func (s service) finds(key string) error {
 }
 
 func (s service) payInTx(key string) error {
-	_, _, err := s.DoTx(s.t.Context(), request(key), pgx.TxOptions{}, func(context.Context, *pgstore.Tx) (idemkv.Result, error) { return paid, nil })
+	_, _, err := s.doTx(s.t.Context(), request(key), func(context.Context, anyTx) (idemkv.Result, error) { return paid, nil })
 	return err
 }
 
@@ -126,7 +125,7 @@ func TestSlownessIsNotSilence(t *testing.T) {
 	for name, slowDown := range map[string]func(*testing.T, service, *pgtest.Proxy, *pgtest.Server) (speedUp func()){
 		"a lock": func(t *testing.T, s service, _ *pgtest.Proxy, _ *pgtest.Server) func() {
 			tx := s.withLedger().begin()
-			_, err := tx.Exec(t.Context(), "LOCK TABLE "+s.schema+".idemkv_records")
+			err := tx.Exec(t.Context(), "LOCK TABLE "+s.schema+".idemkv_records")
 			require.NoError(t, err)
 			return func() { require.NoError(t, tx.Rollback(t.Context())) }
 		},
@@ -210,8 +209,11 @@ func TestHealthFollowsTheServerWithoutTraffic(t *testing.T) {
 
 func TestDoTxGivesUpOnAPoolThatCannotConnect(t *testing.T) {
 	t.Parallel()
-	proxy := pgtest.Start(t).Proxy(t)
-	s := newServiceOn(t, pgtest.Pool(t, proxy.URL()), pgstore.Options{Timeout: time.Second})
-	proxy.Switch(nil)
-	require.ErrorIs(t, s.payInTx("k"), idemkv.ErrUnavailable)
+	eachKind(t, func(t *testing.T, k txKind) {
+		t.Parallel()
+		proxy := pgtest.Start(t).Proxy(t)
+		s := k.newServiceOn(t, pgtest.Pool(t, proxy.URL()), pgstore.Options{Timeout: time.Second})
+		proxy.Switch(nil)
+		require.ErrorIs(t, s.payInTx("k"), idemkv.ErrUnavailable)
+	})
 }

@@ -10,7 +10,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/require"
@@ -52,10 +51,10 @@ func (c lossyConn) Read(p []byte) (int, error) {
 }
 
 // newLossyService also returns a function that runs a call while one commit's answer is lost.
-func newLossyService(t *testing.T) (service, func(tag string, call func() error) error) {
+func (k txKind) newLossyService(t *testing.T) (service, func(tag string, call func() error) error) {
 	var doomed atomic.Pointer[string]
 	pool := poolThrough(t, func(conn net.Conn) net.Conn { return lossyConn{conn, &doomed} })
-	return newServiceOn(t, pool, pgstore.Options{}), func(tag string, call func() error) error {
+	return k.newServiceOn(t, pool, pgstore.Options{}), func(tag string, call func() error) error {
 		doomed.Store(&tag)
 		err := call()
 		require.Nil(t, doomed.Load(), "no answer was lost")
@@ -64,7 +63,7 @@ func newLossyService(t *testing.T) (service, func(tag string, call func() error)
 }
 
 func TestAClaimInDoubtDoesNotRunAndIsUndone(t *testing.T) {
-	s, losing := newLossyService(t)
+	s, losing := withPgx.newLossyService(t)
 	req := request("k")
 	req.TakeOver = true
 	do := func() error {
@@ -86,7 +85,7 @@ func TestAClaimInDoubtDoesNotRunAndIsUndone(t *testing.T) {
 
 func TestAnUpdateInDoubtIsConfirmed(t *testing.T) {
 	ctx := t.Context()
-	s, losing := newLossyService(t)
+	s, losing := withPgx.newLossyService(t)
 	tok := s.acquire(request("k"))
 	require.NoError(t, losing("UPDATE 1", func() error { return s.Complete(ctx, tok, paid) }))
 	require.Equal(t, idemkv.StateCompleted, s.state("k"))
@@ -101,17 +100,19 @@ func TestAnUpdateInDoubtIsConfirmed(t *testing.T) {
 }
 
 func TestDoTxInDoubtIsReplayed(t *testing.T) {
-	s, losing := newLossyService(t)
-	s.withLedger()
-	do := func() error {
-		_, _, err := s.DoTx(t.Context(), request("k"), pgx.TxOptions{}, func(ctx context.Context, tx *pgstore.Tx) (idemkv.Result, error) {
-			return paid, s.book(ctx, tx)
-		})
-		return err
-	}
-	require.ErrorIs(t, losing("COMMIT", do), idemkv.ErrUnavailable)
-	require.NoError(t, do())
-	require.Equal(t, 1, s.entries())
+	eachKind(t, func(t *testing.T, k txKind) {
+		s, losing := k.newLossyService(t)
+		s.withLedger()
+		do := func() error {
+			_, _, err := s.doTx(t.Context(), request("k"), func(ctx context.Context, tx anyTx) (idemkv.Result, error) {
+				return paid, s.book(ctx, tx)
+			})
+			return err
+		}
+		require.ErrorIs(t, losing("COMMIT", do), idemkv.ErrUnavailable)
+		require.NoError(t, do())
+		require.Equal(t, 1, s.entries())
+	})
 }
 
 // lazyCommits makes a crash lose the latest commits, unless the store sees to them.
@@ -155,7 +156,7 @@ func TestAClaimThatTheStandbyLacksIsNotAcquired(t *testing.T) {
 
 func TestAHungDatabaseHangsNoCall(t *testing.T) {
 	s := newService(t, pgstore.Options{Timeout: time.Second}).withLedger()
-	_, err := s.begin().Exec(t.Context(), "LOCK TABLE "+s.schema+".idemkv_records")
+	err := s.begin().Exec(t.Context(), "LOCK TABLE "+s.schema+".idemkv_records")
 	require.NoError(t, err)
 	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
 	defer cancel()
@@ -198,7 +199,7 @@ func TestACancelledClaimIsHeardOutAndUndone(t *testing.T) {
 	s := newService(t, pgstore.Options{Timeout: time.Minute}).withLedger()
 	s.acquire(request("prepares the statement"))
 	tx := s.begin()
-	_, err := tx.Exec(t.Context(), "LOCK TABLE "+s.schema+".idemkv_records")
+	err := tx.Exec(t.Context(), "LOCK TABLE "+s.schema+".idemkv_records")
 	require.NoError(t, err)
 	ctx, cancel := context.WithCancel(t.Context())
 	claimed := inBackground(func() error {

@@ -2,6 +2,7 @@ package pgstore_test
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"os"
@@ -48,6 +49,7 @@ type service struct {
 	*pgstore.Store
 	t      *testing.T
 	pool   *pgxpool.Pool
+	db     *sql.DB // nil unless its transactions are those of database/sql
 	schema string
 }
 
@@ -65,10 +67,12 @@ func newServiceOn(t *testing.T, pool *pgxpool.Pool, opts pgstore.Options) servic
 	store, err := pgstore.Open(t.Context(), pool, opts)
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, store.Close()) })
-	return service{store, t, pool, opts.Schema}
+	return service{Store: store, t: t, pool: pool, schema: opts.Schema}
 }
 
-func (s service) replica() service { return newService(s.t, pgstore.Options{Schema: s.schema}) }
+func (s service) replica() service {
+	return s.kind().newService(s.t, pgstore.Options{Schema: s.schema})
+}
 
 func (s service) exec(sql string) {
 	s.t.Helper()

@@ -41,11 +41,11 @@ func Open(ctx context.Context, pool *pgxpool.Pool, opts Options) (*Store, error)
 // OpenDSN is Open for a connection string, which is a URL or a list of keyword=value.
 // The store makes the pool, which connects only for DoTx, and closes it.
 func OpenDSN(ctx context.Context, dsn string, opts Options) (*Store, error) {
-	config, err := pgxpool.ParseConfig(dsn)
+	pool, err := pgxpool.New(context.WithoutCancel(ctx), dsn)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", idem.ErrInvalid, err)
 	}
-	return openWithOwnPool(ctx, config, opts)
+	return openWithOwnPool(ctx, pool, opts)
 }
 
 // OpenDB is OpenDSN with the settings of one of db's connections. db must use pgx's
@@ -57,14 +57,15 @@ func OpenDB(ctx context.Context, db *sql.DB, opts Options) (*Store, error) {
 	if db == nil {
 		return nil, errNilDB
 	}
-	config, err := pgxpool.ParseConfig("")
+	settings, err := settingsOf(ctx, db)
+	if err != nil {
+		return nil, err
+	}
+	pool, err := poolWith(context.WithoutCancel(ctx), settings)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", idem.ErrInvalid, err)
 	}
-	if config.ConnConfig, err = settingsOf(ctx, db); err != nil {
-		return nil, err
-	}
-	return openWithOwnPool(ctx, config, opts)
+	return openWithOwnPool(ctx, pool, opts)
 }
 
 func settingsOf(ctx context.Context, db *sql.DB) (config *pgx.ConnConfig, err error) {
@@ -85,11 +86,20 @@ func settingsOf(ctx context.Context, db *sql.DB) (config *pgx.ConnConfig, err er
 	return config, err
 }
 
-func openWithOwnPool(ctx context.Context, config *pgxpool.Config, opts Options) (*Store, error) {
-	pool, err := pgxpool.NewWithConfig(context.WithoutCancel(ctx), config)
-	if err != nil {
-		return nil, fmt.Errorf("%w: %w", idem.ErrInvalid, err)
+// poolWith returns a pool of the kind that fits settings. pgx panics if the two kinds are mixed.
+func poolWith(ctx context.Context, settings *pgx.ConnConfig) (*pgxpool.Pool, error) {
+	if settings.Connect2Options != nil {
+		return pgxpool.New2(ctx, settings.ConnString(), pgxpool.Options{Connection: *settings.Connect2Options})
 	}
+	config, err := pgxpool.ParseConfig("")
+	if err != nil {
+		return nil, err
+	}
+	config.ConnConfig = settings
+	return pgxpool.NewWithConfig(ctx, config)
+}
+
+func openWithOwnPool(ctx context.Context, pool *pgxpool.Pool, opts Options) (*Store, error) {
 	store, err := Open(ctx, pool, opts)
 	if err != nil {
 		pool.Close()

@@ -6,7 +6,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
 
 	"github.com/idemkv/idemkv"
@@ -87,13 +86,15 @@ func TestOpenRefusesAServerWithoutFsyncUnlessItIsVouchedFor(t *testing.T) {
 
 // Each statement runs in each mode, in a schema whose name must stay a name.
 func TestQueryModes(t *testing.T) {
-	bouncer := pgtest.Shared(t).Bouncer(t, 2)
-	for _, mode := range []string{"cache_describe", "describe_exec", "exec", "simple_protocol"} {
-		t.Run(mode, func(t *testing.T) {
-			s := newServiceOn(t, pgtest.Pool(t, bouncer+"&default_query_exec_mode="+mode), pgstore.Options{Schema: `A"b'; $1 {now} ? ` + newSchema()})
-			s.runsEachStatement()
-		})
-	}
+	eachKind(t, func(t *testing.T, k txKind) {
+		bouncer := pgtest.Shared(t).Bouncer(t, 2)
+		for _, mode := range []string{"cache_describe", "describe_exec", "exec", "simple_protocol"} {
+			t.Run(mode, func(t *testing.T) {
+				s := k.newServiceOn(t, pgtest.Pool(t, bouncer+"&default_query_exec_mode="+mode), pgstore.Options{Schema: `A"b'; $1 {now} ? ` + newSchema()})
+				s.runsEachStatement()
+			})
+		}
+	})
 }
 
 func (s service) runsEachStatement() {
@@ -109,8 +110,8 @@ func (s service) runsEachStatement() {
 	_, err := s.Claim(ctx, req)
 	require.ErrorIs(t, err, idemkv.ErrInFlight)
 	var want idemkv.Record
-	require.NoError(t, pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) (err error) {
-		want, err = s.UpdateTx(ctx, tx, tok, complete)
+	require.NoError(t, s.inTx(ctx, func(tx anyTx) (err error) {
+		want, err = s.updateTx(ctx, tx, tok, complete)
 		return err
 	}))
 	var found []idemkv.Record

@@ -80,7 +80,7 @@ func TestEachKindOfPoolNoticesACancelledWait(t *testing.T) {
 	for maker, newPool := range poolMakers {
 		t.Run(maker, func(t *testing.T) {
 			primary := pgtest.Start(t, "synchronous_commit=local")
-			s := loseStandby(t, primary, newPool.pool(t, primary.URL()), time.Minute)
+			s := withPgx.loseStandby(t, primary, newPool.pool(t, primary.URL()), time.Minute)
 			claimed := inBackground(func() error { _, err := s.Claim(t.Context(), request("k")); return err })
 			eventually(t, "the wait is cancelled", func() bool {
 				s.count("(SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep') waiting")

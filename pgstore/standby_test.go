@@ -6,7 +6,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgconn/ctxwatch"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -64,9 +63,9 @@ func TestAReplayShowsOnlyWhatTheStandbyHas(t *testing.T) {
 }
 
 // loseStandby opens a store on a primary, and then stops its synchronous standby.
-func loseStandby(t *testing.T, primary *pgtest.Server, pool *pgxpool.Pool, timeout time.Duration) service {
+func (k txKind) loseStandby(t *testing.T, primary *pgtest.Server, pool *pgxpool.Pool, timeout time.Duration) service {
 	standby := primary.Standby(t)
-	s := newServiceOn(t, pool, pgstore.Options{Timeout: timeout})
+	s := k.newServiceOn(t, pool, pgstore.Options{Timeout: timeout})
 	s.acquire(request("replicates the schema"))
 	standby.Crash()
 	t.Cleanup(primary.Crash)
@@ -75,7 +74,7 @@ func loseStandby(t *testing.T, primary *pgtest.Server, pool *pgxpool.Pool, timeo
 
 func TestCancelledWaitIsNoticedWithWarningsTurnedOff(t *testing.T) {
 	primary := pgtest.Start(t, "synchronous_commit=local", "client_min_messages=error")
-	s := loseStandby(t, primary, primary.Pool(t, 2), 2*time.Second)
+	s := withPgx.loseStandby(t, primary, primary.Pool(t, 2), 2*time.Second)
 	claimed := inBackground(func() error { _, err := s.Claim(t.Context(), request("k")); return err })
 	eventually(t, "the wait is cancelled", func() bool {
 		return s.count("(SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep') waiting") > 0
@@ -84,29 +83,33 @@ func TestCancelledWaitIsNoticedWithWarningsTurnedOff(t *testing.T) {
 }
 
 func TestDoTxDoesNotTakeItsOwnTimeoutForSuccess(t *testing.T) {
-	primary := pgtest.Start(t, "synchronous_commit=local")
-	config, err := pgxpool.ParseConfig(primary.URL())
-	require.NoError(t, err)
-	config.ConnConfig.BuildContextWatcherHandler = func(c *pgconn.PgConn) ctxwatch.Handler {
-		return &pgconn.CancelRequestContextWatcherHandler{Conn: c, DeadlineDelay: time.Minute}
-	}
-	pool, err := pgxpool.NewWithConfig(t.Context(), config)
-	require.NoError(t, err)
-	t.Cleanup(pool.Close)
-	s := loseStandby(t, primary, pool, time.Second)
-	_, _, err = s.DoTx(t.Context(), request("k"), pgx.TxOptions{}, func(context.Context, *pgstore.Tx) (idemkv.Result, error) { return paid, nil })
-	require.ErrorIs(t, err, idemkv.ErrUnavailable)
+	eachKind(t, func(t *testing.T, k txKind) {
+		primary := pgtest.Start(t, "synchronous_commit=local")
+		config, err := pgxpool.ParseConfig(primary.URL())
+		require.NoError(t, err)
+		config.ConnConfig.BuildContextWatcherHandler = func(c *pgconn.PgConn) ctxwatch.Handler {
+			return &pgconn.CancelRequestContextWatcherHandler{Conn: c, DeadlineDelay: time.Minute}
+		}
+		pool, err := pgxpool.NewWithConfig(t.Context(), config)
+		require.NoError(t, err)
+		t.Cleanup(pool.Close)
+		s := k.loseStandby(t, primary, pool, time.Second)
+		_, _, err = s.doTx(t.Context(), request("k"), func(context.Context, anyTx) (idemkv.Result, error) { return paid, nil })
+		require.ErrorIs(t, err, idemkv.ErrUnavailable)
+	})
 }
 
 func TestDoTxNoticesACancelledWait(t *testing.T) {
-	primary := pgtest.Start(t, "synchronous_commit=local")
-	s := loseStandby(t, primary, primary.Pool(t, 3), 2*time.Second)
-	done := inBackground(func() error {
-		_, _, err := s.DoTx(t.Context(), request("k"), pgx.TxOptions{}, func(context.Context, *pgstore.Tx) (idemkv.Result, error) { return paid, nil })
-		return err
+	eachKind(t, func(t *testing.T, k txKind) {
+		primary := pgtest.Start(t, "synchronous_commit=local")
+		s := k.loseStandby(t, primary, primary.Pool(t, 3), 2*time.Second)
+		done := inBackground(func() error {
+			_, _, err := s.doTx(t.Context(), request("k"), func(context.Context, anyTx) (idemkv.Result, error) { return paid, nil })
+			return err
+		})
+		eventually(t, "the wait is cancelled", func() bool {
+			return s.count("(SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND query ILIKE 'commit') waiting") > 0
+		})
+		require.ErrorIs(t, <-done, idemkv.ErrUnavailable)
 	})
-	eventually(t, "the wait is cancelled", func() bool {
-		return s.count("(SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND query ILIKE 'commit') waiting") > 0
-	})
-	require.ErrorIs(t, <-done, idemkv.ErrUnavailable)
 }
