@@ -5,6 +5,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/idemkv/idemkv/idem"
 	"github.com/idemkv/idemkv/internal/ctxwait"
 )
 
@@ -36,7 +37,7 @@ func (e *Engine) ClaimBatch(ctx context.Context, reqs []Request) []ClaimAnswer {
 }
 
 // UpdateBatch implements Batcher. It waits for a store that cannot write, as Update does.
-func (e *Engine) UpdateBatch(_ context.Context, updates []TokenUpdate) []UpdateAnswer {
+func (e *Engine) UpdateBatch(ctx context.Context, updates []TokenUpdate) []UpdateAnswer {
 	answers := make([]UpdateAnswer, len(updates))
 	changed := make([]bool, len(updates))
 	var retrying []bool // nil in the first try
@@ -52,7 +53,7 @@ func (e *Engine) UpdateBatch(_ context.Context, updates []TokenUpdate) []UpdateA
 				failed[hash(i)] = answers[i].Err
 			}
 		}
-		runBatch(context.Background(), len(updates), batchSteps{
+		runBatch(context.WithoutCancel(ctx), len(updates), batchSteps{
 			hash: hash,
 			begin: func(i int, op *operation) (busy <-chan struct{}) {
 				if retrying != nil && !retrying[i] {
@@ -133,8 +134,12 @@ func runBatch(ctx context.Context, n int, steps batchSteps) {
 				queued = queued[:len(queued)-1]
 			}
 		}
-		for i := range queued {
-			steps.finish(queued[i].index, &queued[i].op)
+		if len(queued) > 0 {
+			syncing := idem.StartPhase(ctx, idem.PhaseSync)
+			for i := range queued {
+				steps.finish(queued[i].index, &queued[i].op)
+			}
+			syncing.Stop()
 		}
 		queued = queued[:0]
 		if first != nil {

@@ -110,7 +110,10 @@ func (e *Engine) claim(ctx context.Context, req *Request, claim *Claim) error {
 		case busy != nil:
 			err = ctxwait.For(ctx, busy)
 		case err == nil:
-			return e.finishClaim(ctx, &op, claim)
+			syncing := idem.StartPhase(ctx, idem.PhaseSync)
+			err = e.finishClaim(ctx, &op, claim)
+			syncing.Stop()
+			return err
 		case req.Wait > 0 && errors.Is(err, ErrInFlight):
 			if left := waiter.Stay(&e.waiting, req.Wait); left > 0 {
 				e.awaitChange(ctx, &op, min(left, claim.Record.LeaseUntil.Sub(e.clock.Now())))
@@ -126,6 +129,7 @@ func (e *Engine) claim(ctx context.Context, req *Request, claim *Claim) error {
 // awaitChange blocks until the in-flight entry that op found is replaced, or for at most limit.
 func (e *Engine) awaitChange(ctx context.Context, op *operation, limit time.Duration) {
 	if replaced := op.stripe.Watch(op.old.Position); replaced != nil {
+		defer idem.StartPhase(ctx, idem.PhaseWait).Stop()
 		select {
 		case <-replaced:
 		case <-time.After(max(limit, time.Millisecond)):
@@ -198,12 +202,12 @@ func (e *Engine) finishClaim(ctx context.Context, op *operation, claim *Claim) e
 
 // Update implements Store. While the store cannot write, an update other than Renew keeps
 // trying for the store's Lease, but at most 30 seconds. Close ends that.
-func (e *Engine) Update(_ context.Context, tok Token, u Update) (rec Record, err error) {
+func (e *Engine) Update(ctx context.Context, tok Token, u Update) (rec Record, err error) {
 	var op operation
 	if err = e.rules.CheckUpdate(tok, &u); err == nil {
 		e.persevere(func() bool {
 			op = operation{}
-			err = e.change(&op, &rec, func() (<-chan struct{}, error) { return e.beginUpdate(&op, tok, &u, &rec) })
+			err = e.change(ctx, &op, &rec, func() (<-chan struct{}, error) { return e.beginUpdate(&op, tok, &u, &rec) })
 			return worthRetrying(&u, err)
 		})
 	}
@@ -259,7 +263,7 @@ func (e *Engine) Erase(ctx context.Context, scope, key, reason string) (rec Reco
 		return rec, err
 	}
 	op := operation{route: e.routeOf(e.hashOf(scope, key))}
-	err = e.change(&op, &rec, func() (<-chan struct{}, error) {
+	err = e.change(ctx, &op, &rec, func() (<-chan struct{}, error) {
 		var w workspace
 		cur, busy, err := e.load(&op, scope, key, index.Reserve, &w.Stored)
 		if busy != nil || err != nil {

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/idemkv/idemkv/idem"
 	"github.com/idemkv/idemkv/internal/ctxwait"
 	"github.com/idemkv/idemkv/internal/disk"
 	"github.com/idemkv/idemkv/internal/index"
@@ -266,16 +267,19 @@ func (e *Engine) commit(op *operation) error {
 	return nil
 }
 
-// change runs begin until it gets the key, and commits what it queued. It takes
-// no context, because a report on an effect must not be lost to a cancellation.
-func (e *Engine) change(op *operation, rec *Record, begin func() (busy <-chan struct{}, err error)) error {
+// change runs begin until it gets the key, and commits what it queued. ctx is only for
+// its trace, because a report on an effect must not be lost to a cancellation.
+func (e *Engine) change(ctx context.Context, op *operation, rec *Record, begin func() (busy <-chan struct{}, err error)) error {
 	for {
 		busy, err := begin()
 		switch {
 		case busy != nil:
 			<-busy
 		case op.queued:
-			return e.finishChange(op, rec)
+			syncing := idem.StartPhase(ctx, idem.PhaseSync)
+			err = e.finishChange(op, rec)
+			syncing.Stop()
+			return err
 		default:
 			return err
 		}

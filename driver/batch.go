@@ -62,12 +62,12 @@ func AwaitBatch(reqs []idem.Request, answers []idem.ClaimAnswer, start time.Time
 }
 
 // UpdateBatch implements idem.Batcher.
-func (s *Store) UpdateBatch(_ context.Context, updates []idem.TokenUpdate) []idem.UpdateAnswer {
+func (s *Store) UpdateBatch(ctx context.Context, updates []idem.TokenUpdate) []idem.UpdateAnswer {
 	answers, changed := make([]idem.UpdateAnswer, len(updates)), make([]bool, len(updates))
 	keys := itemsByKey(len(updates), func(i int) ID { return ID{updates[i].Token.Scope(), updates[i].Token.Key()} })
 	s.inParallel(keys, func(items []int) {
 		for _, i := range items {
-			answers[i].Record, changed[i], answers[i].Err = s.update(updates[i].Token, &updates[i].Update)
+			answers[i].Record, changed[i], answers[i].Err = s.update(ctx, updates[i].Token, &updates[i].Update)
 		}
 	})
 	for i, u := range updates {

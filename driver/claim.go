@@ -27,7 +27,15 @@ func (s *Store) claim(ctx context.Context, req *idem.Request) (idem.Claim, error
 		s.writing.Add(1) // before admits, so that Shutdown either sees this claim or refuses it
 		defer s.writing.Add(-1)
 		claim = w.New.Grant()
-		return s.saveClaim(ctx, w)
+		if err := s.admits(); err != nil {
+			return err
+		}
+		syncing := idem.StartPhase(ctx, idem.PhaseSync)
+		err := s.saveClaim(ctx, w)
+		if err != nil || w.Applied { // a miss has written nothing
+			syncing.Stop()
+		}
+		return err
 	})
 	if err != nil {
 		return idem.Claim{Record: got.Record}, err
@@ -91,9 +99,6 @@ func (s *Store) acquire(ctx context.Context, req *idem.Request, save func(*Swap)
 // claim that was written all the same is undone.
 func (s *Store) saveClaim(ctx context.Context, w *Swap) error {
 	id := w.New.ID()
-	if err := s.admits(); err != nil {
-		return err
-	}
 	j, err := s.swaps.submit(ctx, w, w.size())
 	if err != nil {
 		return err

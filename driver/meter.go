@@ -27,23 +27,23 @@ func NewMeter(observer func(idem.Event)) *Meter { return &Meter{observer: observ
 // Claimed reports the answer to a claim.
 func (m *Meter) Claimed(req *idem.Request, rec *idem.Record, err error) {
 	kind := idem.EventRefused
-	switch {
-	case err == nil:
+	switch idem.AnswerOfClaim(err) {
+	case idem.AnswerAcquired:
 		kind = idem.EventClaimed
 		m.claims.Add(1)
 		if rec.Attempt > 1 {
 			m.takeOvers.Add(1)
 		}
-	case errors.Is(err, idem.ErrCompleted), errors.Is(err, idem.ErrFailed):
+	case idem.AnswerReplayed:
 		kind = idem.EventReplayed
 		m.replays.Add(1)
-	case errors.Is(err, idem.ErrInFlight):
+	case idem.AnswerInFlight:
 		m.inFlight.Add(1)
-	case errors.Is(err, idem.ErrConflict):
+	case idem.AnswerConflict:
 		m.conflicts.Add(1)
-	case errors.Is(err, idem.ErrIndeterminate):
+	case idem.AnswerIndeterminate:
 		m.indeterminate.Add(1)
-	case errors.Is(err, idem.ErrUnavailable):
+	case idem.AnswerUnavailable:
 		m.unavailable.Add(1)
 	}
 	if m.observer != nil {

@@ -144,10 +144,11 @@ func (s *Store) commitIn(ctx context.Context, tx OwnTx, claimed *Row, u *idem.Up
 		rec, err = s.updateIn(ctx, tx, claimed.Token(), u, claimed)
 	}
 	ctx = context.WithoutCancel(ctx) // a commit that is cancelled may have happened
-	if err == nil {
-		err = tx.Commit(ctx)
-	}
 	if err != nil {
+		return rec, err
+	}
+	defer idem.StartPhase(ctx, idem.PhaseSync).Stop()
+	if err := tx.Commit(ctx); err != nil {
 		return rec, err
 	}
 	// The caller's connection can report a commit that a failover would take back, or just has.

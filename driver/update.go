@@ -14,13 +14,13 @@ import (
 
 // Update implements idem.Store. While the backend is away it keeps trying for its
 // timeout, and with any kind but Renew also until the lease ends. Close ends that.
-func (s *Store) Update(_ context.Context, tok idem.Token, u idem.Update) (idem.Record, error) {
-	rec, changed, err := s.update(tok, &u)
+func (s *Store) Update(ctx context.Context, tok idem.Token, u idem.Update) (idem.Record, error) {
+	rec, changed, err := s.update(ctx, tok, &u)
 	s.meter.Updated(tok, &u, &rec, changed, err)
 	return rec, err
 }
 
-func (s *Store) update(tok idem.Token, u *idem.Update) (idem.Record, bool, error) {
+func (s *Store) update(ctx context.Context, tok idem.Token, u *idem.Update) (idem.Record, bool, error) {
 	if err := s.rules.CheckUpdate(tok, u); err != nil {
 		return idem.Record{}, false, err
 	}
@@ -32,7 +32,7 @@ func (s *Store) update(tok idem.Token, u *idem.Update) (idem.Record, bool, error
 			return s.rules.Update(cur, tok, u, now)
 		},
 	}
-	err := s.apply(&c)
+	err := s.apply(ctx, &c)
 	if c.changed && c.next.State == idem.StateInFlight {
 		s.owned.put(&c.next)
 	} else if !errors.Is(err, idem.ErrUnavailable) && (u.Kind != idem.Renew || !c.owned.willReport) {
@@ -47,7 +47,7 @@ func (s *Store) Erase(ctx context.Context, scope, key, reason string) (idem.Reco
 		return idem.Record{}, err
 	}
 	c := change{id: ID{scope, key}, rule: s.rules.Erase}
-	err := s.apply(&c)
+	err := s.apply(ctx, &c)
 	if err == nil {
 		s.meter.Erased(&c.next.Record, reason)
 	}
@@ -66,12 +66,12 @@ type change struct {
 	changed bool
 }
 
-// apply tries c until it has an answer. It takes no context, because a report on an
+// apply tries c until it has an answer. ctx is only for its trace, because a report on an
 // effect must not be lost to a cancellation.
-func (s *Store) apply(c *change) error {
+func (s *Store) apply(ctx context.Context, c *change) error {
 	start := time.Now()
 	_, err := backoff.Retry(s.life, func() (struct{}, error) {
-		err := s.try(c)
+		err := s.try(ctx, c)
 		if !isTransient(err) || !s.hasTime(c, start, err) {
 			err = backoff.Permanent(err)
 		}
@@ -96,7 +96,7 @@ func (s *Store) hasTime(c *change, start time.Time, err error) bool {
 	return time.Now().Before(c.owned.leaseEnd)
 }
 
-func (s *Store) try(c *change) (err error) {
+func (s *Store) try(ctx context.Context, c *change) (err error) {
 	cur, isCurrent := c.owned.row, c.owned.row == nil
 	if c.owned.row = nil; isCurrent {
 		if cur, err = s.load(context.Background(), c.id); err != nil {
@@ -109,7 +109,7 @@ func (s *Store) try(c *change) (err error) {
 	next, changed, refusal := c.rule(&cur.Stored, cur.Now)
 	switch {
 	case !changed && !isCurrent: // only the backend's own row can refuse
-		return s.try(c)
+		return s.try(ctx, c)
 	case c.doubt != nil && refusal != nil && !errors.Is(refusal, idem.ErrSettled):
 		return backoff.Permanent(c.doubt) // a Release that went through looks like a take-over
 	case refusal != nil:
@@ -121,13 +121,17 @@ func (s *Store) try(c *change) (err error) {
 	// write in doubt, and only a confirmed commit proves that a failover will keep it.
 	w := updateOf(cur, &next)
 	w.Restamp = w.Restamp && changed && c.update != nil
-	switch err = s.save(w); {
+	syncing := idem.StartPhase(ctx, idem.PhaseSync)
+	if err = s.save(w); err != nil || w.Applied { // a miss has written nothing
+		syncing.Stop()
+	}
+	switch {
 	case inDoubt(err):
 		c.doubt = err
 	case w.Applied:
 		c.next, c.changed = w.New, changed || c.doubt != nil
 	case err == nil && !isCurrent:
-		return s.try(c)
+		return s.try(ctx, c)
 	case err == nil:
 		return errHeld
 	}

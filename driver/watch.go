@@ -38,6 +38,7 @@ func (s *Store) awaitChange(ctx context.Context, seen *Row, limit time.Duration)
 	if limit <= 0 {
 		return false
 	}
+	defer idem.StartPhase(ctx, idem.PhaseWait).Stop()
 	w, isFirst := s.watches.join(seen)
 	defer s.watches.leave(seen.ID(), w)
 	if isFirst && s.remote != nil {

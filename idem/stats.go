@@ -1,6 +1,8 @@
 package idem
 
 import (
+	"context"
+	"errors"
 	"log/slog"
 	"time"
 )
@@ -57,6 +59,84 @@ type Stats struct {
 	LiveBytes int64 `json:"liveBytes"`
 	// RewrittenBytes counts what Pebble's own compactions wrote. It should stay at zero.
 	RewrittenBytes int64 `json:"rewrittenBytes"`
+}
+
+// ClaimsByAnswer is an iterator over the counters of the answers to claims.
+func (s *Stats) ClaimsByAnswer(yield func(Answer, uint64) bool) {
+	_ = yield(AnswerAcquired, s.Claims) && yield(AnswerReplayed, s.Replays) && yield(AnswerConflict, s.Conflicts) &&
+		yield(AnswerInFlight, s.InFlightRefusals) && yield(AnswerIndeterminate, s.IndeterminateRefusals)
+}
+
+// UpdatesByKind is an iterator over the counters of the updates that changed a record.
+func (s *Stats) UpdatesByKind(yield func(UpdateKind, uint64) bool) {
+	_ = yield(Renew, s.Renewals) && yield(Complete, s.Completions) && yield(Fail, s.Failures) &&
+		yield(Release, s.Releases) && yield(Abandon, s.Abandons) && yield(Void, s.Voids)
+}
+
+// An Answer is how a call to a store ended, as one of a few values that are fit for a metric's label.
+type Answer uint8
+
+// The answers. Most stand for the error of the same name.
+const (
+	AnswerOK       Answer = iota + 1 // no error, from a call other than a claim
+	AnswerAcquired                   // no error, from a claim
+	AnswerReplayed                   // ErrCompleted or ErrFailed
+	AnswerInFlight
+	AnswerConflict
+	AnswerIndeterminate
+	AnswerUnavailable
+	AnswerStale
+	AnswerNotFound
+	AnswerInvalid // also ErrTooLarge
+	AnswerClosed
+	AnswerCanceled // context.Canceled
+	AnswerTimeout  // context.DeadlineExceeded
+	AnswerOther    // an error that the contract does not know; this is the last value
+)
+
+// String returns the answer's name in snake case.
+func (a Answer) String() string {
+	return nameOf(int(a), "", "ok", "acquired", "replayed", "in_flight", "conflict", "indeterminate", "unavailable",
+		"stale", "not_found", "invalid", "closed", "canceled", "timeout", "other")
+}
+
+// AnswerOfClaim is AnswerOf for the error of a claim.
+func AnswerOfClaim(err error) Answer {
+	if err == nil {
+		return AnswerAcquired
+	}
+	return AnswerOf(err)
+}
+
+// AnswerOf classifies the error of a call to a store.
+func AnswerOf(err error) Answer {
+	switch {
+	case err == nil:
+		return AnswerOK
+	case errors.Is(err, ErrCompleted), errors.Is(err, ErrFailed):
+		return AnswerReplayed
+	case errors.Is(err, ErrInFlight):
+		return AnswerInFlight
+	case errors.Is(err, ErrConflict):
+		return AnswerConflict
+	case errors.Is(err, ErrIndeterminate):
+		return AnswerIndeterminate
+	case errors.Is(err, ErrUnavailable): // before those that can be its cause
+		return AnswerUnavailable
+	case errors.Is(err, ErrStale):
+		return AnswerStale
+	case errors.Is(err, ErrNotFound):
+		return AnswerNotFound
+	case errors.Is(err, ErrInvalid), errors.Is(err, ErrTooLarge):
+		return AnswerInvalid
+	case errors.Is(err, ErrClosed):
+		return AnswerClosed
+	case errors.Is(err, context.Canceled):
+		return AnswerCanceled
+	case errors.Is(err, context.DeadlineExceeded):
+		return AnswerTimeout
+	}
+	return AnswerOther
 }
 
 // CountOpen adds a record to the gauges of those in flight, indeterminate or quarantined, if it is one.

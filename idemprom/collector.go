@@ -82,18 +82,14 @@ func oneIfNil(err error) int64 {
 func counters(s *idem.Stats) []prometheus.Metric {
 	claims := describe("claims_total", "Claims, by their answer.", "answer")
 	updates := describe("updates_total", "Updates that changed a record, by kind.", "kind")
-	return []prometheus.Metric{
-		counter(claims, s.Claims, "acquired"),
-		counter(claims, s.Replays, "replayed"),
-		counter(claims, s.Conflicts, "conflict"),
-		counter(claims, s.InFlightRefusals, "in_flight"),
-		counter(claims, s.IndeterminateRefusals, "indeterminate"),
-		counter(updates, s.Renewals, idem.Renew.String()),
-		counter(updates, s.Completions, idem.Complete.String()),
-		counter(updates, s.Failures, idem.Fail.String()),
-		counter(updates, s.Releases, idem.Release.String()),
-		counter(updates, s.Abandons, idem.Abandon.String()),
-		counter(updates, s.Voids, idem.Void.String()),
+	var labelled []prometheus.Metric
+	for answer, n := range s.ClaimsByAnswer {
+		labelled = append(labelled, counter(claims, n, answer.String()))
+	}
+	for kind, n := range s.UpdatesByKind {
+		labelled = append(labelled, counter(updates, n, kind.String()))
+	}
+	return append(labelled,
 		counter(describe("takeovers_total", "Claims that acquired an indeterminate or quarantined record."), s.TakeOvers),
 		counter(describe("stale_completions_total", "Completions and failures refused because the attempt had lost its record."), s.StaleCompletions),
 		counter(describe("unavailable_total", "Claims and updates refused because the store could not read or write."), s.Unavailable),
@@ -102,7 +98,7 @@ func counters(s *idem.Stats) []prometheus.Metric {
 		counter(describe("recoveries_total", "Times that the store went back to work after a failed write."), s.Recoveries),
 		histogram("time_in_flight_seconds", "Time from a record's first claim to its completion or failure.", s.TimeInFlight),
 		histogram("sync_duration_seconds", "Time taken by each commit.", s.SyncLatency),
-	}
+	)
 }
 
 func gauges(s *idem.Stats) []prometheus.Metric {
