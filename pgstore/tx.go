@@ -19,6 +19,7 @@ import (
 //
 // Call it last: until tx ends, the lease cannot be renewed and the attempt cannot
 // checkpoint. The observer and Stats see the update at once, even if tx never commits.
+// Inside an operation's last idem.Step, set Update.AllSteps.
 func (s *Store) UpdateTx(ctx context.Context, tx pgx.Tx, tok idem.Token, u idem.Update) (idem.Record, error) {
 	if tx == nil {
 		return idem.Record{}, errNilTx

@@ -457,7 +457,7 @@ func TestUpdateTxInTheLastStep(t *testing.T) {
 				return idem.Step(ctx, a, "book", func(ctx context.Context) (idemkv.Result, error) {
 					return paid, s.inTx(ctx, func(tx anyTx) error {
 						require.NoError(t, s.book(ctx, tx))
-						_, err := s.updateTx(ctx, tx, a.Token(), complete)
+						_, err := s.updateTx(ctx, tx, a.Token(), idemkv.Update{Kind: idemkv.Complete, Result: paid, AllSteps: true})
 						return errors.Join(err, beforeCommit)
 					})
 				}, idem.SafeToRepeat())
@@ -465,6 +465,7 @@ func TestUpdateTxInTheLastStep(t *testing.T) {
 		}
 		_, _, err := do(errDeclined)
 		require.ErrorIs(t, err, idemkv.ErrIndeterminate)
+		require.ErrorIs(t, err, errDeclined)
 		for _, wantReplay := range []bool{false, true} {
 			res, replayed, err := do(nil)
 			require.NoError(t, err)
