@@ -68,7 +68,8 @@ func TestEachCallShowsItsAnswerAndOnlyWritesSync(t *testing.T) {
 
 		_, _ = s.Get(ctx, req.Scope, "secret unknown")
 		r.requireSpan("get", "not_found", codes.Unset)
-		for range s.Find(ctx, idem.Query{Reference: req.Reference}) {
+		for _, err := range s.Find(ctx, idem.Query{Reference: req.Reference}) {
+			require.NoError(t, err)
 			break
 		}
 		require.EqualValues(t, 1, r.requireSpan("find", "ok", codes.Unset)["idemkv.found.count"])
