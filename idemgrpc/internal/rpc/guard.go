@@ -1,0 +1,319 @@
+package rpc
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"sync/atomic"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/idemkv/idemkv/idem"
+)
+
+// A Guard runs a server's handlers at most once for each scope and key.
+type Guard[Code ~uint32] struct {
+	Options[Code]
+	store   idem.Store
+	schema  schema
+	methods methodSet
+	plans   *planner
+}
+
+// NewGuard checks opts, and returns the guard that they describe.
+func NewGuard[Code ~uint32](store idem.Store, opts Options[Code]) (g *Guard[Code], err error) {
+	if err := opts.resolve(store); err != nil {
+		return nil, err
+	}
+	g = &Guard[Code]{Options: opts, store: store, schema: schema{opts.Files}}
+	if g.methods, err = g.schema.methodSet(opts.Methods); err != nil {
+		return nil, err
+	}
+	if g.plans, err = newPlanner(g.schema, opts.IgnoreFields); err != nil {
+		return nil, err
+	}
+	return g, nil
+}
+
+// An Incoming is a call as the server's library has received it.
+type Incoming struct {
+	Method   string                        // such as "/pay.v1.Payments/Charge"
+	Schema   protoreflect.MethodDescriptor // nil if the library does not know it
+	Metadata Lookup
+	Request  any
+}
+
+// A Handler runs a unary call's handler, and keeps what that returned for the library.
+type Handler interface {
+	// Pass runs it as if there were no interceptor.
+	Pass(ctx context.Context)
+	// Record runs it, lets nothing reach the client yet, and returns its answer and its error.
+	Record(ctx context.Context) (Response, error)
+}
+
+// An Answer says what to send to the client.
+type Answer struct {
+	// Instead is a replay or a refusal. If it is nil, send what the handler returned.
+	Instead *Response
+	// Marks is the protocol's metadata. It goes in the header of a success, and in the
+	// trailer of an error, since a client does not retry once it has a header.
+	Marks Metadata
+}
+
+// An exchange is one guarded call on its way through the interceptor.
+type exchange[Code ~uint32] struct {
+	*Guard[Code]
+	ctx    context.Context // the client's
+	method protoreflect.MethodDescriptor
+	req    idem.Request
+}
+
+// Stream returns the refusal of a stream that has a key. Serving it would let
+// its client believe that a retry is safe.
+func (g *Guard[Code]) Stream(in Incoming) Answer {
+	if len(in.Metadata.keyValues()) == 0 || onlyReads(in.Method, g.schema.describe(in.Method, in.Schema)) {
+		return Answer{}
+	}
+	return streamUnsupported().answer()
+}
+
+// Unary serves a unary call. It runs h once or not at all.
+func (g *Guard[Code]) Unary(ctx context.Context, in Incoming, h Handler) Answer {
+	x := exchange[Code]{Guard: g, ctx: ctx, method: g.schema.describe(in.Method, in.Schema)}
+	if !g.methods.has(in.Method, x.method) {
+		h.Pass(ctx)
+		return Answer{}
+	}
+	values := in.Metadata.keyValues()
+	if len(values) == 0 && !g.RequireKey {
+		if g.Resume {
+			ctx = idem.WithoutKey(ctx)
+		}
+		h.Pass(ctx)
+		return Answer{}
+	}
+	x.req.RequestID = g.requestID(ctx, in.Metadata)
+	if r := x.identify(values); r != nil {
+		return x.refuse(r)
+	}
+	// Something further out holds this very key. Claiming it again would wait for ourselves.
+	if idem.RunningAttempt(ctx, x.req.Scope, x.req.Key) != nil {
+		h.Pass(ctx)
+		return Answer{}
+	}
+	if r := x.describe(&in); r != nil {
+		return x.refuse(r)
+	}
+	// To an enclosing attempt with another key, this call is one that may act.
+	idem.AttemptFrom(ctx).CountCall(1)
+
+	switch claim, err := x.claim(); {
+	case err == nil:
+		return x.run(&claim, h)
+	case errors.Is(err, idem.ErrCompleted), errors.Is(err, idem.ErrFailed):
+		return x.replay(&claim.Record)
+	case errors.Is(err, idem.ErrConflict):
+		return x.refuse(keyReused(&claim.Record))
+	case errors.Is(err, idem.ErrInFlight):
+		return x.refuse(inFlight(&claim.Record))
+	case errors.Is(err, idem.ErrIndeterminate):
+		return x.refuse(outcomeUnknown(&claim.Record))
+	case errors.Is(err, idem.ErrQuarantined):
+		return x.refuse(outcomeUnknown(&claim.Record).because(err))
+	default:
+		return x.refuse(storeRefusal(err))
+	}
+}
+
+func (g *Guard[Code]) requestID(ctx context.Context, md Lookup) (id string) {
+	if g.RequestID != nil {
+		id = g.RequestID(ctx)
+	} else if sent := md(MetadataRequestID); len(sent) > 0 {
+		id = sent[0]
+	}
+	if id == "" || len(id) > idem.MaxRequestIDBytes || !printable(id) {
+		return rand.Text()
+	}
+	return id
+}
+
+// identify sets the record's scope and key.
+func (x *exchange[Code]) identify(values []string) *refusal {
+	key, err := parseKey(values)
+	switch {
+	case err != nil:
+		return newRefusal(ReasonKeyInvalid, err.Error())
+	case key == "":
+		return newRefusal(ReasonKeyMissing, "send idempotency-key in the metadata, with a new value such as a UUID for each operation")
+	}
+	if x.req.Key, x.req.Scope = key, x.Scope(x.ctx); x.req.Scope == "" {
+		return newRefusal(ReasonScopeMissing, "idempotency keys belong to an authenticated caller")
+	}
+	return nil
+}
+
+// describe fills in the rest of the claim.
+func (x *exchange[Code]) describe(in *Incoming) *refusal {
+	message, ok := in.Request.(proto.Message)
+	switch {
+	case !ok:
+		return misconfigured(fmt.Errorf("the request of %s is a %T, not a proto.Message", in.Method, in.Request))
+	case x.method == nil: // refused now, and not at the first retry
+		return misconfigured(fmt.Errorf("%s has no descriptor, so its response could not be replayed; set Options.Files", in.Method))
+	}
+	req := &x.req
+	var err error
+	if x.Reference != nil {
+		if req.Reference, err = x.Reference(x.ctx, message); err != nil {
+			return newRefusal(ReasonReferenceInvalid, err.Error())
+		} else if len(req.Reference) > idem.MaxReferenceBytes {
+			return newRefusal(ReasonReferenceInvalid, fmt.Sprintf("the reference has more than %d bytes", idem.MaxReferenceBytes))
+		}
+	}
+	req.Operation, req.Fingerprint = in.Method, idem.KeyOnly
+	req.Wait, req.Retention, req.Lease, req.Resume = x.Wait, x.Retention, x.Lease, x.Resume
+	if x.KeyOnly {
+		return nil
+	}
+	if x.Normalize != nil {
+		message = proto.Clone(message)
+		x.Normalize(in.Method, message)
+	}
+	if req.Fingerprint, err = x.plans.fingerprint(message, x.FingerprintMetadata, in.Metadata); err != nil {
+		return newRefusal(ReasonRequestInvalid, "the request cannot be compared with a retry: "+err.Error())
+	}
+	return nil
+}
+
+// claim asks for the key. If its outcome is unknown, it tries Reconcile or SafeToRerun once.
+func (x *exchange[Code]) claim() (idem.Claim, error) {
+	claim, err := x.store.Claim(x.ctx, x.req)
+	// Under KeyOnly the record can be another method's, which this one cannot vouch for.
+	if !errors.Is(err, idem.ErrIndeterminate) || claim.Record.Operation != x.req.Operation {
+		return claim, err
+	}
+	switch {
+	case x.Reconcile != nil:
+		x.reconcile(&claim.Record)
+	case x.SafeToRerun:
+		rerun := x.req
+		rerun.TakeOver, rerun.IfAttempt = true, claim.Record.AttemptID()
+		if claim, err = x.store.Claim(x.ctx, rerun); !errors.Is(err, idem.ErrStale) {
+			return claim, err
+		}
+	default:
+		return claim, err
+	}
+	// The record has moved on, through this call or another retry, or is still unknown.
+	return x.store.Claim(x.ctx, x.req)
+}
+
+func (x *exchange[Code]) reconcile(rec *idem.Record) {
+	ctx, cancel := x.detach()
+	defer cancel()
+	_, err := idem.Resolve(ctx, x.store, *rec, x.Reconcile, idem.QuietPeriod(x.ReconcileAfter), idem.OnlyWhenQuiet())
+	if err != nil && !errors.Is(err, idem.ErrStale) && !errors.Is(err, idem.ErrTooSoon) {
+		x.Logger.ErrorContext(ctx, "idemgrpc: outcome not reconciled", "request_id", x.req.RequestID, "error", err)
+	}
+}
+
+// detach returns a context that a client cannot end: stopping half way is what
+// makes an outcome unknown.
+func (x *exchange[Code]) detach() (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.WithoutCancel(x.ctx), x.MaxRunTime)
+}
+
+// An ending is what one run of the handler came to.
+type ending struct {
+	ran       bool
+	stated    atomic.Uint32 // by SetOutcome
+	final     bool          // the outcome is Complete or Fail
+	unfounded bool          // the answer sounds certain, but a step is unknown
+	notStored error         // why there is nothing to replay
+}
+
+// run calls the handler for a claim that was acquired, and stores its answer before that is sent.
+func (x *exchange[Code]) run(claim *idem.Claim, h Handler) Answer {
+	ctx, cancel := x.detach()
+	defer cancel()
+	var end ending
+	_, err := idem.Run(ctx, x.store, *claim, func(ctx context.Context, a *idem.Attempt) (idem.Result, error) {
+		end.ran = true
+		resp, err := h.Record(context.WithValue(ctx, statedKey{}, &end.stated))
+		return x.conclude(ctx, a, resp, err, &end)
+	})
+	if !end.ran { // the claim took so long that it had to be renewed, and could not be
+		return x.refuse(storeRefusal(err))
+	}
+	// ErrSettled is no loss: the handler has stored an outcome itself, by its token.
+	if errors.Is(err, idem.ErrNotStored) && !errors.Is(err, idem.ErrSettled) {
+		end.notStored = cmp.Or(end.notStored, errStoreRefused(err))
+	}
+	if end.notStored != nil {
+		x.Logger.ErrorContext(ctx, "idemgrpc: outcome not stored", "request_id", x.req.RequestID, "error", end.notStored)
+	}
+	switch {
+	case end.unfounded:
+		return x.refuse(outcomeUnknown(&claim.Record))
+	case end.final && end.notStored != nil:
+		return Answer{Marks: Metadata{MetadataStored: {"false"}}}
+	case end.final && errors.Is(err, idem.ErrIndeterminate): // the verdict was another attempt's, or joined with an error
+		return x.refuse(outcomeUnknown(&claim.Record))
+	}
+	return Answer{}
+}
+
+// errStoreRefused returns the store's part of an error of idem.Run. The other
+// part is the handler's, whose text can quote the payload.
+func errStoreRefused(err error) error {
+	if joined, ok := err.(interface{ Unwrap() []error }); ok {
+		parts := joined.Unwrap()
+		return parts[len(parts)-1]
+	}
+	return idem.ErrNotStored
+}
+
+// conclude fills in end once the handler has returned. Its result and error tell
+// idem.Run how to settle the record.
+func (x *exchange[Code]) conclude(ctx context.Context, a *idem.Attempt, resp Response, handlerErr error, end *ending) (idem.Result, error) {
+	var settle error
+	outcome := idem.UpdateKind(end.stated.Load())
+	if outcome == 0 && HasVerdict(handlerErr) {
+		settle, end.final = handlerErr, errors.Is(handlerErr, idem.ErrFailed)
+	} else {
+		if outcome == 0 {
+			outcome = x.judge(ctx, a, resp.Status)
+		}
+		settle, end.final = verdict(a, outcome), isFinal(outcome)
+	}
+	if outcome != idem.Void && a.UnknownStep() != nil {
+		end.unfounded = end.final || defaultOutcomeOf(resp.Status) != idem.Abandon
+		if end.final {
+			return idem.Result{}, errOutcomeUnknown
+		}
+	}
+	if !end.final {
+		return idem.Result{}, settle
+	}
+	res, err := resp.Result()
+	if err == nil {
+		return res, settle
+	}
+	// The operation finished with nothing to replay, so settle it here. The error makes
+	// Run try to abandon the record, which changes nothing once it is settled.
+	update := idem.Update{Kind: outcome, NoResult: true, RequestID: x.req.RequestID}
+	_, storeErr := x.store.Update(context.WithoutCancel(ctx), a.Token(), update)
+	end.notStored = errors.Join(err, storeErr)
+	return idem.Result{}, errOutcomeUnknown
+}
+
+// refuse returns r as an answer, and logs its cause unless the client is gone.
+func (x *exchange[Code]) refuse(r *refusal) Answer {
+	if r.cause != nil && x.ctx.Err() == nil {
+		x.Logger.ErrorContext(x.ctx, "idemgrpc: call refused", "reason", r.reason, "request_id", x.req.RequestID, "error", r.cause)
+	}
+	return r.with("request_id", x.req.RequestID).answer()
+}
