@@ -118,7 +118,7 @@ func BenchmarkFirstTime(b *testing.B) {
 		for _, size := range []struct {
 			name            string
 			bytes, requests int
-		}{{"100B", 100, 120_000}, {"64KiB", 64 << 10, 12_000}} {
+		}{{"100B", 100, 30_000}, {"64KiB", 64 << 10, benchTurns * 2 * benchConnections}} {
 			b.Run(library.name+"/"+size.name, func(b *testing.B) {
 				engine, err := idemkv.Open(b.TempDir(), idemkv.Options{})
 				require.NoError(b, err)
@@ -139,7 +139,7 @@ func BenchmarkFirstTime(b *testing.B) {
 				measure(max(n/20, benchConnections), 1) // opens the connections
 				var bare, guarded workload.Sample
 				for b.Loop() {
-					samples := measure(n, max(benchTurns, n/15_000))
+					samples := measure(n, benchTurns)
 					bare.Add(samples[0])
 					guarded.Add(samples[1])
 				}

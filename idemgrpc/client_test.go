@@ -52,8 +52,8 @@ func TestClientKeys(t *testing.T) {
 				require.Equal(t, call.Key(), c.call(ctx, charge, req).receipt.GetId())
 				require.Equal(t, replayed, call.Replayed())
 			}
-			requireRefusal(t, c.call(ctx, charge, order()), codes.InvalidArgument, idemgrpc.ReasonKeyInvalid)
-			requireRefusal(t, c.call(ctx, refund, req), codes.InvalidArgument, idemgrpc.ReasonKeyInvalid)
+			requireRefusal(t, c.call(ctx, charge, order()), codes.Internal, idemgrpc.ReasonMisconfigured)
+			requireRefusal(t, c.call(ctx, refund, req), codes.Internal, idemgrpc.ReasonMisconfigured)
 		}
 
 		r.failWith(s.error(codes.OutOfRange), nil)
@@ -64,7 +64,7 @@ func TestClientKeys(t *testing.T) {
 
 		ctx, _ = idemgrpc.WithKey(t.Context(), "")
 		onlyRefunds := s.dial(t, r.addr, &idemgrpc.ClientOptions{Methods: []string{refund}})
-		requireRefusal(t, onlyRefunds.call(ctx, charge, req), codes.InvalidArgument, idemgrpc.ReasonKeyInvalid)
+		requireRefusal(t, onlyRefunds.call(ctx, charge, req), codes.Internal, idemgrpc.ReasonMisconfigured)
 	})
 }
 
@@ -227,7 +227,7 @@ func TestCallsUpstreamCount(t *testing.T) {
 		expect("stream", unknown, func(ctx context.Context) { c.stream(ctx) })
 		expect("read", free, func(ctx context.Context) { c.call(ctx, quote, order()) })
 		expect("forwarded", free, func(ctx context.Context) {
-			assert.Equal(t, idemgrpc.ReasonKeyInvalid, c.call(ctx, charge, order(), idemgrpc.MetadataKey, "forwarded").reason())
+			assert.Equal(t, idemgrpc.ReasonMisconfigured, c.call(ctx, charge, order(), idemgrpc.MetadataKey, "forwarded").reason())
 		})
 		expect("chosen", unknown, func(ctx context.Context) {
 			ctx, _ = idemgrpc.WithKey(ctx, "chosen")

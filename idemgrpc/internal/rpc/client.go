@@ -120,8 +120,9 @@ var (
 	errKeyUnused = errors.New("the context has a key from WithKey, but the method is not in ClientOptions.Methods")
 )
 
+// notSent has a code that nobody takes for a final failure, since an earlier call with the key may have acted.
 func notSent(cause error) *spb.Status {
-	return newRefusal(ReasonKeyInvalid, "idemgrpc: the call was not sent: "+cause.Error()).answer().Instead.Status
+	return newRefusal(ReasonMisconfigured, "idemgrpc: the call was not sent: "+cause.Error()).answer().Instead.Status
 }
 
 // Begin chooses the call's key, and counts the call as one that may act. Unless

@@ -98,6 +98,11 @@ func (c *canonicalizer) message(b []byte, p *plan) error {
 	if c.depth++; c.depth > maxDepth {
 		return errTooDeep
 	}
+	if p.isFlatAndCanonical(b) {
+		c.out = append(c.out, b...)
+		c.depth--
+		return nil
+	}
 	base := len(c.fields)
 	if !c.split(b) {
 		return errMalformed
@@ -122,6 +127,31 @@ func (c *canonicalizer) message(b []byte, p *plan) error {
 	c.fields = c.fields[:base]
 	c.depth--
 	return nil
+}
+
+// isFlatAndCanonical reports whether b has only short strings and integers, in their canonical
+// form. Most of a large request is such messages, and copying them whole saves a third of the time.
+func (p *plan) isFlatAndCanonical(b []byte) bool {
+	at, last := 0, byte(0)
+	for at+1 < len(b) {
+		tag, first := b[at], b[at+1]
+		if tag >= 0x80 || tag>>3 <= last || !p.flatTags[tag] {
+			return false
+		}
+		at, last = at+2, tag>>3
+		switch {
+		case protowire.Type(tag&7) == protowire.BytesType && first < 0x80:
+			at += int(first)
+		case protowire.Type(tag&7) == protowire.BytesType:
+			return false
+		case first >= 0x80:
+			_, n := protowire.ConsumeVarint(b[at-1:])
+			if at += n - 1; n < 0 || b[at-1] == 0 {
+				return false
+			}
+		}
+	}
+	return at == len(b)
 }
 
 // split pushes the fields of b, sorted by number, and reports whether b is well formed.

@@ -173,6 +173,7 @@ func TestIgnoredFieldsAreLeftOutEverywhere(t *testing.T) {
 		return &paypb.ChargeRequest{SentAt: sentAt, Parent: inner, Extra: extra}
 	}
 	require.Equal(t, fingerprintOf(t, at(nil)), fingerprintOf(t, at(&timestamppb.Timestamp{Seconds: 7}), "idemkv.pay.ChargeRequest.sent_at"))
+	require.Equal(t, fingerprintOf(t, &paypb.Item{Id: "i"}), fingerprintOf(t, &paypb.Item{Id: "i", Trace: "t"}, "idemkv.pay.Item.trace"))
 }
 
 func TestDepthIsBounded(t *testing.T) {

@@ -23,6 +23,9 @@ func newPlanner(s schema, ignore []string) (*planner, error) {
 		if field == nil || field.ContainingMessage().IsMapEntry() {
 			return nil, invalid("IgnoreFields has %q, which is no known field in the form package.Message.field_name", name)
 		}
+		if _, err := protoregistry.GlobalTypes.FindExtensionByName(field.FullName()); field.IsExtension() && err != nil {
+			return nil, invalid("IgnoreFields has %q, an extension without generated code; clear it in Normalize", name)
+		}
 		p.ignored[field.FullName()] = true
 	}
 	return p, nil
@@ -33,6 +36,8 @@ type plan struct {
 	low   []*rule // by number, for the numbers that most fields have
 	high  map[protowire.Number]*rule
 	isAny bool
+	// flatTags marks the one-byte tags of the strings and integers that are kept as they are.
+	flatTags [0x80]bool
 }
 
 const maxLowNumber = 255
@@ -60,13 +65,17 @@ func (p *planner) plan(d protoreflect.MessageDescriptor) *plan {
 	}
 	made := &plan{high: map[protowire.Number]*rule{}, isAny: d.FullName() == "google.protobuf.Any"}
 	add := func(field protoreflect.FieldDescriptor) {
-		number := field.Number()
+		number, r := field.Number(), p.rule(field)
+		tag, flat := protowire.EncodeTag(number, r.wire), r.wire == protowire.VarintType || r.wire == protowire.BytesType
+		if flat && tag < uint64(len(made.flatTags)) {
+			made.flatTags[tag] = r.nested == nil && !r.isList && !r.ignored && !made.isAny
+		}
 		if number > maxLowNumber {
-			made.high[number] = p.rule(field)
+			made.high[number] = r
 			return
 		}
 		made.low = append(made.low, make([]*rule, max(int(number)+1-len(made.low), 0))...)
-		made.low[number] = p.rule(field)
+		made.low[number] = r
 	}
 	for i := range d.Fields().Len() {
 		add(d.Fields().Get(i))
