@@ -45,11 +45,11 @@ func (c client) unary(ctx context.Context, method string, req, reply any, conn *
 		ctx = metadata.NewOutgoingContext(ctx, md)
 	}
 	var header, trailer metadata.MD
-	if send.WantsReplayed() {
+	if send.WantsMetadata() {
 		opts = append(slices.Clip(opts), grpc.Header(&header), grpc.Trailer(&trailer))
 	}
 	err := next(ctx, method, req, reply, conn, opts...)
-	send.End(statusOf(err), slices.Contains(header[MetadataReplayed], "true") || slices.Contains(trailer[MetadataReplayed], "true"))
+	send.End(statusOf(err), func(name string) []string { return slices.Concat(header[name], trailer[name]) })
 	return err
 }
 

@@ -240,6 +240,9 @@ func TestCallsUpstreamCount(t *testing.T) {
 			expect(code.String(), want, pay)
 		}
 
+		bank.failWith(s.error(codes.Unauthenticated), checkpoint)
+		expect("refused after the bank has acted", unknown, pay)
+
 		// The first try is cut off, and the second refused.
 		w, tries := newWire(t, bank.addr), new(atomic.Int32)
 		bank.failWith(s.error(codes.Unauthenticated), func(context.Context) {

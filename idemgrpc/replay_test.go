@@ -173,7 +173,7 @@ func TestDynamicMessages(t *testing.T) {
 		server := grpc.NewServer(guard...)
 		server.RegisterService(&grpc.ServiceDesc{ServiceName: "dyn.Bank", Methods: []grpc.MethodDesc{{
 			MethodName: "Pay",
-			Handler: func(_ any, ctx context.Context, decode func(any) error, next grpc.UnaryServerInterceptor) (any, error) { //nolint:revive // grpc-go's order
+			Handler: func(_ any, ctx context.Context, decode func(any) error, next grpc.UnaryServerInterceptor) (any, error) {
 				req := dynamicpb.NewMessage(schema.Input())
 				if err := decode(req); err != nil {
 					return nil, err

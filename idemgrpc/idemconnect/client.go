@@ -5,6 +5,7 @@ import (
 	"maps"
 	"net/http"
 	"net/http/httptrace"
+	"slices"
 	"strings"
 
 	"connectrpc.com/connect"
@@ -48,16 +49,19 @@ func (c client) WrapUnary(next connect.UnaryFunc) connect.UnaryFunc {
 			})
 		}
 		reply, err := next(ctx, req)
-		send.End(statusOf(err), send.WantsReplayed() && isReplay(reply, err))
+		send.End(statusOf(err), func(name string) []string { return answerMetadata(reply, err, name) })
 		return reply, err
 	}
 }
 
-func isReplay(reply connect.AnyResponse, err error) bool {
-	if err != nil {
-		return connect.IsWireError(err) && asError(err).Meta().Get(MetadataReplayed) == "true"
+func answerMetadata(reply connect.AnyResponse, err error, name string) []string {
+	switch {
+	case err == nil:
+		return slices.Concat(reply.Header().Values(name), reply.Trailer().Values(name))
+	case connect.IsWireError(err):
+		return asError(err).Meta().Values(name)
 	}
-	return reply.Header().Get(MetadataReplayed) == "true" || reply.Trailer().Get(MetadataReplayed) == "true"
+	return nil
 }
 
 // A keyedRequest has a header of its own. A key that stayed in the caller's

@@ -40,6 +40,8 @@ const (
 	MetadataExpires = rpc.MetadataExpires
 	// MetadataStored is "false" on a real answer that a retry may not get again.
 	MetadataStored = rpc.MetadataStored
+	// MetadataMayHaveActed is "true" on an error whose code suggests that nothing happened, when the server cannot vouch for that.
+	MetadataMayHaveActed = rpc.MetadataMayHaveActed
 )
 
 // ResultType is the Type of the results that Response.Result returns.

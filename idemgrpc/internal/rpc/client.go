@@ -183,8 +183,8 @@ func (c *Client) Stream(ctx context.Context, out Outgoing) *spb.Status {
 	return nil
 }
 
-// WantsReplayed reports whether anyone will ask if the answer was a replay.
-func (s *Send) WantsReplayed() bool { return s.call != nil }
+// WantsMetadata reports whether End will read the answer's metadata.
+func (s *Send) WantsMetadata() bool { return s.call != nil || s.attempt != nil }
 
 // WantsTries reports whether the tries need counting, with Watch and Try.
 func (s *Send) WantsTries() bool { return s.attempt != nil }
@@ -195,13 +195,16 @@ func (s *Send) Watch() { s.watched.Store(true) }
 // Try counts one try that may have reached a server.
 func (s *Send) Try() { s.tries.Add(1) }
 
-// End takes the call's answer. st is nil for a success.
-func (s *Send) End(st *spb.Status, replayed bool) {
+// End takes the call's answer. st is nil for a success, and md looks in its header and trailer.
+func (s *Send) End(st *spb.Status, md Lookup) {
 	if s.call != nil {
-		s.call.replayed.Store(replayed)
+		s.call.replayed.Store(slices.Contains(md(MetadataReplayed), "true"))
+	}
+	if s.attempt == nil || st == nil || !s.watched.Load() {
+		return
 	}
 	// A refusal speaks only for the last try. The answer to an earlier one may have been lost.
-	if tries := s.tries.Load(); st != nil && s.watched.Load() && (tries == 0 || tries == 1 && cleanlyRefused(st)) {
+	if tries := s.tries.Load(); tries == 0 || tries == 1 && cleanlyRefused(st) && len(md(MetadataMayHaveActed)) == 0 {
 		s.attempt.CountCall(-1)
 	}
 }

@@ -13,6 +13,8 @@ const (
 	MetadataExpires           = "idempotency-expires"
 	MetadataStored            = "idempotency-stored"
 
+	// MetadataMayHaveActed has no counterpart in idemhttp.
+	MetadataMayHaveActed = "idempotency-may-have-acted"
 	// MetadataKeyAlias is the older name of MetadataKey.
 	MetadataKeyAlias = "x-idempotency-key"
 

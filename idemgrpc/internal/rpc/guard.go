@@ -232,6 +232,7 @@ type ending struct {
 	stated    atomic.Uint32 // by SetOutcome
 	final     bool          // the outcome is Complete or Fail
 	unfounded bool          // the answer sounds certain, but a step is unknown
+	misleads  bool          // the code says that nothing happened, but something may have
 	notStored error         // why there is nothing to replay
 }
 
@@ -262,6 +263,8 @@ func (x *exchange[Code]) run(claim *idem.Claim, h Handler) Answer {
 		return Answer{Marks: Metadata{MetadataStored: {"false"}}}
 	case end.final && errors.Is(err, idem.ErrIndeterminate): // the verdict was another attempt's, or joined with an error
 		return x.refuse(outcomeUnknown(&claim.Record))
+	case end.misleads: // or a guarded caller would free its own key, and call again with a new one
+		return Answer{Marks: Metadata{MetadataMayHaveActed: {"true"}}}
 	}
 	return Answer{}
 }
@@ -296,6 +299,8 @@ func (x *exchange[Code]) conclude(ctx context.Context, a *idem.Attempt, resp Res
 		}
 	}
 	if !end.final {
+		didNothing := outcome == idem.Void || outcome == idem.Release && !a.MayHaveActed()
+		end.misleads = !didNothing && cleanlyRefused(resp.Status)
 		return idem.Result{}, settle
 	}
 	res, err := resp.Result()

@@ -38,7 +38,7 @@ func forRetries(md Metadata) Metadata {
 // names when it relays the metadata of a call upstream.
 func isForTransport(name string) bool {
 	switch name {
-	case "content-type", "content-length", "content-encoding", "accept-encoding", "trailer", MetadataKey, MetadataKeyAlias:
+	case "content-type", "content-length", "content-encoding", "accept-encoding", "trailer", MetadataKey, MetadataKeyAlias, MetadataMayHaveActed:
 		return true
 	}
 	return strings.HasPrefix(name, "grpc-") || strings.HasPrefix(name, "connect-") || strings.HasPrefix(name, ":")
