@@ -244,6 +244,29 @@ func TestSteps(t *testing.T) {
 	})
 }
 
+func TestWhatIsNotResumed(t *testing.T) {
+	onEachStack(t, func(t *testing.T, s stack) {
+		step := func(outcome func(*idem.Attempt) error) func(context.Context) {
+			return func(ctx context.Context) {
+				a := idem.AttemptFrom(ctx)
+				_, _ = idem.Step(ctx, a, "debit", func(context.Context) (int, error) { return 0, outcome(a) })
+			}
+		}
+		runsOnce := func(opts idemgrpc.Options, code codes.Code, before func(context.Context), want idem.State) {
+			t.Helper()
+			r := s.start(t, opts)
+			r.failWith(s.error(code), before)
+			r.charge("k")
+			r.charge("k")
+			r.requireRuns(1)
+			r.requireState("k", want)
+		}
+		runsOnce(idemgrpc.Options{Resume: true}, codes.Internal, nil, unknown) // a handler without steps
+		runsOnce(idemgrpc.Options{Resume: true}, codes.NotFound, step(func(a *idem.Attempt) error { return a.Fail(nil) }), failed)
+		runsOnce(idemgrpc.Options{SafeToRerun: true}, codes.Internal, step(func(*idem.Attempt) error { return context.Canceled }), unknown)
+	})
+}
+
 func TestHandlerSettlesByItsToken(t *testing.T) {
 	onEachStack(t, func(t *testing.T, s stack) {
 		r := s.start(t, idemgrpc.Options{})

@@ -235,6 +235,7 @@ func TestMistakesInOptions(t *testing.T) {
 		"two names in one":  {FingerprintMetadata: []string{"a, b"}},
 		"nothing to ignore": {KeyOnly: true, IgnoreFields: []string{"idemkv.pay.ChargeRequest.sent_at"}},
 		"two ways to rerun": {SafeToRerun: true, Reconcile: func(context.Context, idem.Record) (idem.Update, error) { return idem.Update{}, nil }},
+		"resuming blindly":  {KeyOnly: true, Resume: true},
 		"negative run time": {MaxRunTime: -1},
 		"negative lease":    {Lease: -1},
 	} {

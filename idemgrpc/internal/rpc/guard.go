@@ -174,7 +174,8 @@ func (x *exchange[Code]) describe(in *Incoming) *refusal {
 		}
 	}
 	req.Operation, req.Fingerprint = in.Method, idem.KeyOnly
-	req.Wait, req.Retention, req.Lease, req.Resume = x.Wait, x.Retention, x.Lease, x.Resume
+	req.Wait, req.Retention, req.Lease = x.Wait, x.Retention, x.Lease
+	req.Resume, req.OnlyAfterStep = x.Resume, true // one guard serves many methods, and some may take no steps
 	if x.KeyOnly {
 		return nil
 	}
@@ -198,7 +199,7 @@ func (x *exchange[Code]) claim() (idem.Claim, error) {
 	switch {
 	case x.Reconcile != nil:
 		x.reconcile(&claim.Record)
-	case x.SafeToRerun:
+	case x.SafeToRerun && !claim.Record.Steps.NeedsInvestigation(): // a run in vain would restart the quiet period
 		rerun := x.req
 		rerun.TakeOver, rerun.IfAttempt = true, claim.Record.AttemptID()
 		if claim, err = x.store.Claim(x.ctx, rerun); !errors.Is(err, idem.ErrStale) {

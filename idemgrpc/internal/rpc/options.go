@@ -71,8 +71,8 @@ type Options[Code ~uint32] struct {
 	// SafeToRerun lets a retry that finds the outcome unknown run the handler again.
 	// Set it only if the handler's effects deduplicate by themselves.
 	SafeToRerun bool
-	// Resume says that each effect of the handler is in an idem.Step. A retry that finds the outcome
-	// unknown then runs the handler again, which skips the steps that have ended. See idem.Request.Resume.
+	// Resume says that a handler which uses idem.Step has each of its effects in one. Once a step has started,
+	// a retry that finds the outcome unknown runs that handler again, and it skips the steps that have ended.
 	Resume bool
 
 	// Logger is told why the store or the configuration refused a call, and when an outcome was not
@@ -91,6 +91,8 @@ func (o *Options[Code]) resolve(store idem.Store) error {
 		return invalid("set SafeToRerun or Reconcile, not both")
 	case o.KeyOnly && (len(o.IgnoreFields) > 0 || len(o.FingerprintMetadata) > 0 || o.Normalize != nil):
 		return invalid("KeyOnly compares nothing, so IgnoreFields, Normalize and FingerprintMetadata would have no effect")
+	case o.KeyOnly && o.Resume:
+		return invalid("under KeyOnly, Resume could take the remaining steps with another request")
 	case o.MaxRunTime < 0:
 		return invalid("MaxRunTime is negative")
 	}

@@ -61,6 +61,7 @@ func (g *Guard[Code]) judge(ctx context.Context, a *idem.Attempt, st *spb.Status
 		return outcome
 	case ctx.Err() != nil: // an answer to being cut off proves nothing
 		return idem.Abandon
+	case outcome == idem.Fail && a.RefusedByStep(): // a step has failed for good, so the code cannot mean "not yet"
 	case a.MayHaveActed():
 		if outcome != idem.Fail || canMeanNotYet(st) {
 			return idem.Abandon
