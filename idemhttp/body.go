@@ -38,7 +38,12 @@ func (x *exchange) readBody(buffer *bodyBuffer) *Problem {
 	if x.r.ContentLength > x.MaxBodyBytes {
 		return bodyTooLarge(x.MaxBodyBytes)
 	}
-	if x.r.Body == nil {
+	if x.chain != nil {
+		if x.body, x.held = x.chain.Body(); int64(len(x.body)) > x.MaxBodyBytes {
+			return bodyTooLarge(x.MaxBodyBytes)
+		}
+	}
+	if x.held || x.r.Body == nil {
 		return nil
 	}
 	err := x.fill(buffer)

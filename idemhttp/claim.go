@@ -45,25 +45,31 @@ func (x *exchange) reconcile(rec *idem.Record) {
 	}
 }
 
-// maxBodyHashedTwice is the largest body whose version 1 fingerprint is computed before
+// maxBodyHashedTwice is the largest body whose former fingerprint is computed before
 // the claim, which takes a few microseconds. For a larger body that waits for a conflict,
 // so the store's metrics count one even if the record then matches.
 const maxBodyHashedTwice = 8 << 10
 
-// claimKey asks the store for the request's key. A record that an earlier release
-// stored for this request has a version 1 fingerprint, which counts as a match too.
+// claimKey asks the store for the request's key. The record of this very request has another
+// fingerprint if it was stored by an earlier release, or before the options left a part of
+// the request out. Both count as a match.
 func (x *exchange) claimKey() (idem.Claim, error) {
-	ctx := x.r.Context()
-	needsFormer := !x.KeyOnly && x.req.FormerFingerprint == (idem.Fingerprint{}) && versionsMayDiffer(x.r)
-	if needsFormer && len(x.body) > maxBodyHashedTwice {
-		claim, err := x.store.Claim(ctx, x.req)
-		if !errors.Is(err, idem.ErrConflict) || !x.matches(x.r, &claim.Record) {
-			return claim, err
-		}
-		x.req.FormerFingerprint = claim.Record.Fingerprint
-	} else if needsFormer {
+	ctx, narrowed := x.r.Context(), x.narrowsFingerprint()
+	if x.KeyOnly || !narrowed && !versionsMayDiffer(x.r) {
+		return x.store.Claim(ctx, x.req)
+	}
+	switch {
+	case len(x.body) > maxBodyHashedTwice, x.req.FormerFingerprint != idem.Fingerprint{}:
+	case narrowed:
+		x.req.FormerFingerprint = fingerprint(x.r, x.body, x.FingerprintHeaders)
+	default:
 		x.req.FormerFingerprint = formerFingerprint(x.r, x.body, x.FingerprintHeaders)
 	}
+	claim, err := x.store.Claim(ctx, x.req)
+	if !errors.Is(err, idem.ErrConflict) || !x.matches(x.r, &claim.Record) {
+		return claim, err
+	}
+	x.req.FormerFingerprint = claim.Record.Fingerprint
 	return x.store.Claim(ctx, x.req)
 }
 
@@ -99,6 +105,7 @@ func (x *exchange) conflict(holder *idem.Record) *Problem {
 
 // matches reports whether rec was stored for r with this exchange's body, by any release.
 func (x *exchange) matches(r *http.Request, rec *idem.Record) bool {
-	return rec.Fingerprint == fingerprint(r, x.body, x.FingerprintHeaders) ||
+	return rec.Fingerprint == x.fingerprint(r, x.body) ||
+		x.narrowsFingerprint() && rec.Fingerprint == fingerprint(r, x.body, x.FingerprintHeaders) ||
 		versionsMayDiffer(r) && rec.Fingerprint == formerFingerprint(r, x.body, x.FingerprintHeaders)
 }

@@ -8,6 +8,9 @@
 // A replay skips the handler, so authentication and authorisation go outside the
 // middleware.
 //
+// The modules idemgin, idemecho and idemfiber have the same middleware for Gin, Echo
+// and Fiber. They are built on [Adapter].
+//
 // The manual is docs/http.md. The error codes and the stored formats are in
 // docs/http-protocol.md.
 package idemhttp

@@ -22,6 +22,9 @@ import (
 // already spelled that way has the same fingerprint in both.
 const fingerprintLabel = "idemhttp-fingerprint/1"
 
+// hookLabel keeps what Options.FingerprintBody returns from matching a body with the same bytes.
+const hookLabel = "idemhttp-fingerprint-body/1"
+
 // A spelling says how a query or a form is hashed.
 type spelling bool
 
@@ -39,7 +42,43 @@ const (
 
 type digest = [sha256.Size]byte
 
-// fingerprint stands for the request. headers are canonical names, sorted.
+// narrowsFingerprint reports whether the options leave a part of the request out.
+func (o *Options) narrowsFingerprint() bool {
+	return len(o.IgnoreFields) > 0 || o.FingerprintBody != nil
+}
+
+// fingerprint stands for the part of the request that the options compare.
+func (o *Options) fingerprint(r *http.Request, body []byte) idem.Fingerprint {
+	if !o.narrowsFingerprint() {
+		return fingerprint(r, body, o.FingerprintHeaders)
+	}
+	ignored := ignoredFields(o.IgnoreFields)
+	narrowed := *r
+	narrowed.RequestURI, body = ignored.fromTarget(target(r)), ignored.fromBody(r.Header, body)
+	if o.FingerprintBody != nil {
+		unread, cleanUp := withBody(r.Context(), r, body)
+		defer cleanUp()
+		if chosen, err := o.FingerprintBody(unread, body); err == nil {
+			narrowed.Header = http.Header{}
+			maps.Copy(narrowed.Header, r.Header)
+			narrowed.Header.Set("Content-Type", "application/json")
+			narrowed.Header.Del("Content-Encoding")
+			sum := fingerprint(&narrowed, chosen, o.FingerprintHeaders)
+			return idem.FingerprintOf(append([]byte(hookLabel), sum[:]...))
+		}
+	}
+	return fingerprint(&narrowed, body, o.FingerprintHeaders)
+}
+
+// fingerprintCost is the most memory that o.fingerprint needs beside the body.
+func (o *Options) fingerprintCost(r *http.Request, body []byte) int64 {
+	if o.narrowsFingerprint() { // a copy of the body, which may be JSON
+		return (1 + jsonCostFactor) * int64(len(body))
+	}
+	return fingerprintCost(r, body)
+}
+
+// fingerprint stands for the whole request. headers are canonical names, sorted.
 func fingerprint(r *http.Request, body []byte, headers []string) idem.Fingerprint {
 	return canonical.fingerprint(r, body, headers)
 }

@@ -22,6 +22,7 @@ import (
 // Nothing in a request tells a bridge from a route that is mounted safely, but the
 // call stack does. A bridge is on it when the middleware is applied to a handler, or
 // when it serves a request. internal/frameworktest checks this against the real frameworks.
+// The frameworks' adapters need none of this, since they go through Adapter.
 
 // A bridge is how a framework's chain of handlers reaches the middleware.
 type bridge uint8
@@ -151,10 +152,9 @@ func (x *exchange) stopGinIfUnsafe(rec idem.Record) {
 
 const (
 	mountAdvice = "idemhttp cannot see the handler's response from this place in the framework's chain; "
-	ginAdvice   = mountAdvice + "put the route in a second router, and mount that with gin.WrapH(idempotent(router)); " +
-		"a net/http handler there must write a status"
-	echoAdvice  = mountAdvice + "put the route in a second router, and mount that with echo.WrapHandler(idempotent(router))"
-	fiberAdvice = mountAdvice + "use guardFiber from idemkv's docs/http.md, which is built on adaptor.HTTPHandler"
+	ginAdvice   = mountAdvice + "use idemgin.New, from github.com/idemkv/idemkv/idemgin"
+	echoAdvice  = mountAdvice + "use idemecho.New, from github.com/idemkv/idemkv/idemecho, or for Echo v4 from idemecho/echo4"
+	fiberAdvice = mountAdvice + "use idemfiber.New, from github.com/idemkv/idemkv/idemfiber"
 )
 
 // refusal returns the problem that says how to mount the middleware. For Gin it

@@ -71,7 +71,7 @@ func (h *lookupHandler) lookUp(w http.ResponseWriter, r *http.Request) (found Lo
 		w.Header().Set("Allow", "GET, HEAD")
 		return found, newProblem(CodeMethodNotAllowed, "a lookup is a GET")
 	}
-	scope, p := h.scopeOf(r) // an empty one would search every scope
+	scope, p := checkScope(h.Scope(r)) // an empty one would search every scope
 	if p != nil {
 		return found, p
 	}

@@ -15,8 +15,8 @@ import (
 
 // New returns middleware that runs a handler at most once for each scope and key,
 // and gives retries the first response. It belongs inside authentication and
-// authorisation, since a replay skips the handler. docs/http.md shows how to mount it
-// in Gin, Echo and Fiber.
+// authorisation, since a replay skips the handler. For Gin, Echo and Fiber, use the
+// modules idemgin, idemecho and idemfiber.
 func New(store idem.Store, opts Options) (func(http.Handler) http.Handler, error) {
 	if err := opts.resolve(store); err != nil {
 		return nil, err
@@ -29,7 +29,7 @@ func New(store idem.Store, opts Options) (func(http.Handler) http.Handler, error
 type guard struct {
 	Options
 	store  idem.Store
-	next   http.Handler
+	next   http.Handler // nil in an Adapter
 	bridge bridge
 	// Whether next has ever answered behind Gin, and whether it has ever failed to.
 	everAnswered, everSilent atomic.Bool
@@ -41,20 +41,37 @@ type exchange struct {
 	w      http.ResponseWriter
 	gin    ginWriter // nil unless w is or wraps Gin's writer
 	r      *http.Request
+	chain  Chain // nil unless an Adapter serves the request
 	body   []byte
+	held   bool // the framework holds body, and the handler reads it there
 	memory share
 	req    idem.Request
+	called bool // the handler
 	ran    bool // the handler, under this exchange's claim
 }
 
 func (g *guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	mayHaveKey := g.Key != nil || hasKey(r.Header)
-	// Under Resume, a request without a key goes on, since its handler needs an attempt for its steps.
-	if !slices.Contains(g.Methods, r.Method) || !mayHaveKey && !g.RequireKey && !g.Resume {
+	if g.ignores(r.Method, hasKey(r.Header)) {
 		g.next.ServeHTTP(w, r)
 		return
 	}
-	x := exchange{guard: g, w: w, gin: ginWriterIn(w), r: r, memory: share{budget: g.Budget}}
+	x := exchange{guard: g, w: w, gin: ginWriterIn(w), r: r}
+	x.answer()
+	if !x.called {
+		setRoute(r, routeIn(g.next, r))
+	}
+}
+
+// ignores reports whether a request goes straight to the handler.
+func (g *guard) ignores(method string, hasKeyHeader bool) bool {
+	// Under Resume, a request without a key goes on, since its handler needs an attempt for its steps.
+	return !slices.Contains(g.Methods, method) || !hasKeyHeader && g.Key == nil && !g.RequireKey && !g.Resume
+}
+
+// answer gives the client the handler's response, a replay or a refusal.
+func (x *exchange) answer() {
+	g, w, r := x.guard, x.w, x.r
+	x.memory.budget = g.Budget
 	x.req.RequestID = g.nameRequest(w, r)
 	p := x.serve()
 	if p == nil {
@@ -94,7 +111,7 @@ func (x *exchange) serve() *Problem {
 		if x.Resume {
 			ctx = idem.WithoutKey(ctx)
 		}
-		x.callHandler(ctx, x.w)
+		x.callHandler(ctx, nil)
 		return nil
 	}
 	forBody := x.memory.held
@@ -138,10 +155,30 @@ func (x *exchange) detach() (context.Context, context.CancelFunc) {
 	return context.WithTimeout(context.WithoutCancel(x.r.Context()), x.MaxRunTime)
 }
 
-func (x *exchange) callHandler(ctx context.Context, w http.ResponseWriter) {
+// callHandler runs the handler, whose response goes to rec or, if that is nil, to the client.
+func (x *exchange) callHandler(ctx context.Context, rec *recorder) Answer {
 	r, cleanUp := withBody(x.memory.passOn(ctx), x.r, x.body)
 	defer cleanUp()
-	x.next.ServeHTTP(w, r)
+	if x.held {
+		r.Body = x.r.Body
+	}
+	x.called = true
+	defer func() { setRoute(x.r, r.Pattern) }()
+	switch {
+	case x.chain == nil && rec == nil:
+		x.next.ServeHTTP(x.w, r)
+	case x.chain == nil:
+		x.next.ServeHTTP(rec.writer(), r)
+	case rec == nil:
+		x.chain.Pass(r)
+	default:
+		answer := x.chain.Run(rec.writer(), r)
+		if answer == Written && rec.response.Status == 0 { // but not to the recorder
+			return Unseen
+		}
+		return answer
+	}
+	return Written
 }
 
 var (
@@ -151,6 +188,7 @@ var (
 
 // An ending is what one run of the handler came to.
 type ending struct {
+	answer     Answer
 	outcome    idem.UpdateKind
 	replayable bool   // the response is whole, and was given to the store
 	timedOut   bool   // the handler wrote nothing, and its context had ended
@@ -179,7 +217,7 @@ func (x *exchange) run(claim *idem.Claim) *Problem {
 		x.ran = true
 		outer.beginInnerRun()
 		attempt.core = core
-		x.callHandler(context.WithValue(ctx, attemptKey{}, attempt), rec.writer())
+		end.answer = x.callHandler(context.WithValue(ctx, attemptKey{}, attempt), rec)
 		return x.conclude(ctx, attempt, rec, &end)
 	})
 	returned = true
@@ -195,6 +233,11 @@ func (x *exchange) run(claim *idem.Claim) *Problem {
 		x.Logger.ErrorContext(ctx, "idemhttp: outcome not stored", "request_id", x.req.RequestID, "status", rec.response.Status, "error", err)
 	}
 	switch {
+	case end.answer == Unseen:
+		return nil
+	case end.answer == Deferred:
+		rec.sendHeader(end.outcome == idem.Release || end.outcome == idem.Void)
+		return nil
 	case end.blamed != noBridge:
 		p := end.blamed.refusal()
 		p.Detail = "this request may have taken effect: " + p.Detail
@@ -216,11 +259,13 @@ func (x *exchange) conclude(ctx context.Context, a *Attempt, rec *recorder, end 
 	if x.gin != nil && !end.timedOut {
 		x.noteGinRun(ctx, a, end.blamed == noBridge)
 	}
-	if rec.hijacked || end.timedOut || end.blamed != noBridge {
+	if end.answer == Unseen || rec.hijacked || end.timedOut || end.blamed != noBridge {
 		return idem.Result{}, errOutcomeUnknown
 	}
 	rec.finish()
-	end.outcome = x.judge(ctx, a, rec)
+	if end.answer != Deferred || a.outcome.Load() != 0 {
+		end.outcome = x.judge(ctx, a, rec)
+	}
 	if end.unfounded = isFinal(end.outcome) && a.core.UnknownStep() != nil; end.unfounded {
 		end.outcome = idem.Abandon
 	}
@@ -228,7 +273,8 @@ func (x *exchange) conclude(ctx context.Context, a *Attempt, rec *recorder, end 
 		return idem.Result{}, verdict(a.core, end.outcome)
 	}
 	res, err := rec.response.Result()
-	end.replayable = err == nil && !rec.streaming && (x.r.Method == http.MethodHead || rec.hasDeclaredLength())
+	end.replayable = err == nil && end.answer != Deferred && !rec.streaming &&
+		(x.r.Method == http.MethodHead || rec.hasDeclaredLength())
 	if end.replayable {
 		return res, verdict(a.core, end.outcome)
 	}

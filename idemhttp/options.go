@@ -33,6 +33,7 @@ var defaultMethods = []string{http.MethodPost, http.MethodPatch}
 type Options struct {
 	// Scope returns the authenticated principal that owns the request's key, such as
 	// a merchant's ID; never a token that rotates. An empty scope gets 403.
+	// A framework's adapter takes the scope as an argument instead.
 	Scope func(*http.Request) string
 
 	// Methods are those that the middleware guards. The default is POST and PATCH.
@@ -45,6 +46,15 @@ type Options struct {
 	// FingerprintHeaders are request headers that change what a request means, such
 	// as an API version. By default only Content-Type and Content-Encoding count.
 	FingerprintHeaders []string
+	// IgnoreFields are fields of the query, a form or JSON that may change on a retry, such as
+	// "sent_at". Case counts. In JSON, "meta.sent_at" is a member of the object meta, or of
+	// each object in the array meta. The handler still gets them.
+	IgnoreFields []string
+	// FingerprintBody returns what is compared in place of the body and its Content-Type and
+	// Content-Encoding: as JSON if it is JSON, and otherwise as bytes. It must return all
+	// that tells two operations apart, and the same on every replica. After an error the
+	// whole body is compared. It gets body without IgnoreFields, and reads it as an Extractor does.
+	FingerprintBody func(r *http.Request, body []byte) ([]byte, error)
 
 	// Key reads the key from elsewhere than the Idempotency-Key header.
 	Key Extractor
@@ -109,17 +119,26 @@ type Extractor func(r *http.Request, body []byte) (string, error)
 
 // resolve checks the options and fills in defaults.
 func (o *Options) resolve(store idem.Store) error {
+	if o.Scope == nil {
+		return invalid("Options.Scope is required, or one client could read another's responses")
+	}
+	return o.resolveAllButScope(store)
+}
+
+func (o *Options) resolveAllButScope(store idem.Store) error {
 	switch {
 	case store == nil:
 		return invalid("the store is nil")
-	case o.Scope == nil:
-		return invalid("Options.Scope is required, or one client could read another's responses")
 	case o.SafeToRerun && o.Reconcile != nil:
 		return invalid("set SafeToRerun or Reconcile, not both")
 	case o.KeyOnly && len(o.FingerprintHeaders) > 0:
 		return invalid("KeyOnly compares nothing, so FingerprintHeaders would be ignored")
 	case o.KeyOnly && o.Resume:
 		return invalid("under KeyOnly, Resume could take the remaining steps with another request")
+	case o.KeyOnly && o.narrowsFingerprint():
+		return invalid("KeyOnly compares nothing, so IgnoreFields and FingerprintBody would be ignored")
+	case slices.Contains(o.IgnoreFields, ""):
+		return invalid("IgnoreFields has an empty name")
 	case o.MaxRunTime < 0:
 		return invalid("MaxRunTime is negative")
 	case o.MaxResponseBytes < 0:
@@ -147,6 +166,7 @@ func (o *Options) resolve(store idem.Store) error {
 	if len(o.Methods) == 0 {
 		o.Methods = defaultMethods
 	}
+	o.IgnoreFields = slices.Clone(o.IgnoreFields)
 	o.Wait = max(cmp.Or(o.Wait, DefaultWait), 0)
 	o.ReconcileAfter = cmp.Or(o.ReconcileAfter, DefaultReconcileAfter)
 	o.MaxRunTime = cmp.Or(o.MaxRunTime, DefaultMaxRunTime)

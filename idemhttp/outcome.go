@@ -59,7 +59,10 @@ type attemptKey struct{}
 
 // AttemptFrom returns the attempt of the request whose context is ctx, or nil. For idem.Step, use idem.AttemptFrom.
 func AttemptFrom(ctx context.Context) *Attempt {
-	a, _ := ctx.Value(attemptKey{}).(*Attempt)
+	a, found := ctx.Value(attemptKey{}).(*Attempt)
+	if !found {
+		a, _ = runContext(ctx).Value(attemptKey{}).(*Attempt)
+	}
 	return a
 }
 

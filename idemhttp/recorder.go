@@ -179,9 +179,14 @@ func (c *recorder) send(stored bool) {
 	if c.streaming || c.hijacked {
 		return
 	}
+	c.sendHeader(stored)
+	c.response.write(c.client)
+}
+
+// sendHeader adds the handler's headers to the client's, and writes nothing yet.
+func (c *recorder) sendHeader(stored bool) {
 	c.response.setHeader(c.client.Header())
 	if !stored {
 		c.client.Header().Set(HeaderStored, "false")
 	}
-	c.response.write(c.client)
 }

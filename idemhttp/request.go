@@ -50,7 +50,7 @@ func (x *exchange) identify(key string, err error) (p *Problem) {
 		return newProblem(CodeKeyInvalid, err.Error())
 	case key != "":
 		x.req.Key = key
-		x.req.Scope, p = x.scopeOf(x.r)
+		x.req.Scope, p = checkScope(x.scope())
 		return p
 	case !x.RequireKey:
 		return nil
@@ -60,8 +60,14 @@ func (x *exchange) identify(key string, err error) (p *Problem) {
 	return newProblem(CodeKeyMissing, "send an Idempotency-Key header, with a new value such as a UUID for each operation")
 }
 
-func (o *Options) scopeOf(r *http.Request) (string, *Problem) {
-	scope := o.Scope(r)
+func (x *exchange) scope() string {
+	if x.chain != nil {
+		return x.chain.Scope()
+	}
+	return x.Scope(x.r)
+}
+
+func checkScope(scope string) (string, *Problem) {
 	if scope == "" {
 		return "", newProblem(CodeScopeMissing, "idempotency keys belong to an authenticated caller")
 	}
@@ -83,10 +89,10 @@ func (x *exchange) describe() *Problem {
 	req.Operation, req.Fingerprint = operation(x.r), idem.KeyOnly
 	if !x.KeyOnly {
 		// This stays counted until the claim is answered, since a conflict needs more fingerprints.
-		if !x.memory.take(x.r.Context(), fingerprintCost(x.r, x.body), int64(len(x.body))) {
+		if !x.memory.take(x.r.Context(), x.fingerprintCost(x.r, x.body), int64(len(x.body))) {
 			return overloaded()
 		}
-		req.Fingerprint = fingerprint(x.r, x.body, x.FingerprintHeaders)
+		req.Fingerprint = x.fingerprint(x.r, x.body)
 	}
 	// The store keeps these strings, and servers built on fasthttp reuse the bytes behind them.
 	for _, s := range []*string{&req.Scope, &req.Key, &req.Reference, &req.RequestID} {

@@ -107,7 +107,10 @@ func attemptAffectedBy(req *http.Request) *idem.Attempt {
 	case "", http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace:
 		return nil
 	}
-	return idem.AttemptFrom(req.Context())
+	if a := idem.AttemptFrom(req.Context()); a != nil {
+		return a
+	}
+	return idem.AttemptFrom(runContext(req.Context()))
 }
 
 // CloseIdleConnections passes http.Client.CloseIdleConnections on to Base.
