@@ -138,7 +138,7 @@ func (ch *chain) record(w http.ResponseWriter, outer context.Context) idemhttp.A
 		c.Locals(renderedErrorKey{}, err)
 	}
 
-	silent := resp.StatusCode() == http.StatusOK && !resp.IsBodyStream() && len(resp.Body()) == 0
+	silent := resp.StatusCode() == http.StatusOK && ch.client.isEmpty()
 	if c.RequestCtx().Hijacked() || silent && (c.IsAbandoned() || isClosed(c.RequestCtx().Conn())) {
 		return idemhttp.Unseen
 	}

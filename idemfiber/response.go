@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/gofiber/fiber/v3"
 	"github.com/valyala/fasthttp"
 )
 
@@ -66,7 +67,15 @@ func (w *client) copyHeaderTo(dst http.Header) {
 	clear(dst)
 	w.readHeader(dst)
 	w.current = dst
+	// fasthttp reports its default type for an empty body too, but does not send it.
+	if w.isEmpty() && dst.Get("Content-Type") == fiber.MIMETextPlainCharsetUTF8 {
+		w.current = maps.Clone(dst)
+		delete(dst, "Content-Type")
+	}
 }
+
+// isEmpty reports whether the handlers have left no body.
+func (w *client) isEmpty() bool { return !w.resp.IsBodyStream() && len(w.resp.Body()) == 0 }
 
 // streamChunk is how much of a stream is read at a time.
 const streamChunk = 32 << 10

@@ -1,233 +1,99 @@
 package frameworktest
 
 import (
-	"context"
-	"fmt"
 	"io"
 	"net/http"
-	"path"
-	"strconv"
-	"strings"
-	"sync"
 	"testing"
 
-	"github.com/stretchr/testify/require"
-
-	"github.com/idemkv/idemkv/idemhttp"
-
 	"github.com/gin-gonic/gin"
-	adapter "github.com/gwatts/gin-adapter"
 	"github.com/stretchr/testify/assert"
 
-	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idem"
+	"github.com/idemkv/idemkv/idemgin"
+	"github.com/idemkv/idemkv/idemhttp"
 )
 
-func init() { gin.SetMode(gin.TestMode) }
+// fixedScope is a scope for any framework.
+func fixedScope[C any](C) string { return merchant }
 
-func (g *rig) ginHandler(c *gin.Context) {
-	switch body := g.act(c.Request.Context(), c.Param("action")); c.Param("action") {
-	case "pay":
-		c.JSON(http.StatusCreated, body)
-	case "decline":
-		c.AbortWithStatus(http.StatusPaymentRequired)
-	case "error":
-		_ = c.AbortWithError(http.StatusInternalServerError, io.EOF)
-	}
+// ginService serves outer, the guard and handler, in that order.
+func ginService(t *testing.T, outer, handler gin.HandlerFunc) *service {
+	s, router := newService(t), gin.New()
+	guard := must(idemgin.New(s.store, fixedScope, idemhttp.Options{}))
+	router.POST("/v1/loans/:id", outer, guard, func(*gin.Context) { s.runs.Add(1) }, handler)
+	s.url = listen(t, router)
+	return s
 }
 
-func (g *rig) serveGin(handlers ...gin.HandlerFunc) {
-	router := gin.New()
-	router.Use(gin.CustomRecoveryWithWriter(io.Discard, func(c *gin.Context, value any) {
-		g.panicked.Store(fmt.Sprint(value))
-		c.AbortWithStatus(http.StatusInternalServerError)
-	}))
-	router.Use(func(c *gin.Context) {
-		c.Request = c.Request.WithContext(authenticated(c.Request.Context()))
-		c.Header(echoed, c.GetHeader(echoed))
+func ginDeclines(c *gin.Context) { _ = c.Error(statusError(http.StatusPaymentRequired)) }
+
+func TestGinErrorRenderedOutsideIsUnknown(t *testing.T) {
+	first := ginService(t, renderGinErrors, ginDeclines).wantUnknown(http.StatusPaymentRequired)
+	assert.JSONEq(t, `{"error":"Payment Required"}`, first.body)
+	assert.Equal(t, "false", first.header.Get(idemhttp.HeaderStored))
+}
+
+func TestGinErrorThatNobodyRendersIs500(t *testing.T) {
+	ginService(t, func(*gin.Context) {}, ginDeclines).wantUnknown(http.StatusInternalServerError)
+}
+
+func TestGinErrorRenderedOutsideTakesAStatedOutcome(t *testing.T) {
+	stating := func(outcome idem.UpdateKind) *service {
+		return ginService(t, renderGinErrors, func(c *gin.Context) {
+			idemhttp.AttemptFrom(c.Request.Context()).SetOutcome(outcome)
+			ginDeclines(c)
+		})
+	}
+	released(http.StatusPaymentRequired)(stating(idem.Release))
+	s := stating(idem.Fail)
+	assert.Equal(t, http.StatusPaymentRequired, s.do(request{}).status)
+	s.wantProblem(request{}, idemhttp.CodeResultUnavailable)
+}
+
+func TestGinOuterMiddlewareCannotChangeAStoredStatus(t *testing.T) {
+	s := ginService(t, renderGinErrors, func(c *gin.Context) {
+		_ = c.AbortWithError(http.StatusBadRequest, statusError(http.StatusBadGateway))
 	})
-	router.POST(route, handlers...)
-	g.listen(router)
+	assert.Equal(t, http.StatusBadRequest, s.do(request{}).status)
+	assert.Equal(t, http.StatusBadRequest, s.do(request{}).status)
+	s.wantRuns(1)
 }
 
-// guardedGin is the second router of docs/http.md.
-func guardedGin() *gin.Engine {
-	guarded := gin.New()
-	guarded.Use(func(c *gin.Context) {
-		c.Next()
-		if len(c.Errors) > 0 && !c.Writer.Written() && c.Writer.Status() == http.StatusOK {
-			c.AbortWithStatus(http.StatusInternalServerError)
-		}
-	})
-	return guarded
+func TestGinOuterMiddlewareMayBindTheBody(t *testing.T) {
+	bind := func(c *gin.Context) { assert.NoError(t, c.ShouldBindBodyWithJSON(new(any))) }
+	replaysAndRefuses(ginService(t, bind, func(c *gin.Context) { bind(c); c.Status(http.StatusCreated) }))
+
+	drain := func(c *gin.Context) { assert.NoError(t, c.ShouldBindJSON(new(any))) }
+	ginService(t, drain, func(*gin.Context) {}).wantProblem(request{}, idemhttp.CodeMisconfigured)
 }
 
-func TestGinAsDocumented(t *testing.T) {
-	g := newRig(t)
-	guarded := guardedGin()
-	guarded.POST(route, g.ginHandler)
-	g.serveGin(gin.WrapH(g.idempotent(guarded)))
-	g.wantGuarded()
+func TestGinAnswerPastTheGuardIsUnknown(t *testing.T) {
+	keep := func(c *gin.Context) { c.Set("writer", c.Writer) }
+	ginService(t, keep, func(c *gin.Context) {
+		c.Writer = c.MustGet("writer").(gin.ResponseWriter)
+		c.AbortWithStatus(http.StatusGatewayTimeout)
+	}).wantUnknown(http.StatusGatewayTimeout)
 }
 
-func TestGinWrapperAroundNextIsRefused(t *testing.T) {
-	g := newRig(t)
-	g.serveGin(func(c *gin.Context) {
-		g.idempotent(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
-			c.Request = r
-			c.Next()
-		})).ServeHTTP(c.Writer, c.Request)
-	}, g.ginHandler)
-	g.wantRefused("gin.WrapH")
+func TestGin408IsUnknown(t *testing.T) {
+	timedOut := func(c *gin.Context) { c.AbortWithStatus(http.StatusRequestTimeout) }
+	ginService(t, func(*gin.Context) {}, timedOut).wantUnknown(http.StatusRequestTimeout)
 }
 
-// Behind this adapter, AbortWithStatus(402) sends a 200.
-func TestGinAdapterIsRefused(t *testing.T) {
-	g := newRig(t)
-	g.serveGin(adapter.Wrap(g.idempotent), g.ginHandler)
-	g.wantRefused("gin.WrapH")
+func TestGinRecoveryThatDoesNotAbortRunsNoHandler(t *testing.T) {
+	s, router := newService(t), gin.New()
+	guard := must(idemgin.New(s.store, func(c *gin.Context) string { return c.MustGet("missing").(string) }, idemhttp.Options{}))
+	recovery := gin.CustomRecoveryWithWriter(io.Discard, func(c *gin.Context, _ any) { c.Status(http.StatusInternalServerError) })
+	router.POST("/v1/loans/1", recovery, guard, func(*gin.Context) { s.runs.Add(1) })
+	s.url = listen(t, router)
+	assert.Equal(t, http.StatusInternalServerError, s.do(request{}).status)
+	s.wantRuns(0)
 }
 
-func TestGinWrapperThatIsBuiltOnceIsRefused(t *testing.T) {
-	type ginKey struct{}
-	for _, wrap := range []func(http.ResponseWriter) http.ResponseWriter{
-		func(w http.ResponseWriter) http.ResponseWriter { return w },
-		func(w http.ResponseWriter) http.ResponseWriter { return wrappedWriter{w} },
-	} {
-		g := newRig(t)
-		for range 2 { // the second is a restart, or another replica
-			guarded := g.idempotent(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
-				r.Context().Value(ginKey{}).(*gin.Context).Next()
-			}))
-			g.serveGin(func(c *gin.Context) {
-				guarded.ServeHTTP(wrap(c.Writer), c.Request.WithContext(context.WithValue(c.Request.Context(), ginKey{}, c)))
-			}, g.ginHandler)
-			g.wantRefused("gin.WrapH")
-		}
-	}
-}
-
-// wrappedWriter is what net/http middleware, such as a logger, makes of Gin's writer.
-type wrappedWriter struct{ http.ResponseWriter }
-
-func (w wrappedWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
-
-func TestGinMiddlewareAroundNothingNeverRunsTheHandler(t *testing.T) {
-	g := newRig(t)
-	wantStopped := func() {
-		t.Helper()
-		g.panicked.Store("")
-		assert.Equal(t, http.StatusInternalServerError, g.post("pay").status)
-		assert.Contains(t, g.panicked.Load(), "gin.WrapH")
-		assert.Zero(t, g.runs.Load())
-	}
-	for range 2 { // the second is a restart, or another replica
-		g.serveGin(gin.WrapH(g.idempotent(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))), g.ginHandler)
-		wantStopped()
-		wantStopped()
-	}
-	require.NoError(t, g.store.Close())
-	wantStopped()
-}
-
-func TestGinSilenceSpoilsOnlyItsOwnKey(t *testing.T) {
-	g := newRig(t)
-	g.serveGin(gin.WrapH(g.idempotent(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		action := path.Base(r.URL.Path)
-		g.act(r.Context(), action)
-		if status, err := strconv.Atoi(action); err == nil {
-			w.WriteHeader(status)
-		}
-	}))))
-	g.post("nothing")
-	g.post("nothing")
-	assert.EqualValues(t, 1, g.runs.Load())
-	g.wantReplayed("201", http.StatusCreated)
-	g.wantUnknown("500")
-}
-
-func TestGinOuterTimeoutKeepsTheResponse(t *testing.T) {
-	for action, status := range map[string]int{"pay": http.StatusCreated, "nothing": http.StatusOK} {
-		g := newRig(t)
-		var timeOut func()
-		var once sync.Once
-		guarded := guardedGin()
-		guarded.POST(route, func(*gin.Context) { once.Do(timeOut) }, g.ginHandler)
-		g.serveGin(func(c *gin.Context) {
-			timeOut = func() { c.Status(http.StatusGatewayTimeout); c.Writer.WriteHeaderNow() }
-		}, gin.WrapH(g.idempotent(guarded)))
-
-		assert.Equal(t, http.StatusGatewayTimeout, g.post(action).status)
-		retry := g.post(action)
-		assert.Equal(t, status, retry.status)
-		assert.True(t, retry.replayed)
-		g.wantReplayed("decline", http.StatusPaymentRequired)
-		assert.Nil(t, g.panicked.Load())
-	}
-}
-
-func TestGinAnswerOnTheOuterWriterIsUnknown(t *testing.T) {
-	g := newRig(t)
-	var outer *gin.Context
-	guarded := guardedGin()
-	guarded.POST(route, func(*gin.Context) { outer.AbortWithStatus(http.StatusPaymentRequired) })
-	g.serveGin(func(c *gin.Context) { outer = c }, gin.WrapH(g.idempotent(guarded)))
-	g.post("pay")
-	rec, _ := g.store.Get(t.Context(), merchant, "pay")
-	assert.Equal(t, idemkv.StateIndeterminate, rec.State)
-}
-
-func TestGinErrorThatNobodyAnswersIsUnknown(t *testing.T) {
-	g := newRig(t)
-	guarded := guardedGin()
-	guarded.POST(route, g.ginHandler, func(c *gin.Context) { _ = c.Error(io.EOF) })
-	g.serveGin(gin.WrapH(g.idempotent(guarded)))
-	g.wantUnknown("nothing")
-	g.wantReplayed("pay", http.StatusCreated)
-}
-
-func TestGinHandlerCanCallAGuardedRouter(t *testing.T) {
-	g := newRig(t)
-	router := guardedGin()
-	router.POST(route, g.ginHandler)
-	guarded := g.idempotent(router)
-	g.serveGin(func(c *gin.Context) { guarded.ServeHTTP(c.Writer, c.Request) })
-	g.wantGuarded()
-}
-
-func TestGinWrapFCanApplyTheMiddleware(t *testing.T) {
-	g := newRig(t)
-	guarded := gin.New()
-	guarded.POST(route, g.ginHandler)
-	g.serveGin(gin.WrapF(func(w http.ResponseWriter, r *http.Request) { g.idempotent(guarded).ServeHTTP(w, r) }))
-	g.wantGuarded()
-}
-
-func TestGinStandInStopsAConflictAfterARestart(t *testing.T) {
-	g := newRig(t)
-	start := func() {
-		g.serveGin(gin.WrapH(g.idempotent(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))), g.ginHandler)
-	}
-	start()
-	g.post("pay")
-	start()
-	changed, err := http.NewRequestWithContext(t.Context(), http.MethodPost, g.url+"/loans/pay", strings.NewReader(`{"a":1}`))
-	require.NoError(t, err)
-	changed.Header.Set(idemhttp.HeaderKey, "pay")
-	resp, err := http.DefaultClient.Do(changed)
-	require.NoError(t, err)
-	require.NoError(t, resp.Body.Close())
-	assert.Zero(t, g.runs.Load())
-}
-
-func TestGinReplaysAnswersAfterARestartBesideASilentKey(t *testing.T) {
-	g := newRig(t)
-	for range 2 {
-		g.serveGin(gin.WrapH(g.idempotent(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			if strings.HasSuffix(r.URL.Path, "/pay") {
-				w.WriteHeader(http.StatusCreated)
-			}
-		}))))
-		g.post("nothing")
-		assert.Equal(t, http.StatusCreated, g.post("pay").status)
-	}
+func TestAdaptersNeedExactlyOneScope(t *testing.T) {
+	store := openEngine(t)
+	_, err := idemgin.New(store, nil, idemhttp.Options{})
+	assert.ErrorIs(t, err, idem.ErrInvalid)
+	_, err = idemgin.New(store, fixedScope, idemhttp.Options{Scope: fixedScope[*http.Request]})
+	assert.ErrorIs(t, err, idem.ErrInvalid)
 }

@@ -5,12 +5,12 @@ import (
 	"net/http"
 	"testing"
 
-	"github.com/labstack/echo/v5"
-	"github.com/labstack/echo/v5/middleware"
+	"github.com/labstack/echo/v4"
+	"github.com/labstack/echo/v4/middleware"
 	"github.com/stretchr/testify/assert"
 )
 
-func (g *rig) echo5Handler(c *echo.Context) error {
+func (g *rig) echo4Handler(c echo.Context) error {
 	switch body := g.act(c.Request().Context(), c.Param("action")); c.Param("action") {
 	case "pay":
 		return c.JSON(http.StatusCreated, body)
@@ -22,11 +22,11 @@ func (g *rig) echo5Handler(c *echo.Context) error {
 	return nil
 }
 
-func (g *rig) serveEcho5(handler echo.HandlerFunc, inner ...echo.MiddlewareFunc) {
+func (g *rig) serveEcho4(handler echo.HandlerFunc, inner ...echo.MiddlewareFunc) {
 	router := echo.New()
 	router.Use(middleware.RecoverWithConfig(middleware.RecoverConfig{DisablePrintStack: true}))
 	router.Use(func(next echo.HandlerFunc) echo.HandlerFunc {
-		return func(c *echo.Context) error {
+		return func(c echo.Context) error {
 			c.SetRequest(c.Request().WithContext(authenticated(c.Request().Context())))
 			c.Response().Header().Set(echoed, c.Request().Header.Get(echoed))
 			return next(c)
@@ -36,20 +36,20 @@ func (g *rig) serveEcho5(handler echo.HandlerFunc, inner ...echo.MiddlewareFunc)
 	g.listen(router)
 }
 
-func TestEcho5AsDocumented(t *testing.T) {
+func TestEcho4SecondRouter(t *testing.T) {
 	g := newRig(t)
 	guarded := echo.New()
-	guarded.POST(route, g.echo5Handler)
-	g.serveEcho5(echo.WrapHandler(g.idempotent(guarded)))
+	guarded.POST(route, g.echo4Handler)
+	g.serveEcho4(echo.WrapHandler(g.idempotent(guarded)))
 	g.wantGuarded()
 }
 
-func TestEcho5WrapMiddlewareStoresOnlyWhatItSees(t *testing.T) {
+func TestEcho4WrapMiddlewareStoresOnlyWhatItSees(t *testing.T) {
 	g := newRig(t)
-	g.serveEcho5(g.echo5Handler, echo.WrapMiddleware(g.idempotent))
+	g.serveEcho4(g.echo4Handler, echo.WrapMiddleware(g.idempotent))
 	g.wantReplayed("pay", http.StatusCreated)
 	for _, action := range []string{"decline", "error", "nothing"} {
-		assert.Contains(t, g.wantUnknown(action), "echo.WrapHandler")
+		assert.Contains(t, g.wantUnknown(action), "idemecho.New")
 	}
 	g.wantUnknown("panic")
 }
