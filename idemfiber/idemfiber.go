@@ -89,7 +89,7 @@ func (ch *chain) Body() ([]byte, bool) { return heldBody(ch.c) }
 
 func (ch *chain) Pass(r *http.Request) {
 	ch.leftAlone = true
-	ch.client.setHeader()
+	ch.client.addHeader()
 	defer ch.leave(ch.enter(r))
 	ch.err = ch.c.Next()
 }
@@ -113,7 +113,7 @@ func (ch *chain) leave(outer context.Context) {
 }
 
 func (ch *chain) Run(w http.ResponseWriter, r *http.Request) idemhttp.Answer {
-	ch.client.setHeader()
+	ch.client.addHeader()
 	outer := ch.enter(r)
 	defer ch.leave(outer)
 	answer := ch.record(w, outer)

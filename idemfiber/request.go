@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"crypto/tls"
 	"io"
-	"iter"
 	"maps"
 	"mime/multipart"
 	"net"
@@ -27,12 +26,11 @@ func newRequest(c fiber.Ctx) *http.Request {
 		RequestURI: string(req.Header.RequestURI()),
 		URL:        &url.URL{Path: string(req.URI().Path()), RawQuery: string(req.URI().QueryString())},
 		Proto:      "HTTP/1.1", ProtoMajor: 1, ProtoMinor: 1,
-		Header:     http.Header{},
+		Header:     headerOf(req),
 		RemoteAddr: server.RemoteAddr().String(),
 		TLS:        server.TLSConnectionState(),
 		Body:       http.NoBody,
 	}
-	copyHeader(r.Header, req.Header.All())
 	r.Host = r.Header.Get("Host")
 	if req.IsBodyStream() {
 		r.Body = io.NopCloser(req.BodyStream())
@@ -46,37 +44,42 @@ func newRequest(c fiber.Ctx) *http.Request {
 // hasHeader does not use Peek, which minds case under Config.DisableHeaderNormalizing.
 func hasHeader(req *fasthttp.Request, wanted string) bool {
 	for name := range req.Header.All() {
-		if len(name) == len(wanted) && strings.EqualFold(string(name), wanted) {
+		if isNamed(name, wanted) {
 			return true
 		}
 	}
 	return false
 }
 
-// The room that copyHeader starts with, which is enough for a usual API call.
+func isNamed(name []byte, wanted string) bool {
+	return len(name) == len(wanted) && strings.EqualFold(string(name), wanted)
+}
+
+// The room that headerOf starts with, which is enough for a usual API call.
 const (
 	usualHeaderBytes = 256
 	usualHeaderLines = 8
 )
 
-// copyHeader adds fasthttp's header lines to dst. They share a few allocations.
-func copyHeader(dst http.Header, lines iter.Seq2[[]byte, []byte]) {
+// headerOf copies a request's header. Its lines share a few allocations.
+func headerOf(req *fasthttp.Request) http.Header {
 	var text strings.Builder
 	text.Grow(usualHeaderBytes)
-	keep := func(b []byte) string {
-		text.Write(b)
-		return text.String()[text.Len()-len(b):]
-	}
-	values := make([]string, 0, usualHeaderLines)
-	for rawName, value := range lines {
-		name := http.CanonicalHeaderKey(keep(rawName))
-		if earlier := dst[name]; earlier != nil {
-			dst[name] = append(earlier, keep(value))
+	header, values := make(http.Header), make([]string, 0, usualHeaderLines)
+	for rawName, rawValue := range req.Header.All() {
+		start := text.Len()
+		text.Write(rawName)
+		text.Write(rawValue)
+		line := text.String()[start:]
+		name, value := http.CanonicalHeaderKey(line[:len(rawName)]), line[len(rawName):]
+		if earlier := header[name]; earlier != nil {
+			header[name] = append(earlier, value)
 			continue
 		}
-		values = append(values, keep(value))
-		dst[name] = slices.Clip(values[len(values)-1:])
+		values = append(values, value)
+		header[name] = slices.Clip(values[len(values)-1:])
 	}
+	return header
 }
 
 // heldBody returns the body as it was sent, unless it is a stream.

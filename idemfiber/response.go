@@ -5,9 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"net/http"
-	"slices"
 	"strings"
 
 	"github.com/gofiber/fiber/v3"
@@ -18,9 +16,7 @@ import (
 // response, which is sent only after they have all returned. So a client collects idemhttp's
 // answer on the side, and send then makes fasthttp's response match it.
 type client struct {
-	resp    *fasthttp.Response
-	current http.Header // what resp has now
-
+	resp   *fasthttp.Response
 	header http.Header
 	status int
 	body   []byte
@@ -29,11 +25,13 @@ type client struct {
 }
 
 func newClient(resp *fasthttp.Response) client {
-	w := client{resp: resp, header: http.Header{}}
-	w.readHeader(w.header)
+	w := client{resp: resp, header: make(http.Header)}
 	// fasthttp always reports a Content-Type. Taken for outer middleware's, it would not be stored.
-	delete(w.header, "Content-Type")
-	w.current = maps.Clone(w.header)
+	for name, value := range resp.Header.All() {
+		if !isFraming(name) && string(name) != fiber.HeaderContentType {
+			w.header.Add(string(name), string(value))
+		}
+	}
 	return w
 }
 
@@ -51,11 +49,9 @@ func (w *client) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// readHeader leaves out the body's framing, which fasthttp works out for each response.
-func (w *client) readHeader(dst http.Header) {
-	copyHeader(dst, w.resp.Header.All())
-	delete(dst, "Content-Length")
-	delete(dst, "Transfer-Encoding")
+// isFraming reports whether fasthttp works out a header for each response by itself.
+func isFraming(name []byte) bool {
+	return string(name) == fiber.HeaderContentLength || string(name) == fiber.HeaderTransferEncoding
 }
 
 // copyHeaderTo replaces dst with the header that the handlers have left.
@@ -65,12 +61,14 @@ func (w *client) copyHeaderTo(dst http.Header) {
 		w.resp.Header.Del("Trailer")
 	}
 	clear(dst)
-	w.readHeader(dst)
-	w.current = dst
+	for name, value := range w.resp.Header.All() {
+		if !isFraming(name) {
+			dst.Add(string(name), string(value))
+		}
+	}
 	// fasthttp reports its default type for an empty body too, but does not send it.
-	if w.isEmpty() && dst.Get("Content-Type") == fiber.MIMETextPlainCharsetUTF8 {
-		w.current = maps.Clone(dst)
-		delete(dst, "Content-Type")
+	if w.isEmpty() && dst.Get(fiber.HeaderContentType) == fiber.MIMETextPlainCharsetUTF8 {
+		delete(dst, fiber.HeaderContentType)
 	}
 }
 
@@ -112,40 +110,53 @@ func (w *client) copyBodyTo(dst io.Writer) error {
 	return nil
 }
 
-// setHeader gives fasthttp's response the client's header. It touches only what differs.
-func (w *client) setHeader() {
-	for name, values := range w.current {
-		if !slices.Equal(values, w.header[name]) {
-			w.deleteHeader(name)
-		}
-	}
+// addHeader gives fasthttp's response the headers of which it has other values or none.
+func (w *client) addHeader() {
 	for name, values := range w.header {
-		if name == "Trailer" || slices.Equal(values, w.current[name]) {
+		name = strings.TrimPrefix(name, http.TrailerPrefix) // a trailer that net/http stored becomes a header
+		if name == fiber.HeaderTrailer || w.has(name, values) {
 			continue
 		}
-		for _, value := range values { // a trailer that net/http has stored becomes a header
-			w.resp.Header.Add(strings.TrimPrefix(name, http.TrailerPrefix), value)
+		w.deleteHeaders(func(other []byte) bool { return isNamed(other, name) })
+		for _, value := range values {
+			w.resp.Header.Add(name, value)
 		}
 	}
-	w.current = maps.Clone(w.header)
 }
 
-// deleteHeader deletes every spelling of name, since Config.DisableHeaderNormalizing allows several.
-func (w *client) deleteHeader(name string) {
-	var spellings []string
-	for spelling := range w.resp.Header.All() {
-		if strings.EqualFold(string(spelling), name) {
-			spellings = append(spellings, string(spelling))
+// has reports whether fasthttp's response has exactly these values for name.
+func (w *client) has(name string, values []string) bool {
+	for other, value := range w.resp.Header.All() {
+		if !isNamed(other, name) {
+			continue
+		}
+		if len(values) == 0 || values[0] != string(value) {
+			return false
+		}
+		values = values[1:]
+	}
+	return len(values) == 0
+}
+
+func (w *client) deleteHeaders(unwanted func(name []byte) bool) {
+	var names []string
+	for name := range w.resp.Header.All() {
+		if unwanted(name) {
+			names = append(names, string(name))
 		}
 	}
-	for _, spelling := range spellings {
-		w.resp.Header.Del(spelling)
+	for _, name := range names {
+		w.resp.Header.Del(name)
 	}
 }
 
 // send makes what was written to w fasthttp's response.
 func (w *client) send() {
-	w.setHeader()
+	// A refusal can replace the handler's response, whose headers must then go.
+	w.deleteHeaders(func(name []byte) bool {
+		return w.header[string(name)] == nil && !isFraming(name) && w.header.Values(string(name)) == nil
+	})
+	w.addHeader()
 	w.resp.SetStatusCode(w.status)
 	if !w.hasRest {
 		w.resp.SetBodyRaw(w.body)

@@ -49,6 +49,9 @@ func TestBudgetCoversAFingerprint(t *testing.T) {
 		held := read(t, r, new(bodyBuffer)).body
 		allocated := allocatedBy(func() { fingerprint(r, held, nil) })
 		assert.Less(t, allocated, fingerprintCost(r, held), name)
+		narrowing := Options{IgnoreFields: []string{"sent_at", ".sent_at"}}
+		withField := []byte(`[{"sent_at":1},` + body + "]")
+		assert.Less(t, allocatedBy(func() { narrowing.fingerprint(r, withField) }), narrowing.fingerprintCost(r, withField), name)
 		t.Logf("%s: %.1f times the body", name, float64(allocated)/size)
 	}
 }
