@@ -71,8 +71,8 @@ func TestGinAnswerPastTheGuardIsUnknown(t *testing.T) {
 	keep := func(c *gin.Context) { c.Set("writer", c.Writer) }
 	ginService(t, keep, func(c *gin.Context) {
 		c.Writer = c.MustGet("writer").(gin.ResponseWriter)
-		c.AbortWithStatus(http.StatusGatewayTimeout)
-	}).wantUnknown(http.StatusGatewayTimeout)
+		c.String(http.StatusPaymentRequired, "declined")
+	}).wantUnknown(http.StatusPaymentRequired)
 }
 
 func TestGin408IsUnknown(t *testing.T) {

@@ -80,6 +80,7 @@ func must[T any](value T, err error) T {
 // A call is what a handler can do, each in its framework's usual way.
 type call struct {
 	ctx       context.Context
+	own       context.Context // the framework's own context, if that is one; otherwise ctx
 	body      func() []byte
 	setHeader func(name, value string)
 	addHeader func(name, value string)
@@ -97,6 +98,7 @@ const hijackedAnswer = "HTTP/1.1 200 OK\r\nContent-Length: 3\r\nConnection: clos
 func callOn(w http.ResponseWriter, r *http.Request) call {
 	return call{
 		ctx:       r.Context(),
+		own:       r.Context(),
 		body:      func() []byte { return must(io.ReadAll(r.Body)) },
 		setHeader: w.Header().Set,
 		addHeader: w.Header().Add,
@@ -196,6 +198,7 @@ func serveGin(s *service) string {
 	router.GET("/requests", must(idemgin.NewLookup(s.store, ginScope, idemhttp.Options{})))
 	router.Group("/v1", at(s, onGroup, guards)...).Any("/loans/:id", append(at(s, onRoute, guards), renderGinErrors, func(c *gin.Context) {
 		h := callOn(c.Writer, c.Request)
+		h.own = c
 		h.status = func(status int) error { c.Status(status); return nil }
 		h.send = func(status int, body string) error { c.String(status, "%s", body); return nil }
 		h.fail = func(status int) error { return statusError(status) }
@@ -284,6 +287,7 @@ func fiberWith(config fiber.Config) func(*service) string {
 func fiberCall(c fiber.Ctx) call {
 	return call{
 		ctx:       c.Context(),
+		own:       c,
 		body:      c.Body,
 		setHeader: c.Set,
 		addHeader: c.Response().Header.Add,

@@ -233,6 +233,17 @@ var table = []row{
 		_ = idemhttp.AttemptFrom(c.ctx).Checkpoint(c.ctx, []byte("charging"))
 		return c.fail(http.StatusTooManyRequests)
 	}},
+	{name: "a 429 after a call with the framework's own context", check: unknown(http.StatusTooManyRequests), setUp: func(s *service) {
+		bank := listen(s, http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+		s.handler = func(c call) error {
+			assert.NotNil(s, idemhttp.AttemptFrom(c.own))
+			charge := must(http.NewRequestWithContext(c.own, http.MethodPost, bank, nil))
+			if resp, err := (&idemhttp.Transport{Base: s.transport}).RoundTrip(charge); assert.NoError(s, err) {
+				assert.NoError(s, resp.Body.Close())
+			}
+			return c.fail(http.StatusTooManyRequests)
+		}
+	}},
 	{name: "a stated outcome", check: released(http.StatusServiceUnavailable), handler: func(c call) error {
 		idemhttp.AttemptFrom(c.ctx).SetOutcome(idem.Release)
 		return c.fail(http.StatusServiceUnavailable)
