@@ -118,13 +118,13 @@ func (ch *chain) Run(w http.ResponseWriter, r *http.Request) idemhttp.Answer {
 	ch.client.addHeader()
 	outer := ch.enter(r)
 	defer ch.leave(outer)
-	answer := ch.record(w, outer)
+	answer := ch.record(outer, w)
 	ch.leftAlone = answer == idemhttp.Unseen
 	return answer
 }
 
 // record runs the handlers, and copies their response to w.
-func (ch *chain) record(w http.ResponseWriter, outer context.Context) idemhttp.Answer {
+func (ch *chain) record(outer context.Context, w http.ResponseWriter) idemhttp.Answer {
 	c, resp := ch.c, ch.c.Response()
 	err := c.Next()
 	if err != nil && c.App().ErrorHandler(c, err) != nil {

@@ -96,7 +96,7 @@ func (w *client) copyBodyTo(dst io.Writer) error {
 		switch {
 		case err == nil:
 			continue
-		case err != io.EOF:
+		case err != io.EOF: //nolint:errorlint // an error that only wraps EOF is a stream that broke off
 			err = fmt.Errorf("idemfiber: reading the response's stream: %w", err)
 		case declared >= 0 && length != declared:
 			err = errStreamLength
