@@ -162,7 +162,11 @@ func TestARestoredRecordTakesNoStepThatItMayHaveLost(t *testing.T) {
 		if backup == nil {
 			backup = f.backup()
 		}
-		return Step(ctx, a, "charge", func(context.Context) (int, error) { charges++; return charges, nil })
+		charge, err := Step(ctx, a, "charge", func(context.Context) (int, error) { charges++; return charges, nil })
+		if err != nil {
+			err = a.Fail(err) // which must not be believed
+		}
+		return charge, err
 	}
 	_, _, err := DoValue(ctx, f, req, fulfil)
 	require.NoError(t, err)
@@ -174,6 +178,8 @@ func TestARestoredRecordTakesNoStepThatItMayHaveLost(t *testing.T) {
 	}
 	rec, err := r.Get(ctx, req.Scope, req.Key)
 	require.NoError(t, err)
+	_, err = Resolve(ctx, r, rec, func(context.Context, Record) (Update, error) { return Update{Kind: Void}, nil }, QuietPeriod(0))
+	require.ErrorContains(t, err, "may lack steps")
 	_, err = Resolve(ctx, r, rec, func(context.Context, Record) (Update, error) {
 		return Update{Kind: Complete, Step: "charge", Result: Result{Body: []byte("1")}}, nil
 	})

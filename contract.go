@@ -183,6 +183,9 @@ func Step[T any](ctx context.Context, a *Attempt, name string, fn func(context.C
 // SafeToRepeat lets a step whose outcome is unknown run again. See [idem.SafeToRepeat].
 func SafeToRepeat() StepOption { return idem.SafeToRepeat() }
 
+// Concurrent is for steps that come in no fixed order. See [idem.Concurrent].
+func Concurrent() StepOption { return idem.Concurrent() }
+
 // AttemptFrom returns the attempt of a handler's request, or nil. See [idem.AttemptFrom].
 func AttemptFrom(ctx context.Context) *Attempt { return idem.AttemptFrom(ctx) }
 

@@ -16,6 +16,7 @@ type Attempt struct {
 	claim  Claim
 	judge  Judge
 	parent context.Context
+	outer  *Attempt                // the one whose function started this one, or nil
 	cancel context.CancelCauseFunc // ends the function's context
 
 	checkpointed atomic.Bool  // a checkpoint may have been stored
@@ -56,7 +57,7 @@ func claimFrom(ctx context.Context, s Store, req *Request) (Claim, error) {
 // work. A claim that is due for renewal already, having waited in a batch or for a
 // slow disk, may have been lost, so it is renewed before anything runs.
 func startAttempt(ctx context.Context, s Store, claim *Claim) (context.Context, *Attempt, error) {
-	a := &Attempt{store: s, claim: *claim, parent: ctx, leased: claim.granted}
+	a := &Attempt{store: s, claim: *claim, parent: ctx, outer: AttemptFrom(ctx), leased: claim.granted}
 	running, cancel := context.WithCancelCause(ctx)
 	a.cancel = cancel
 	if a.leased == 0 || a.untilRenewal() <= 0 {
@@ -158,6 +159,10 @@ func (a *Attempt) sendRenewal(ctx context.Context, u Update) error {
 // send needs a.writing.
 func (a *Attempt) send(ctx context.Context, u Update) (Record, error) {
 	u.RequestID = a.claim.Record.RequestID()
+	// An investigator's checkpoint says that it has sent something, which no step shows.
+	if steps := cmp.Or(u.steps, a.claim.Record.Steps); a.claim.investigates && steps != "" && (len(u.Checkpoint) > 0 || a.checkpointed.Load()) {
+		u.steps = steps.notResumable()
+	}
 	rec, err := a.store.Update(ctx, a.claim.Token, u)
 	if errors.Is(err, ErrStale) && !errors.Is(err, ErrSettled) {
 		a.cancel(err)

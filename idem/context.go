@@ -9,8 +9,24 @@ type attemptKey struct{}
 // AttemptFrom returns the attempt whose function was given ctx or one of its ancestors,
 // or nil. In a handler behind idemhttp or idemgrpc, that is the request's.
 func AttemptFrom(ctx context.Context) *Attempt {
-	a, _ := ctx.Value(attemptKey{}).(*Attempt)
+	a, ok := ctx.Value(attemptKey{}).(*Attempt)
+	if !ok {
+		a, _ = RequestContext(ctx).Value(attemptKey{}).(*Attempt)
+	}
 	return a
+}
+
+// ContextKey is for a framework whose own context type is a context.Context that knows nothing of the
+// request's. While a handler runs, its Value for this key should be the context that has the attempt.
+// AttemptFrom then works on either. Gin looks up only string keys.
+const ContextKey = "idemkv.context"
+
+// RequestContext returns the context that ctx keeps under ContextKey, or else an empty one.
+func RequestContext(ctx context.Context) context.Context {
+	if kept, ok := ctx.Value(ContextKey).(context.Context); ok {
+		return kept
+	}
+	return context.Background()
 }
 
 // RunningAttempt returns the attempt on that scope and key whose function was given
@@ -18,7 +34,7 @@ func AttemptFrom(ctx context.Context) *Attempt {
 func RunningAttempt(ctx context.Context, scope, key string) *Attempt {
 	a := AttemptFrom(ctx)
 	for a != nil && (a.claim.Token.scope != scope || a.claim.Token.key != key) {
-		a = AttemptFrom(a.parent)
+		a = a.outer
 	}
 	return a
 }
@@ -44,7 +60,7 @@ func (nowhere) Update(_ context.Context, _ Token, u Update) (Record, error) {
 // may take effect upstream, and with -1 after one that provably did not. The
 // count goes to the enclosing attempts too. On a nil Attempt it does nothing.
 func (a *Attempt) CountCall(delta int64) {
-	for ; a != nil; a = AttemptFrom(a.parent) {
+	for ; a != nil; a = a.outer {
 		a.calls.Add(delta)
 	}
 }

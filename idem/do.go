@@ -93,7 +93,7 @@ func run(ctx context.Context, s Store, claim *Claim, fn func(context.Context, *A
 	}
 
 	if u.Kind == Void && storeErr == nil && rec.State == StateFree { // so its calls did nothing
-		AttemptFrom(ctx).CountCall(-a.calls.Load())
+		a.outer.CountCall(-a.calls.Load())
 	}
 
 	// ErrSettled after a plain error: fn settled by its token, say in its own transaction.

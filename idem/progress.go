@@ -11,8 +11,12 @@ import (
 // so that the copies reach the store in the order in which they were made.
 type progress struct {
 	journal
-	visits  map[string]visit
-	unsaved bool // the store may hold something else than journal
+	visits map[string]visit
+	// lost is why a step was refused that may have run, though journal does not show it.
+	lost error
+	// failedAt is the attempt's count of calls when a step failed. It is nil once another step is asked for.
+	failedAt *int64
+	unsaved  bool // the store may hold something else than journal
 }
 
 // A visit is how far this attempt has come with one step.
@@ -56,6 +60,7 @@ func (a *Attempt) startStep(ctx context.Context, step *StepRecord) error {
 	if err != nil {
 		return err
 	}
+	p.failedAt = nil
 	known, visited := p.find(step.Name), p.visits[step.Name]
 	switch {
 	case a.returned:
@@ -64,11 +69,13 @@ func (a *Attempt) startStep(ctx context.Context, step *StepRecord) error {
 		return fmt.Errorf("%w: this attempt already has a step %q; give each its own name", ErrInvalid, step.Name)
 	case known != nil && known.State.Settled():
 		*step, p.visits[step.Name] = *known, ended
+		a.noteEnd(known)
 		return nil
 	case known != nil && (!known.SafeToRepeat || !step.SafeToRepeat):
 		return errUnknownStep(step.Name)
 	case known == nil && a.claim.Record.mayLackSteps() && !step.SafeToRepeat:
-		return fmt.Errorf("%w: step %q may have run, since the record was restored or damaged", ErrIndeterminate, step.Name)
+		p.lost = fmt.Errorf("%w: step %q may have run, since the record was restored or damaged", ErrIndeterminate, step.Name)
+		return p.lost
 	case ctx.Err() != nil:
 		p.visits[step.Name] = interrupted
 		return context.Cause(ctx)
@@ -99,6 +106,9 @@ func errUnknownStep(name string) error {
 // checkNothingPending keeps a new step from repeating an effect under another name: as
 // a fallback for one that is unknown, or because a release has renamed it.
 func (p *progress) checkNothingPending() error {
+	if p.lost != nil {
+		return p.lost
+	}
 	for _, s := range p.Steps {
 		switch visited := p.visits[s.Name]; {
 		case visited.underWay():
@@ -151,6 +161,7 @@ func (a *Attempt) endStep(ctx context.Context, name string, kind UpdateKind, res
 	case Complete, Fail:
 		_ = p.find(name).end(kind, res) // a value that could not be encoded stays empty
 		p.visits[name] = ended
+		a.noteEnd(p.find(name))
 	case Release:
 		p.takeBack(name)
 	case Void:
@@ -171,6 +182,12 @@ func (a *Attempt) endStep(ctx context.Context, name string, kind UpdateKind, res
 		return nil
 	}
 	return err
+}
+
+func (a *Attempt) noteEnd(step *StepRecord) {
+	if a.progress.failedAt = nil; step.State == StateFailed {
+		a.progress.failedAt = new(a.calls.Load())
+	}
 }
 
 // saveProgress needs a.writing. If it fails, the attempt's last update tries again.
@@ -210,16 +227,16 @@ func (a *Attempt) unknownStep() error {
 			return errLeftOut(s.Name)
 		}
 	}
-	return nil
+	return p.lost
 }
 
-// RefusedByStep reports whether a step has failed, and no other is left to run again. A
+// RefusedByStep reports whether the last thing that this attempt did was a step that failed. A
 // frontend then takes a refusal as final, even one that could otherwise mean "not yet".
 func (a *Attempt) RefusedByStep() bool {
 	a.writing.Lock()
 	defer a.writing.Unlock()
 	p := a.progress
-	return p != nil && p.released() == "" && slices.ContainsFunc(p.Steps, func(s StepRecord) bool { return s.State == StateFailed })
+	return p != nil && p.failedAt != nil && *p.failedAt == a.calls.Load() && p.released() == ""
 }
 
 // closeSteps is UnknownStep for a function that has returned. No step starts after it.

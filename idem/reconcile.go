@@ -88,7 +88,7 @@ func Resolve(ctx context.Context, s Store, rec Record, investigate Investigator,
 func takeOverOf(rec *Record) Request {
 	return Request{
 		Scope: rec.Scope, Key: rec.Key, Operation: rec.Operation, Fingerprint: cmp.Or(rec.Fingerprint, KeyOnly),
-		TakeOver: true, IfAttempt: rec.AttemptID(),
+		TakeOver: true, IfAttempt: rec.AttemptID(), investigates: true,
 	}
 }
 
@@ -111,6 +111,7 @@ func (r *reconciler) resolve(ctx context.Context, req Request) (state State, ask
 	if claim.Record.Quarantined {
 		unresolved = StateQuarantined
 	}
+	claim.investigates = true
 	running, a, err := startAttempt(ctx, r.store, &claim)
 	if err != nil {
 		return unresolved, false, err
@@ -137,12 +138,8 @@ func (r *reconciler) resolve(ctx context.Context, req Request) (state State, ask
 	}
 	if err != nil || u.Kind == 0 || u.Kind == Abandon {
 		u = Update{Kind: Abandon, Checkpoint: u.Checkpoint, Reference: u.Reference, Reason: u.Reason, steps: u.steps}
-		switch steps := claim.Record.Steps; {
-		case u.steps != "":
-		case len(u.Checkpoint) == 0 && !a.checkpointed.Load():
+		if u.steps == "" && len(u.Checkpoint) == 0 && !a.checkpointed.Load() {
 			u.restores = claim.tookOver
-		case steps != "" && !steps.NeedsInvestigation(): // it has sent something, and no step would hold a retry back
-			u.steps = steps.notResumable()
 		}
 	}
 	rec, storeErr := a.settle(u)
@@ -164,6 +161,8 @@ func translateForSteps(rec *Record, u *Update) (err error) {
 		u.Kind = Abandon
 	case u.needsAllSteps() && rec.Steps.hasSteps():
 		err = errWholeOperation
+	case u.Kind == Void && !u.AllSteps && rec.Steps != "" && !rec.showsEveryEffect():
+		err = errLostSteps
 	case u.Kind == Void && len(rec.Steps.Unknown()) == 0:
 		if _, keepsKey := rec.Steps.afterVoid(); keepsKey { // there is nothing to void
 			u.Kind = Abandon

@@ -180,7 +180,7 @@ func (r *Rules) Claim(cur *Stored, req *Request, fence Fence, now time.Time) (ne
 func (r *Rules) Acquire(s *Stored, req *Request, fence Fence, now time.Time) {
 	if s.Live(now) {
 		s.tookOver = s.attempt()
-		if s.Steps != "" && !req.Resume && req.IfAttempt == "" { // an investigation names its attempt, and only looks
+		if s.Steps != "" && !req.Resume && !req.investigates {
 			s.Steps = s.Steps.notResumable().orNone()
 		}
 	} else {

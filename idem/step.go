@@ -78,6 +78,12 @@ func SafeToRepeat() StepOption {
 	return func(s *StepRecord) { s.SafeToRepeat = true }
 }
 
+// Concurrent is for steps that goroutines take in no fixed order. Without it, a later
+// attempt must come to the step before it starts any new one.
+func Concurrent() StepOption {
+	return func(s *StepRecord) { s.Overlapped = true }
+}
+
 func replayStep[T any](a *Attempt, step *StepRecord) (value T, err error) {
 	if len(step.Value) > 0 {
 		err = decodeJSON(step.Value, &value)

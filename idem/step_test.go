@@ -195,9 +195,18 @@ func TestWhatMayHaveActedOutsideAStepEndsResuming(t *testing.T) {
 			require.NoError(t, o.find(Update{Kind: Abandon, Checkpoint: []byte("sent the credit")}))
 		},
 		func(o *operation) {
-			o.req.Resume, o.req.TakeOver = false, true
+			rec, _ := o.store.Get(ctx, o.req.Scope, o.req.Key)
+			assert.Panics(t, func() {
+				_, _ = Resolve(ctx, o.store, rec, func(ctx context.Context, _ Record) (Update, error) {
+					panic(fmt.Sprint(AttemptFrom(ctx).Checkpoint(ctx, []byte("sending the credit"))))
+				})
+			})
+		},
+		func(o *operation) {
+			rec, _ := o.store.Get(ctx, o.req.Scope, o.req.Key)
+			o.req.Resume, o.req.TakeOver, o.req.IfAttempt = false, true, rec.AttemptID()
 			require.ErrorIs(t, o.try(func() error { return errProvider }), errProvider)
-			o.req.Resume, o.req.TakeOver = true, false
+			o.req.Resume, o.req.TakeOver, o.req.IfAttempt = true, false, ""
 		},
 	} {
 		o := afterDebit(t)
@@ -263,6 +272,29 @@ func TestConcurrentStepsResumeInAnyOrder(t *testing.T) {
 		return err
 	}))
 	o.want(StateCompleted, fmt.Sprint(n))
+}
+
+func TestConcurrentStepsNeedNotOverlap(t *testing.T) {
+	o := newOperation(t)
+	_ = o.try(func() error { return errors.Join(o.step("b", nil, Concurrent()), errProvider) })
+	require.NoError(t, o.try(func() error { return errors.Join(o.step("a", nil, Concurrent()), o.step("b", nil, Concurrent())) }))
+	o.want(StateCompleted, "b", "a")
+}
+
+func TestOnlyTheLastThingDoneRefusesByStep(t *testing.T) {
+	for _, next := range []func(*operation){
+		func(o *operation) { require.NoError(t, o.step("other card", nil)) },
+		func(o *operation) { o.attempt.CountCall(1) },
+	} {
+		o := newOperation(t)
+		require.NoError(t, o.try(func() error {
+			require.ErrorIs(t, o.step("card", o.attempt.Fail(nil)), ErrFailed)
+			assert.True(t, o.attempt.RefusedByStep())
+			next(o)
+			assert.False(t, o.attempt.RefusedByStep())
+			return nil
+		}))
+	}
 }
 
 // hookedStore passes each update through hook.

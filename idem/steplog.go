@@ -19,7 +19,7 @@ type StepRecord struct {
 	State State `json:"state"`
 	// SafeToRepeat is set if the step was started with that option.
 	SafeToRepeat bool `json:"safeToRepeat,omitzero"`
-	// Overlapped is set if the step ran beside another one, or inside or around it.
+	// Overlapped is set if the step was Concurrent, or ran beside, inside or around another one.
 	Overlapped bool `json:"overlapped,omitzero"`
 	// Reason is the cause of a failure, if that was a Reason.
 	Reason Reason `json:"reason,omitzero"`
@@ -139,8 +139,12 @@ func (r *Record) mayLackSteps() bool { return r.Restored || r.Quarantined }
 // canResume reports whether a retry can go on from the record's steps without running an effect twice.
 func (r *Record) canResume(req *Request) bool {
 	j, _ := r.Steps.decode()
-	return j.Resumable && (j.Began || !req.OnlyAfterStep) && req.Operation == r.Operation &&
-		!r.mayLackSteps() && !r.Steps.NeedsInvestigation()
+	return r.showsEveryEffect() && (j.Began || !req.OnlyAfterStep) && req.Operation == r.Operation && !r.Steps.NeedsInvestigation()
+}
+
+func (r *Record) showsEveryEffect() bool {
+	j, _ := r.Steps.decode()
+	return j.Resumable && !r.mayLackSteps()
 }
 
 // afterVoid returns the log without its unknown steps, and whether the key must stay. A
@@ -191,6 +195,9 @@ func withFinding(rec *Record, u *Update) (StepLog, error) {
 
 var errWholeOperation = fmt.Errorf("%w: this would settle the whole operation, whose remaining steps would never run; "+
 	"set Update.AllSteps if you mean that, or in an Investigator name one step in Update.Step", ErrInvalid)
+
+var errLostSteps = fmt.Errorf("%w: the record may lack steps that ran, since it was restored or an attempt lacked Resume; "+
+	"set Update.AllSteps (the command's --all-steps) if you have checked every step of the operation", ErrInvalid)
 
 func (u *Update) needsAllSteps() bool {
 	return u.Kind.leadsTo().Settled() && u.Step == "" && !u.AllSteps

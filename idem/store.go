@@ -63,6 +63,9 @@ type Request struct {
 	// Quiet, with TakeOver, takes over only a record that has been indeterminate for this
 	// long by the store's clock. Until then the claim gets ErrTooSoon.
 	Quiet time.Duration
+
+	// investigates marks the take-over of Resolve and Reconcile, which only looks unless it says otherwise.
+	investigates bool
 }
 
 // A Claim is the answer to a Request.
@@ -77,6 +80,8 @@ type Claim struct {
 	granted   time.Duration // when the lease began, by sinceStart; zero if unknown
 	leasedFor time.Duration
 	tookOver  *formerAttempt
+
+	investigates bool // as in Request
 }
 
 // A Result is what a retry gets in place of a second run.

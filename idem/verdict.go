@@ -80,6 +80,13 @@ func (j *Judge) verdictIn(err error) *verdict {
 	return nil
 }
 
+// HasVerdict reports whether err is or wraps an error from Attempt.Fail, Release or Void. Only
+// the run that gets it can tell whether that is its own. If it is not, the outcome is unknown.
+func HasVerdict(err error) bool {
+	_, ok := errors.AsType[*verdict](err)
+	return ok
+}
+
 // answers are the errors by which callers of Do learn what became of their record.
 var answers = []error{
 	ErrInFlight, ErrCompleted, ErrFailed, ErrIndeterminate, ErrTooSoon, ErrConflict, ErrNoResult,

@@ -1,7 +1,6 @@
 // Package idemfiber is idemhttp's Idempotency-Key middleware for Fiber v3.
 //
-// A handler finds its attempt in c.Context(). idemhttp.AttemptFrom and idemhttp.Transport
-// also find it in c itself.
+// A handler finds its attempt in c.Context(), and in c itself.
 package idemfiber
 
 import (
@@ -103,14 +102,14 @@ func (ch *chain) enter(r *http.Request) (outer context.Context) {
 	}
 	outer = c.Context()
 	c.SetContext(r.Context())
-	c.Locals(idemhttp.ContextKey, r.Context())
+	c.Locals(idem.ContextKey, r.Context())
 	return outer
 }
 
 func (ch *chain) leave(outer context.Context) {
 	if !ch.c.IsAbandoned() { // or a handler that has timed out may still be using c
 		ch.c.SetContext(outer)
-		ch.c.Locals(idemhttp.ContextKey, outer)
+		ch.c.Locals(idem.ContextKey, outer)
 	}
 }
 

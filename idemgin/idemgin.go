@@ -1,7 +1,6 @@
 // Package idemgin is idemhttp's Idempotency-Key middleware for Gin.
 //
-// A handler finds its attempt in c.Request.Context(). idemhttp.AttemptFrom and
-// idemhttp.Transport also find it in c itself.
+// A handler finds its attempt in c.Request.Context(), and in c itself.
 package idemgin
 
 import (
@@ -94,8 +93,8 @@ func (ch *chain) Run(w http.ResponseWriter, r *http.Request) idemhttp.Answer {
 	outer, earlierErrors := c.Writer, len(c.Errors)
 	inner := &writer{ResponseWriter: w, outer: outer, size: notWritten}
 	c.Writer = inner
-	defer c.Set(idemhttp.ContextKey, c.Value(idemhttp.ContextKey))
-	c.Set(idemhttp.ContextKey, r.Context())
+	defer c.Set(idem.ContextKey, c.Value(idem.ContextKey))
+	c.Set(idem.ContextKey, r.Context())
 	defer func() {
 		c.Writer = outer
 		if !ch.finished && !outer.Written() { // for some panics, Gin's Recovery sets no status

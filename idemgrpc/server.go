@@ -96,7 +96,7 @@ func (h *handler) send(ctx context.Context, answer rpc.Answer) (any, error) {
 // withoutVerdict returns the status inside an error from Attempt.Fail, Release or Void.
 // grpc-go would find its code too, but send the text of the whole chain.
 func withoutVerdict(err error) error {
-	if !rpc.HasVerdict(err) {
+	if !idem.HasVerdict(err) {
 		return err
 	}
 	var inner interface{ GRPCStatus() *status.Status }

@@ -1,7 +1,6 @@
 package idemhttp
 
 import (
-	"context"
 	"net/http"
 	"slices"
 	"strings"
@@ -46,19 +45,6 @@ const (
 	// unknown unless the handler has set it, and the Adapter passes on only the headers.
 	Deferred
 )
-
-// ContextKey is for a framework whose own context type is a context.Context that knows nothing of
-// the request's. During Chain.Run, its Value for this key should be the context of Run's request.
-// AttemptFrom and Transport then find the attempt through it too. Gin looks up only string keys.
-const ContextKey = "idemhttp.context"
-
-// runContext returns the context that a framework's context keeps under ContextKey, or else an empty one.
-func runContext(ctx context.Context) context.Context {
-	if kept, ok := ctx.Value(ContextKey).(context.Context); ok {
-		return kept
-	}
-	return context.Background()
-}
 
 // NewAdapter is New for a framework. Options.Scope must be nil, since each Chain has the scope.
 func NewAdapter(store idem.Store, opts Options) (*Adapter, error) {

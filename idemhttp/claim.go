@@ -7,42 +7,24 @@ import (
 	"strings"
 
 	"github.com/idemkv/idemkv/idem"
+	"github.com/idemkv/idemkv/internal/frontend"
 )
 
 // claim asks for the key. If its outcome is unknown, it tries Reconcile or SafeToRerun once.
 // Neither gets a quarantined record, which may have been completed and has lost its checkpoint.
 func (x *exchange) claim() (idem.Claim, error) {
-	ctx := x.r.Context()
 	claim, err := x.claimKey()
-	// Under KeyOnly the record can be another route's, which this one cannot vouch for.
-	if !errors.Is(err, idem.ErrIndeterminate) || claim.Record.Operation != x.req.Operation {
+	// The route would take unansweredInGin for its own checkpoint.
+	if !errors.Is(err, idem.ErrIndeterminate) || string(claim.Record.Checkpoint) == unansweredInGin {
 		return claim, err
 	}
-	switch {
-	case string(claim.Record.Checkpoint) == unansweredInGin: // which the route would take for its own checkpoint
-		return claim, err
-	case x.Reconcile != nil:
-		x.reconcile(&claim.Record)
-	case x.SafeToRerun && !claim.Record.Steps.NeedsInvestigation(): // a run in vain would restart the quiet period
-		rerun := x.req
-		rerun.TakeOver, rerun.IfAttempt = true, claim.Record.AttemptID()
-		if claim, err = x.store.Claim(ctx, rerun); !errors.Is(err, idem.ErrStale) {
-			return claim, err
-		}
-	default:
-		return claim, err
-	}
-	// The record has moved on, through this request or another retry, or is still unknown.
-	return x.claimKey()
-}
-
-func (x *exchange) reconcile(rec *idem.Record) {
-	ctx, cancel := x.detach()
-	defer cancel()
-	_, err := idem.Resolve(ctx, x.store, *rec, x.Reconcile, idem.QuietPeriod(x.ReconcileAfter), idem.OnlyWhenQuiet())
-	if err != nil && !errors.Is(err, idem.ErrStale) && !errors.Is(err, idem.ErrTooSoon) {
-		x.Logger.ErrorContext(ctx, "idemhttp: outcome not reconciled", "request_id", x.req.RequestID, "error", err)
-	}
+	ctx := x.r.Context()
+	return frontend.Recovery{
+		Store: x.store, Reconcile: x.Reconcile, ReconcileAfter: x.ReconcileAfter, MaxRunTime: x.MaxRunTime, SafeToRerun: x.SafeToRerun,
+		Log: func(err error) {
+			x.Logger.ErrorContext(ctx, "idemhttp: outcome not reconciled", "request_id", x.req.RequestID, "error", err)
+		},
+	}.Retry(ctx, x.req, claim, x.claimKey)
 }
 
 // maxBodyHashedTwice is the largest body whose former fingerprint is computed before

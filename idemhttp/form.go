@@ -14,6 +14,8 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/idemkv/idemkv/internal/frontend"
 )
 
 // These are part of the stored fingerprint.
@@ -185,7 +187,7 @@ func spellsASCII(text []byte) bool {
 // anything but the plain layout is refused. With reorder, the parts are sorted as
 // the fields of a form.
 func digestMultipart(body []byte, boundary string, reorder bool) (sum digest, ok bool) {
-	if boundary == "" || len(boundary) > maxBoundary || !printable(boundary) || strings.HasSuffix(boundary, " ") {
+	if boundary == "" || len(boundary) > maxBoundary || !frontend.Printable(boundary) || strings.HasSuffix(boundary, " ") {
 		return sum, false
 	}
 	delimiter, lineEnd := []byte("--"+boundary), []byte("\r\n")

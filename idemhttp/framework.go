@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/idemkv/idemkv/idem"
+	"github.com/idemkv/idemkv/internal/frontend"
 )
 
 // Frameworks have bridges that put net/http middleware into their own chain of
@@ -108,7 +109,7 @@ func (x *exchange) bridgeThatHidAnswer(rec *recorder) bridge {
 		return x.bridge
 	case status == 0:
 		return ginBridge
-	case x.gin != nil && status == http.StatusOK && len(rec.response.Body) == 0 && x.gin.Written() && isFinal(DefaultOutcome(x.gin.Status())):
+	case x.gin != nil && status == http.StatusOK && len(rec.response.Body) == 0 && x.gin.Written() && frontend.IsFinal(DefaultOutcome(x.gin.Status())):
 		// The handler answered on the outer c.Writer, and its own router filled in the
 		// 200. A timeout writes there too, but its status is never a final one.
 		return ginBridge

@@ -9,6 +9,8 @@ import (
 	"github.com/dunglas/httpsfv"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/idemkv/idemkv/internal/frontend"
 )
 
 var keySpellings = map[string]string{
@@ -27,7 +29,7 @@ var keySpellings = map[string]string{
 
 func TestKeySpellings(t *testing.T) {
 	for line, want := range keySpellings {
-		key, err := parseKey([]string{line, line})
+		key, err := frontend.ParseKey([]string{line, line})
 		assert.NoError(t, err, line)
 		assert.Equal(t, want, key)
 	}
@@ -39,7 +41,7 @@ func FuzzParseKey(f *testing.F) {
 	}
 	f.Add(`"a";b=@1;c=%"%c3%a9";d=:YQ==:;e=1.5`)
 	f.Fuzz(func(t *testing.T, line string) {
-		key, err := parseKey([]string{line})
+		key, err := frontend.ParseKey([]string{line})
 		if err != nil {
 			return
 		}
@@ -49,7 +51,7 @@ func FuzzParseKey(f *testing.F) {
 		}
 		quoted, err := httpsfv.Marshal(httpsfv.NewItem(key))
 		require.NoError(t, err)
-		again, err := parseKey([]string{quoted, line})
+		again, err := frontend.ParseKey([]string{quoted, line})
 		require.NoError(t, err)
 		require.Equal(t, key, again)
 	})

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/idemkv/idemkv/idem"
+	"github.com/idemkv/idemkv/internal/frontend"
 )
 
 // maxLookupRequests bounds the answer for a reference that many requests share.
@@ -108,7 +109,7 @@ func parseLookup(r *http.Request) (key, reference string, err error) {
 	}
 	switch {
 	case len(keys) == 1 && len(references) == 0 && keys[0] != "":
-		return keys[0], "", checkKeyLength(keys[0])
+		return keys[0], "", frontend.CheckKeyLength(keys[0])
 	case len(keys) == 0 && len(references) == 1 && references[0] != "":
 		return "", references[0], checkReferenceLength(references[0])
 	}
@@ -118,7 +119,7 @@ func parseLookup(r *http.Request) (key, reference string, err error) {
 func (h *lookupHandler) byKey(ctx context.Context, scope, key string) (Lookup, error) {
 	rec, err := h.store.Get(ctx, scope, key)
 	// A client that quotes its key in the header may well quote it in ?key= too.
-	if bare, malformed := parseKeyLine(key); errors.Is(err, idem.ErrNotFound) && malformed == nil && bare != key {
+	if bare, malformed := frontend.ParseKeyLine(key); errors.Is(err, idem.ErrNotFound) && malformed == nil && bare != key {
 		rec, err = h.store.Get(ctx, scope, bare)
 	}
 	if errors.Is(err, idem.ErrNotFound) {

@@ -11,6 +11,7 @@ import (
 	"github.com/felixge/httpsnoop"
 
 	"github.com/idemkv/idemkv/idem"
+	"github.com/idemkv/idemkv/internal/frontend"
 )
 
 // New returns middleware that runs a handler at most once for each scope and key,
@@ -149,12 +150,6 @@ func (x *exchange) alreadyGuarded() bool {
 	return held.Key() == x.req.Key && held.Scope() == x.req.Scope
 }
 
-// detach returns a context that a client cannot end: stopping half way is what
-// makes an outcome unknown.
-func (x *exchange) detach() (context.Context, context.CancelFunc) {
-	return context.WithTimeout(context.WithoutCancel(x.r.Context()), x.MaxRunTime)
-}
-
 // callHandler runs the handler, whose response goes to rec or, if that is nil, to the client.
 func (x *exchange) callHandler(ctx context.Context, rec *recorder) Answer {
 	r, cleanUp := withBody(x.memory.passOn(ctx), x.r, x.body)
@@ -181,10 +176,7 @@ func (x *exchange) callHandler(ctx context.Context, rec *recorder) Answer {
 	return Written
 }
 
-var (
-	errOutcomeUnknown  = errors.New("idemhttp: the handler's answer does not tell whether it took effect")
-	errNothingToReplay = errors.New("idemhttp: the response is too large, or not whole")
-)
+var errNothingToReplay = errors.New("idemhttp: the response is too large, or not whole")
 
 // An ending is what one run of the handler came to.
 type ending struct {
@@ -200,7 +192,7 @@ type ending struct {
 // run calls the handler for a claim that was acquired, stores its response, and
 // only then sends it.
 func (x *exchange) run(claim *idem.Claim) *Problem {
-	ctx, cancel := x.detach()
+	ctx, cancel := frontend.Detach(x.r.Context(), x.MaxRunTime)
 	defer cancel()
 	rec := &recorder{client: x.w, limit: x.MaxResponseBytes}
 	outer, attempt := AttemptFrom(ctx), new(Attempt)
@@ -232,6 +224,11 @@ func (x *exchange) run(claim *idem.Claim) *Problem {
 	if lost {
 		x.Logger.ErrorContext(ctx, "idemhttp: outcome not stored", "request_id", x.req.RequestID, "status", rec.response.Status, "error", err)
 	}
+	// Without this header, a guarded caller would free its own key, and call again with a new one.
+	if didNothing := end.outcome == idem.Void || end.outcome == idem.Release && !attempt.mayHaveActed(); !didNothing &&
+		!frontend.IsFinal(end.outcome) && end.answer != Unseen && (end.answer == Deferred || refusesCleanly(rec.response.Status, rec.response.Header)) {
+		x.w.Header().Set(HeaderMayHaveActed, "true")
+	}
 	switch {
 	case end.answer == Unseen:
 		return nil
@@ -245,7 +242,7 @@ func (x *exchange) run(claim *idem.Claim) *Problem {
 	case end.timedOut, end.unfounded && !rec.streaming:
 		return outcomeUnknown(&claim.Record)
 	}
-	rec.send(!isFinal(end.outcome) || end.replayable && !lost)
+	rec.send(!frontend.IsFinal(end.outcome) || end.replayable && !lost)
 	return nil
 }
 
@@ -260,42 +257,27 @@ func (x *exchange) conclude(ctx context.Context, a *Attempt, rec *recorder, end 
 		x.noteGinRun(ctx, a, end.blamed == noBridge)
 	}
 	if end.answer == Unseen || rec.hijacked || end.timedOut || end.blamed != noBridge {
-		return idem.Result{}, errOutcomeUnknown
+		return idem.Result{}, frontend.ErrOutcomeUnknown
 	}
 	rec.finish()
 	if end.answer != Deferred || a.outcome.Load() != 0 {
 		end.outcome = x.judge(ctx, a, rec)
 	}
-	if end.unfounded = isFinal(end.outcome) && a.core.UnknownStep() != nil; end.unfounded {
+	if end.unfounded = frontend.IsFinal(end.outcome) && a.core.UnknownStep() != nil; end.unfounded {
 		end.outcome = idem.Abandon
 	}
-	if !isFinal(end.outcome) {
-		return idem.Result{}, verdict(a.core, end.outcome)
+	if !frontend.IsFinal(end.outcome) {
+		return idem.Result{}, frontend.Verdict(a.core, end.outcome)
 	}
 	res, err := rec.response.Result()
 	end.replayable = err == nil && end.answer != Deferred && !rec.streaming &&
 		(x.r.Method == http.MethodHead || rec.hasDeclaredLength())
 	if end.replayable {
-		return res, verdict(a.core, end.outcome)
+		return res, frontend.Verdict(a.core, end.outcome)
 	}
 	// The operation finished with nothing to replay, so settle it here. The error makes
 	// Run try to abandon the record, which changes nothing once it is settled.
 	update := idem.Update{Kind: end.outcome, NoResult: true, RequestID: x.req.RequestID}
 	_, end.storeErr = x.store.Update(context.WithoutCancel(ctx), a.Token(), update)
 	return idem.Result{}, errNothingToReplay
-}
-
-// verdict returns the error that makes idem.Run settle with outcome.
-func verdict(a *idem.Attempt, outcome idem.UpdateKind) error {
-	switch outcome {
-	case idem.Complete:
-		return nil
-	case idem.Fail:
-		return a.Fail(nil)
-	case idem.Release:
-		return a.Release(nil)
-	case idem.Void:
-		return a.Void(nil)
-	}
-	return errOutcomeUnknown
 }

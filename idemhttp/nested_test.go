@@ -142,3 +142,29 @@ func TestInnerRefusalDoesNotReleaseAfterARequestUpstream(t *testing.T) {
 	assert.Equal(t, http.StatusServiceUnavailable, g.post("k").status)
 	g.wantUnknown(g.post("k"))
 }
+
+func TestARefusalAfterAnEffectUpstreamDoesNotFreeTheCallersKey(t *testing.T) {
+	bank := newRig(t, 1)
+	bank.serve(idemhttp.Options{}, func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Query().Has("acts") {
+			assert.NoError(t, idemhttp.AttemptFrom(r.Context()).Checkpoint(r.Context(), []byte("charging")))
+		}
+		w.WriteHeader(http.StatusTooManyRequests)
+	})
+	g := newRig(t, 1)
+	g.serve(idemhttp.Options{}, func(w http.ResponseWriter, r *http.Request) {
+		req := bank.request(call{target: r.RequestURI}).WithContext(r.Context())
+		resp, err := (&idemhttp.Transport{Base: bank.client.Transport}).RoundTrip(req)
+		if assert.NoError(t, err) {
+			w.WriteHeader(resp.StatusCode)
+			assert.NoError(t, resp.Body.Close())
+		}
+	})
+	assert.Empty(t, g.post("idle").header.Get(idemhttp.HeaderMayHaveActed))
+	assert.Equal(t, idemkv.StateFree, g.record("idle").State)
+
+	acting := call{key: "acts", target: "/loans?acts"}
+	assert.Equal(t, "true", g.do(acting).header.Get(idemhttp.HeaderMayHaveActed))
+	g.wantUnknown(g.do(acting))
+	bank.wantRuns(2)
+}

@@ -11,13 +11,14 @@ import (
 	"time"
 
 	"github.com/idemkv/idemkv/idem"
+	"github.com/idemkv/idemkv/internal/frontend"
 )
 
 // Defaults of Options. Transport shares DefaultMaxBodyBytes.
 const (
-	DefaultWait           = 5 * time.Second
+	DefaultWait           = frontend.DefaultWait
 	DefaultReconcileAfter = idem.DefaultQuietPeriod
-	DefaultMaxRunTime     = 5 * time.Minute
+	DefaultMaxRunTime     = frontend.DefaultMaxRunTime
 	DefaultMaxBodyBytes   = 32 << 20
 	// DefaultMaxResponseBytes leaves room for headers within a store's default limit.
 	DefaultMaxResponseBytes = idem.DefaultMaxResultBytes - 64<<10
@@ -190,7 +191,7 @@ func (o *Options) resolveAllButScope(store idem.Store) error {
 func tokenSet(field string, names []string, spell func(string) string) ([]string, error) {
 	var set []string
 	for _, name := range names {
-		if name == "" || !printable(name) || strings.ContainsAny(name, ` "(),/:;<=>?@[\]{}`) {
+		if name == "" || !frontend.Printable(name) || strings.ContainsAny(name, ` "(),/:;<=>?@[\]{}`) {
 			return nil, invalid("%s has %q, which is not a single name", field, name)
 		}
 		set = append(set, spell(name))

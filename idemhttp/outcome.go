@@ -61,7 +61,7 @@ type attemptKey struct{}
 func AttemptFrom(ctx context.Context) *Attempt {
 	a, found := ctx.Value(attemptKey{}).(*Attempt)
 	if !found {
-		a, _ = runContext(ctx).Value(attemptKey{}).(*Attempt)
+		a, _ = idem.RequestContext(ctx).Value(attemptKey{}).(*Attempt)
 	}
 	return a
 }
@@ -164,10 +164,6 @@ func (x *exchange) judge(ctx context.Context, a *Attempt, rec *recorder) idem.Up
 	return idem.Fail
 }
 
-func isFinal(outcome idem.UpdateKind) bool {
-	return outcome == idem.Complete || outcome == idem.Fail
-}
-
 // invitesRetry reports whether a status that is otherwise final asks for the same request again.
 func invitesRetry(status int, header http.Header) bool {
 	return (status == http.StatusBadRequest || status == http.StatusConflict) && header.Get("Retry-After") != ""
@@ -191,9 +187,16 @@ func cleanlyRefused(resp *http.Response, err error) bool {
 		failed, ok := errors.AsType[*net.OpError](err)
 		return ok && failed.Op == "dial"
 	}
-	outcome := DefaultOutcome(resp.StatusCode)
+	return refusesCleanly(resp.StatusCode, resp.Header)
+}
+
+func refusesCleanly(status int, header http.Header) bool {
+	if len(header[HeaderMayHaveActed]) > 0 {
+		return false
+	}
+	outcome := DefaultOutcome(status)
 	if outcome == idem.Fail { // with Retry-After, it may be a server's own way to say "in progress"
-		return !pointsToAnotherRequest(resp.StatusCode) && resp.Header.Get("Retry-After") == ""
+		return !pointsToAnotherRequest(status) && header.Get("Retry-After") == ""
 	}
 	return outcome == idem.Release
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"github.com/idemkv/idemkv/idem"
+	"github.com/idemkv/idemkv/internal/frontend"
 )
 
 // replay answers from a settled record.
@@ -64,7 +65,7 @@ func storedResponse(rec *idem.Record) (resp Response, kept bool, err error) {
 	case strings.HasPrefix(rec.Result.Type, resultTypePrefix):
 		resp, err = ParseResult(rec.Result)
 		// Earlier releases stored some of these.
-		maps.DeleteFunc(resp.Header, func(name string, _ []string) bool { return isForFirstCaller(name) })
+		maps.DeleteFunc(resp.Header, func(name string, _ []string) bool { return frontend.IsForFirstCaller(name) })
 		return resp, err == nil, err
 	}
 	// Someone who knows nothing of HTTP settled the record.
@@ -79,7 +80,7 @@ func storedResponse(rec *idem.Record) (resp Response, kept bool, err error) {
 }
 
 func mediaTypeOf(res idem.Result) string {
-	if name, _, err := mime.ParseMediaType(res.Type); err == nil && strings.Contains(name, "/") && printable(res.Type) {
+	if name, _, err := mime.ParseMediaType(res.Type); err == nil && strings.Contains(name, "/") && frontend.Printable(res.Type) {
 		return res.Type
 	}
 	if json.Valid(res.Body) {
@@ -135,7 +136,7 @@ func (r Response) decompress(coding string) io.ReadCloser {
 		return nil
 	}
 	maps.DeleteFunc(r.Header, func(name string, _ []string) bool {
-		return containsFold(describesEncodedBody, strings.TrimPrefix(name, http.TrailerPrefix))
+		return frontend.ContainsFold(describesEncodedBody, strings.TrimPrefix(name, http.TrailerPrefix))
 	})
 	return decompressor(coding, r.Body)
 }

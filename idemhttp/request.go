@@ -3,13 +3,13 @@ package idemhttp
 import (
 	"bytes"
 	"cmp"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"net/http"
 	"strings"
 
 	"github.com/idemkv/idemkv/idem"
+	"github.com/idemkv/idemkv/internal/frontend"
 )
 
 // admit reads the request's body, scope and key.
@@ -43,7 +43,7 @@ func (x *exchange) extract(e Extractor) (string, error) {
 // identify sets the record's identity, unless the request has no key and needs none.
 func (x *exchange) identify(key string, err error) (p *Problem) {
 	if err == nil {
-		err = checkKeyLength(key)
+		err = frontend.CheckKeyLength(key)
 	}
 	switch {
 	case err != nil:
@@ -125,9 +125,7 @@ func (o *Options) nameRequest(w http.ResponseWriter, r *http.Request) string {
 	if o.RequestID != nil {
 		id = o.RequestID(r)
 	}
-	if id == "" || len(id) > idem.MaxRequestIDBytes || !printable(id) {
-		id = rand.Text()
-	}
+	id = frontend.RequestID(id)
 	if outer == "" {
 		w.Header()[HeaderRequestID] = []string{id}
 	}

@@ -23,6 +23,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/idemkv/idemkv/idem"
+	"github.com/idemkv/idemkv/internal/frontend"
 )
 
 // A Transport gives each POST and PATCH a random key unless it has one, and can
@@ -107,10 +108,7 @@ func attemptAffectedBy(req *http.Request) *idem.Attempt {
 	case "", http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace:
 		return nil
 	}
-	if a := idem.AttemptFrom(req.Context()); a != nil {
-		return a
-	}
-	return idem.AttemptFrom(runContext(req.Context()))
+	return idem.AttemptFrom(req.Context())
 }
 
 // CloseIdleConnections passes http.Client.CloseIdleConnections on to Base.
@@ -342,7 +340,7 @@ func beforeHTTP2Resend(stop func()) *httptrace.ClientTrace {
 		WroteHeaderField: func(name string, _ []string) {
 			if name == ":method" {
 				isHTTP2.Store(true)
-			} else if containsFold(keyHeaders, name) {
+			} else if frontend.ContainsFold(keyHeaders, name) {
 				keySent.Store(true)
 			}
 		},

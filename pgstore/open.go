@@ -30,6 +30,7 @@ func Open(ctx context.Context, pool *pgxpool.Pool, opts Options) (*Store, error)
 	db := &database{
 		opts: opts, callers: pool, names: names, lockSeed: xxh3.HashString(names.Replace("{schema}")),
 		loadWhole: names.Replace(loadSQL(withPayload)), loadOne: names.Replace(loadOneSQL), statements: newStatements(names),
+		placeSQL: names.Replace(placeSQL),
 	}
 	if err := db.open(ctx); err != nil {
 		return nil, err

@@ -46,17 +46,16 @@ var (
 // adaptToSession finds the overrides that the store's connections need.
 func (db *database) adaptToSession(ctx context.Context) error {
 	var isolated, timed bool
-	var encoding, place string
+	var encoding string
 	err := db.query(ctx, step{
 		sql: `SELECT current_setting('default_transaction_isolation') <> 'read committed',
 			current_setting('statement_timeout') <> '0' OR current_setting('lock_timeout') <> '0',
-			current_setting('client_encoding'), ` + lz4SQL + `, ` + placeSQL,
-		scan: into(&isolated, &timed, &encoding, &db.prefersLZ4, &place),
+			current_setting('client_encoding'), ` + lz4SQL,
+		scan: into(&isolated, &timed, &encoding, &db.prefersLZ4),
 	})
 	if err != nil {
 		return err
 	}
-	db.place.Store(&place)
 	isASCII := utf8.RuneCountInString(db.opts.Schema) == len(db.opts.Schema)
 	if !isASCII && !slices.Contains([]string{"UTF8", "SQL_ASCII"}, encoding) {
 		// The server would read another name, and so open another store than other replicas do.

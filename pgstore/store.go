@@ -29,6 +29,7 @@ type database struct {
 	link        atomic.Pointer[link]
 
 	names              *strings.Replacer
+	placeSQL           string
 	statements         *statements
 	loadWhole, loadOne string
 	lockSeed           uint64
@@ -58,6 +59,9 @@ func (db *database) open(ctx context.Context) (err error) {
 	}
 	if err == nil {
 		err = db.noteRetention(ctx)
+	}
+	if err == nil {
+		err = db.findPlace(ctx)
 	}
 	if err != nil {
 		db.link.Load().close()

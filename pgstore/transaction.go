@@ -40,7 +40,7 @@ var (
 	errNilTx         = fmt.Errorf("%w: the transaction is nil", idem.ErrInvalid)
 	errEndedByCaller = fmt.Errorf("%w: the function given to DoTx or DoSQLTx called Commit or Rollback", idem.ErrInvalid)
 	// A failover can cause this too, so it is no ErrInvalid.
-	errElsewhere = fmt.Errorf("%w: the transaction is on another database or server than the store", idem.ErrUnavailable)
+	errElsewhere = fmt.Errorf("%w: the transaction is on another database than the store", idem.ErrUnavailable)
 )
 
 func (s *Store) updateIn(ctx context.Context, conn callerConn, tok idem.Token, u idem.Update) (idem.Record, error) {
@@ -76,7 +76,7 @@ var typeMaps = sync.Pool{New: func() any { return pgtype.NewMap() }}
 // bytea_output. So the server sends the row in its binary format, written in hex,
 // which every driver passes on unchanged. Beside it, it says where the transaction is.
 func (t *transaction) run(ctx context.Context, s selection) error {
-	query := "WITH answer AS (" + s.sql + ") SELECT " + placeSQL + ", coalesce((SELECT encode(record_send(answer), 'hex') FROM answer), '')"
+	query := "WITH answer AS (" + s.sql + ") SELECT " + t.db.placeSQL + ", coalesce((SELECT encode(record_send(answer), 'hex') FROM answer), '')"
 	return t.db.bounded(ctx, func(ctx context.Context) error {
 		var place, row string
 		if err := t.conn.queryRow(ctx, query, s.args, &place, &row); err != nil {
@@ -98,30 +98,30 @@ func (t *transaction) run(ctx context.Context, s selection) error {
 	})
 }
 
-// placeSQL names one database of one running server. Another database can hold tables
-// of the same name, or a copy of the store's, in which a paid key would look new.
-const placeSQL = `encode(timestamptz_send(pg_postmaster_start_time()) || convert_to(current_database(), 'UTF8'), 'hex')`
+// placeSQL names a store by when its tables were made, and in which database. Another database can
+// hold tables of the same name, in which a paid key would look new. A restart or a failover changes neither.
+const placeSQL = `encode(coalesce((SELECT timestamptz_send(min(created_at)) FROM {schema}.idemkv_format), '') ||
+	convert_to(current_database(), 'UTF8'), 'hex')`
 
-// checkPlace returns nil if the store's own connections lead to place. It asks them again
-// before it refuses, because a restart or a failover changes the answer.
+// findPlace notes where the store's own connections lead.
+func (db *database) findPlace(ctx context.Context) error {
+	var own string
+	err := db.query(ctx, step{sql: "SELECT " + db.placeSQL, scan: into(&own)})
+	if err == nil {
+		db.place.Store(&own)
+	}
+	return err
+}
+
+// checkPlace returns nil if place is the store's. It looks again before it refuses, since the tables may have been made anew.
 func (db *database) checkPlace(ctx context.Context, place string) error {
 	if place == *db.place.Load() {
 		return nil
 	}
-	var own string
-	ask := step{sql: "SELECT " + placeSQL, scan: into(&own)}
-	err := db.query(ctx, ask)
-	if err != nil { // the connection may have been one to the former server
-		db.link.Load().work.Reset()
-		err = db.query(ctx, ask)
-	}
-	if err != nil {
+	if err := db.findPlace(ctx); err != nil || place == *db.place.Load() {
 		return err
 	}
-	if db.place.Store(&own); own != place {
-		return errElsewhere
-	}
-	return nil
+	return errElsewhere
 }
 
 func (t *transaction) Begin(ctx context.Context) error { return t.db.bounded(ctx, t.conn.begin) }

@@ -358,19 +358,15 @@ func TestATransactionOnAnotherDatabaseIsRefused(t *testing.T) {
 	})
 }
 
-// A promoted standby has the record with its very revision, while the old primary still runs.
-func TestATransactionOnACopyOfTheServerIsRefused(t *testing.T) {
+// The transaction takes PgBouncer's only server connection, so the store cannot ask anything meanwhile.
+func TestTransactionsGoOnAfterARestartBehindPgBouncer(t *testing.T) {
 	t.Parallel()
-	primary := pgtest.Start(t)
-	standby := primary.Standby(t)
-	s := newServiceOn(t, primary.Pool(t, 1), pgstore.Options{}).withLedger()
-	tokens := map[txKind]idemkv.Token{withPgx: s.acquire(request("pgx")), withSQL: s.acquire(request("sql"))}
-	standby.Promote(t)
-	eachKind(t, func(t *testing.T, k txKind) {
-		twin := k.newServiceOn(t, standby.Pool(t, 1), pgstore.Options{Schema: s.schema})
-		_, err := s.updateTx(t.Context(), twin.begin(), tokens[k], complete)
-		require.ErrorContains(t, err, "another database or server")
-	})
+	server := pgtest.Start(t)
+	s := newServiceOn(t, pgtest.Pool(t, server.Bouncer(t, 1)+"&default_query_exec_mode=cache_describe"), pgstore.Options{}).withLedger()
+	require.NoError(t, s.payInTx("before"))
+	server.Crash()
+	server.Resume(t)
+	eventually(t, "a transaction commits", func() bool { return s.payInTx("after") == nil })
 }
 
 // A crash right after the commits would lose them, had the store left synchronous_commit off.

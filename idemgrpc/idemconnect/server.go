@@ -92,7 +92,7 @@ func (h *handler) Record(ctx context.Context) (rpc.Response, error) {
 
 // withCode gives a code to an error from Attempt.Fail that has none.
 func withCode(err error) error {
-	if _, coded := errors.AsType[*connect.Error](err); !coded && rpc.HasVerdict(err) && errors.Is(err, idem.ErrFailed) {
+	if _, coded := errors.AsType[*connect.Error](err); !coded && idem.HasVerdict(err) && errors.Is(err, idem.ErrFailed) {
 		return connect.NewError(connect.CodeFailedPrecondition, err)
 	}
 	return err

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoregistry"
 
 	"github.com/idemkv/idemkv/idem"
+	"github.com/idemkv/idemkv/internal/frontend"
 )
 
 // ClientOptions configures a client's interceptors. The zero value is ready.
@@ -164,7 +165,7 @@ func (s *Send) chooseKey(ctx context.Context, out *Outgoing) (err error) {
 		return nil
 	}
 	// The server judges the caller's own key, since its rules may not be ours.
-	key, _ := parseKey(values)
+	key, _ := frontend.ParseKey(values)
 	if a := idem.AttemptFrom(ctx); a != nil && outer == nil && key != "" && key == a.Token().Key() {
 		return errKeyForwarded
 	}

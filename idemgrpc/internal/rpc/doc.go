@@ -12,9 +12,8 @@ const (
 	MetadataOriginalTime      = "idempotency-original-time"
 	MetadataExpires           = "idempotency-expires"
 	MetadataStored            = "idempotency-stored"
+	MetadataMayHaveActed      = "idempotency-may-have-acted"
 
-	// MetadataMayHaveActed has no counterpart in idemhttp.
-	MetadataMayHaveActed = "idempotency-may-have-acted"
 	// MetadataKeyAlias is the older name of MetadataKey.
 	MetadataKeyAlias = "x-idempotency-key"
 

@@ -3,7 +3,6 @@ package rpc
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"sync/atomic"
@@ -12,6 +11,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/idemkv/idemkv/idem"
+	"github.com/idemkv/idemkv/internal/frontend"
 )
 
 // A Guard runs a server's handlers at most once for each scope and key.
@@ -134,15 +134,12 @@ func (g *Guard[Code]) requestID(ctx context.Context, md Lookup) (id string) {
 	} else if sent := md(MetadataRequestID); len(sent) > 0 {
 		id = sent[0]
 	}
-	if id == "" || len(id) > idem.MaxRequestIDBytes || !printable(id) {
-		return rand.Text()
-	}
-	return id
+	return frontend.RequestID(id)
 }
 
 // identify sets the record's scope and key.
 func (x *exchange[Code]) identify(values []string) *refusal {
-	key, err := parseKey(values)
+	key, err := frontend.ParseKey(values)
 	switch {
 	case err != nil:
 		return newRefusal(ReasonKeyInvalid, err.Error())
@@ -192,39 +189,15 @@ func (x *exchange[Code]) describe(in *Incoming) *refusal {
 // claim asks for the key. If its outcome is unknown, it tries Reconcile or SafeToRerun once.
 func (x *exchange[Code]) claim() (idem.Claim, error) {
 	claim, err := x.store.Claim(x.ctx, x.req)
-	// Under KeyOnly the record can be another method's, which this one cannot vouch for.
-	if !errors.Is(err, idem.ErrIndeterminate) || claim.Record.Operation != x.req.Operation {
+	if !errors.Is(err, idem.ErrIndeterminate) {
 		return claim, err
 	}
-	switch {
-	case x.Reconcile != nil:
-		x.reconcile(&claim.Record)
-	case x.SafeToRerun && !claim.Record.Steps.NeedsInvestigation(): // a run in vain would restart the quiet period
-		rerun := x.req
-		rerun.TakeOver, rerun.IfAttempt = true, claim.Record.AttemptID()
-		if claim, err = x.store.Claim(x.ctx, rerun); !errors.Is(err, idem.ErrStale) {
-			return claim, err
-		}
-	default:
-		return claim, err
-	}
-	// The record has moved on, through this call or another retry, or is still unknown.
-	return x.store.Claim(x.ctx, x.req)
-}
-
-func (x *exchange[Code]) reconcile(rec *idem.Record) {
-	ctx, cancel := x.detach()
-	defer cancel()
-	_, err := idem.Resolve(ctx, x.store, *rec, x.Reconcile, idem.QuietPeriod(x.ReconcileAfter), idem.OnlyWhenQuiet())
-	if err != nil && !errors.Is(err, idem.ErrStale) && !errors.Is(err, idem.ErrTooSoon) {
-		x.Logger.ErrorContext(ctx, "idemgrpc: outcome not reconciled", "request_id", x.req.RequestID, "error", err)
-	}
-}
-
-// detach returns a context that a client cannot end: stopping half way is what
-// makes an outcome unknown.
-func (x *exchange[Code]) detach() (context.Context, context.CancelFunc) {
-	return context.WithTimeout(context.WithoutCancel(x.ctx), x.MaxRunTime)
+	return frontend.Recovery{
+		Store: x.store, Reconcile: x.Reconcile, ReconcileAfter: x.ReconcileAfter, MaxRunTime: x.MaxRunTime, SafeToRerun: x.SafeToRerun,
+		Log: func(err error) {
+			x.Logger.ErrorContext(x.ctx, "idemgrpc: outcome not reconciled", "request_id", x.req.RequestID, "error", err)
+		},
+	}.Retry(x.ctx, x.req, claim, func() (idem.Claim, error) { return x.store.Claim(x.ctx, x.req) })
 }
 
 // An ending is what one run of the handler came to.
@@ -239,7 +212,7 @@ type ending struct {
 
 // run calls the handler for a claim that was acquired, and stores its answer before that is sent.
 func (x *exchange[Code]) run(claim *idem.Claim, h Handler) Answer {
-	ctx, cancel := x.detach()
+	ctx, cancel := frontend.Detach(x.ctx, x.MaxRunTime)
 	defer cancel()
 	var end ending
 	_, err := idem.Run(ctx, x.store, *claim, func(ctx context.Context, a *idem.Attempt) (idem.Result, error) {
@@ -285,18 +258,18 @@ func errStoreRefused(err error) error {
 func (x *exchange[Code]) conclude(ctx context.Context, a *idem.Attempt, resp Response, handlerErr error, end *ending) (idem.Result, error) {
 	var settle error
 	outcome := idem.UpdateKind(end.stated.Load())
-	if outcome == 0 && HasVerdict(handlerErr) {
+	if outcome == 0 && idem.HasVerdict(handlerErr) {
 		settle, end.final = handlerErr, errors.Is(handlerErr, idem.ErrFailed)
 	} else {
 		if outcome == 0 {
 			outcome = x.judge(ctx, a, resp.Status)
 		}
-		settle, end.final = verdict(a, outcome), isFinal(outcome)
+		settle, end.final = frontend.Verdict(a, outcome), frontend.IsFinal(outcome)
 	}
 	if outcome != idem.Void && a.UnknownStep() != nil {
 		end.unfounded = end.final || defaultOutcomeOf(resp.Status) != idem.Abandon
 		if end.final {
-			return idem.Result{}, errOutcomeUnknown
+			return idem.Result{}, frontend.ErrOutcomeUnknown
 		}
 	}
 	if !end.final {
@@ -313,7 +286,7 @@ func (x *exchange[Code]) conclude(ctx context.Context, a *idem.Attempt, resp Res
 	update := idem.Update{Kind: outcome, NoResult: true, RequestID: x.req.RequestID}
 	_, storeErr := x.store.Update(context.WithoutCancel(ctx), a.Token(), update)
 	end.notStored = errors.Join(err, storeErr)
-	return idem.Result{}, errOutcomeUnknown
+	return idem.Result{}, frontend.ErrOutcomeUnknown
 }
 
 // refuse returns r as an answer, and logs its cause unless the client is gone.

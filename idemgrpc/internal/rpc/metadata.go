@@ -2,11 +2,10 @@ package rpc
 
 import (
 	"maps"
-	"net/http"
 	"slices"
 	"strings"
 
-	"github.com/idemkv/idemkv/idemhttp"
+	"github.com/idemkv/idemkv/internal/frontend"
 )
 
 // Metadata is a header or a trailer as grpc-go has it: names are in lower case, and
@@ -27,7 +26,7 @@ func forRetries(md Metadata) Metadata {
 	}
 	kept := make(Metadata, len(md))
 	for _, spelled := range slices.Sorted(maps.Keys(md)) {
-		if name := strings.ToLower(spelled); len(md[spelled]) > 0 && !isForTransport(name) && !isForFirstCaller(name) {
+		if name := strings.ToLower(spelled); len(md[spelled]) > 0 && !isForTransport(name) && !frontend.IsForFirstCaller(strings.TrimSuffix(name, BinarySuffix)) {
 			kept[name] = append(kept[name], md[spelled]...)
 		}
 	}
@@ -38,15 +37,8 @@ func forRetries(md Metadata) Metadata {
 // names when it relays the metadata of a call upstream.
 func isForTransport(name string) bool {
 	switch name {
-	case "content-type", "content-length", "content-encoding", "accept-encoding", "trailer", MetadataKey, MetadataKeyAlias, MetadataMayHaveActed:
+	case "content-type", "content-length", "content-encoding", "accept-encoding", "trailer", MetadataKey, MetadataKeyAlias:
 		return true
 	}
 	return strings.HasPrefix(name, "grpc-") || strings.HasPrefix(name, "connect-") || strings.HasPrefix(name, ":")
-}
-
-// isForFirstCaller asks idemhttp whether it would drop a header, so that there is one list of credentials.
-func isForFirstCaller(name string) bool {
-	res, _ := idemhttp.Response{Header: http.Header{strings.TrimSuffix(name, BinarySuffix): nil}}.Result()
-	stored, _ := idemhttp.ParseResult(res)
-	return len(stored.Header) == 0
 }

@@ -13,7 +13,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoregistry"
 
 	"github.com/idemkv/idemkv/idem"
-	"github.com/idemkv/idemkv/idemhttp"
+	"github.com/idemkv/idemkv/internal/frontend"
 )
 
 // Options configures a server's interceptors. Only Scope is required. Code is the
@@ -110,9 +110,9 @@ func (o *Options[Code]) resolve(store idem.Store) error {
 	slices.Sort(names)
 	o.FingerprintMetadata = slices.Compact(names)
 
-	o.Wait = max(cmp.Or(o.Wait, idemhttp.DefaultWait), 0)
-	o.ReconcileAfter = cmp.Or(o.ReconcileAfter, idemhttp.DefaultReconcileAfter)
-	o.MaxRunTime = cmp.Or(o.MaxRunTime, idemhttp.DefaultMaxRunTime)
+	o.Wait = max(cmp.Or(o.Wait, frontend.DefaultWait), 0)
+	o.ReconcileAfter = cmp.Or(o.ReconcileAfter, idem.DefaultQuietPeriod)
+	o.MaxRunTime = cmp.Or(o.MaxRunTime, frontend.DefaultMaxRunTime)
 	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
 	if o.Outcome == nil {
 		o.Outcome = DefaultOutcome[Code]

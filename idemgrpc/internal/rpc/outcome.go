@@ -2,8 +2,6 @@ package rpc
 
 import (
 	"context"
-	"errors"
-	"reflect"
 	"slices"
 	"sync/atomic"
 
@@ -41,15 +39,6 @@ func SetOutcome(ctx context.Context, kind idem.UpdateKind) {
 	}
 }
 
-// verdictType is that of the errors from Attempt.Fail, Release and Void.
-var verdictType = reflect.TypeOf(new(idem.Judge).Verdict(idem.Release, nil))
-
-// HasVerdict reports whether err is or wraps an error from Attempt.Fail, Release or Void. Only
-// idem.Run can tell whether that is this attempt's own. If it is not, the outcome is unknown.
-func HasVerdict(err error) bool {
-	return err != nil && errors.As(err, reflect.New(verdictType).Interface())
-}
-
 // judge returns what the handler's status proves about its attempt.
 func (g *Guard[Code]) judge(ctx context.Context, a *idem.Attempt, st *spb.Status) idem.UpdateKind {
 	if st.GetCode() == 0 {
@@ -71,8 +60,6 @@ func (g *Guard[Code]) judge(ctx context.Context, a *idem.Attempt, st *spb.Status
 	}
 	return outcome
 }
-
-func isFinal(outcome idem.UpdateKind) bool { return outcome == idem.Complete || outcome == idem.Fail }
 
 func hasRetryInfo(st *spb.Status) bool {
 	return slices.ContainsFunc(st.GetDetails(), func(detail *anypb.Any) bool { return detail.MessageIs((*errdetails.RetryInfo)(nil)) })
@@ -99,21 +86,4 @@ func pointsToAnotherCall(st *spb.Status) bool {
 func cleanlyRefused(st *spb.Status) bool {
 	outcome := defaultOutcomeOf(st)
 	return outcome == idem.Release || outcome == idem.Fail && !pointsToAnotherCall(st)
-}
-
-var errOutcomeUnknown = errors.New("idemgrpc: the handler's answer does not tell whether it took effect")
-
-// verdict returns the error that makes idem.Run settle with outcome.
-func verdict(a *idem.Attempt, outcome idem.UpdateKind) error {
-	switch outcome {
-	case idem.Complete:
-		return nil
-	case idem.Fail:
-		return a.Fail(nil)
-	case idem.Release:
-		return a.Release(nil)
-	case idem.Void:
-		return a.Void(nil)
-	}
-	return errOutcomeUnknown
 }

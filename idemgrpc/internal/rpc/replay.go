@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/types/known/structpb"
 
 	"github.com/idemkv/idemkv/idem"
+	"github.com/idemkv/idemkv/internal/frontend"
 )
 
 // replay answers from a settled record.
@@ -29,7 +30,7 @@ func (x *exchange[Code]) replay(rec *idem.Record) Answer {
 	if !rec.ExpiresAt.IsZero() {
 		answer.Marks[MetadataExpires] = []string{rec.ExpiresAt.UTC().Format(time.RFC3339)}
 	}
-	if id := rec.OriginalRequestID(); id != "" && printable(id) {
+	if id := rec.OriginalRequestID(); id != "" && frontend.Printable(id) {
 		answer.Marks[MetadataOriginalRequestID] = []string{id}
 	}
 	if answer.Instead.IsError() { // whatever its code, a further try would get the same
