@@ -72,7 +72,7 @@ components:
       description: Present if this response is real but was not stored. Keep it; a retry may not get it again.
       schema: { type: string, enum: ["false"] }
     IdempotencyMayHaveActed:
-      description: Present on an error whose status suggests that nothing happened, while the outcome is unknown. Keep the key.
+      description: Present on an error whose status suggests that nothing happened, though something may have. Keep the key.
       schema: { type: string, enum: ["true"] }
     RequestId:
       description: The ID of this request.

@@ -26,6 +26,7 @@ type Attempt struct {
 	// It is taken before mu.
 	writing  sync.Mutex
 	progress *progress // nil until a step needs it
+	final    State     // see FinalState
 	returned bool      // the function has, so no step may start
 
 	// mu is never held across a call to the store, so the timers work while that hangs.
@@ -107,6 +108,19 @@ func (a *Attempt) Release(cause error) error { return a.judge.Verdict(Release, c
 // attempt had any effect, apart from completed steps. Do's error matches cause, and is not nil even if that is.
 func (a *Attempt) Void(cause error) error { return a.judge.Verdict(Void, cause) }
 
+// VerdictIn returns Fail, Release or Void if err is that verdict of this attempt, and otherwise zero.
+// It is for a frontend whose handlers return errors.
+func (a *Attempt) VerdictIn(err error) UpdateKind {
+	if v := a.judge.verdictIn(err); v != nil {
+		return v.kind
+	}
+	return 0
+}
+
+// FinalState returns the state in which the attempt has left its record, once Do or Run has returned.
+// If the store did not answer, that is StateIndeterminate.
+func (a *Attempt) FinalState() State { return a.final }
+
 // Checkpoint durably stores what a reconciler would need, such as the ID under
 // which a payment is about to be sent. From then on Release no longer frees the
 // key. After an error, do not start the step that the checkpoint announces.
@@ -115,7 +129,12 @@ func (a *Attempt) Checkpoint(ctx context.Context, checkpoint []byte) error {
 		return fmt.Errorf("%w: Checkpoint is empty", ErrInvalid)
 	}
 	a.checkpointed.Store(true)
-	return a.note(ctx, Update{Kind: Renew, Checkpoint: checkpoint})
+	a.writing.Lock()
+	defer a.writing.Unlock()
+	if a.progress != nil {
+		a.progress.failedAt = nil
+	}
+	return a.sendRenewal(ctx, Update{Kind: Renew, Checkpoint: checkpoint})
 }
 
 // SetReference durably stores a business reference that was not known at the claim.
@@ -215,5 +234,9 @@ func (a *Attempt) settle(u Update) (Record, error) {
 	if a.progress != nil && a.progress.unsaved && u.steps == "" {
 		u.steps = a.progress.encode()
 	}
-	return a.send(context.WithoutCancel(a.parent), u)
+	rec, err := a.send(context.WithoutCancel(a.parent), u)
+	if a.final = rec.State; err != nil && !errors.Is(err, ErrSettled) {
+		a.final = StateIndeterminate
+	}
+	return rec, err
 }

@@ -92,7 +92,7 @@ func run(ctx context.Context, s Store, claim *Claim, fn func(context.Context, *A
 		rec, storeErr = a.settle(u)
 	}
 
-	if u.Kind == Void && storeErr == nil && rec.State == StateFree { // so its calls did nothing
+	if u.Kind == Void && a.final == StateFree { // so its calls did nothing
 		a.outer.CountCall(-a.calls.Load())
 	}
 

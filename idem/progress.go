@@ -14,7 +14,7 @@ type progress struct {
 	visits map[string]visit
 	// lost is why a step was refused that may have run, though journal does not show it.
 	lost error
-	// failedAt is the attempt's count of calls when a step failed. It is nil once another step is asked for.
+	// failedAt is the attempt's count of calls when a step failed. It is nil once another step or a checkpoint is asked for.
 	failedAt *int64
 	unsaved  bool // the store may hold something else than journal
 }

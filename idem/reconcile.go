@@ -158,6 +158,10 @@ func translateForSteps(rec *Record, u *Update) (err error) {
 	case u.Kind == 0 || u.Kind == Abandon:
 	case u.Step != "":
 		u.steps, err = withFinding(rec, u)
+		if err == nil { // the observer sees only the Abandon
+			finding := fmt.Sprintf(" [step %q: %s]", u.Step, u.Kind)
+			u.Reason = u.Reason[:min(len(u.Reason), MaxReasonBytes-len(finding))] + finding
+		}
 		u.Kind = Abandon
 	case u.needsAllSteps() && rec.Steps.hasSteps():
 		err = errWholeOperation
@@ -174,7 +178,8 @@ func translateForSteps(rec *Record, u *Update) (err error) {
 // A Reconciliation counts what Reconcile did.
 type Reconciliation struct {
 	Completed, Failed, Voided int
-	// Left were investigated and are still indeterminate.
+	// Left were investigated and are still indeterminate. That includes those with a finding
+	// about one step, which wait for a retry to resume them.
 	Left int
 	// Skipped were not wanted, were within their quiet period, or moved on before their turn.
 	Skipped int

@@ -285,6 +285,7 @@ func TestOnlyTheLastThingDoneRefusesByStep(t *testing.T) {
 	for _, next := range []func(*operation){
 		func(o *operation) { require.NoError(t, o.step("other card", nil)) },
 		func(o *operation) { o.attempt.CountCall(1) },
+		func(o *operation) { require.NoError(t, o.attempt.Checkpoint(ctx, []byte("fallback"))) },
 	} {
 		o := newOperation(t)
 		require.NoError(t, o.try(func() error {

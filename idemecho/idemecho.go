@@ -86,6 +86,7 @@ func (ch *chain) Run(w http.ResponseWriter, r *http.Request) idemhttp.Answer {
 	c.SetResponse(inner)
 
 	if ch.err = ch.next(c); ch.err != nil && !inner.Committed {
+		idemhttp.AttemptFrom(r.Context()).NoteError(ch.err)
 		c.Echo().HTTPErrorHandler(c, ch.err)
 	}
 	switch {

@@ -117,13 +117,13 @@ func (ch *chain) Run(w http.ResponseWriter, r *http.Request) idemhttp.Answer {
 	ch.client.addHeader()
 	outer := ch.enter(r)
 	defer ch.leave(outer)
-	answer := ch.record(outer, w)
+	answer := ch.record(outer, w, r)
 	ch.leftAlone = answer == idemhttp.Unseen
 	return answer
 }
 
 // record runs the handlers, and copies their response to w.
-func (ch *chain) record(outer context.Context, w http.ResponseWriter) idemhttp.Answer {
+func (ch *chain) record(outer context.Context, w http.ResponseWriter, r *http.Request) idemhttp.Answer {
 	c, resp := ch.c, ch.c.Response()
 	err := c.Next()
 	if err != nil && c.App().ErrorHandler(c, err) != nil {
@@ -137,6 +137,7 @@ func (ch *chain) record(outer context.Context, w http.ResponseWriter) idemhttp.A
 	}
 	if err != nil {
 		c.Locals(renderedErrorKey{}, err)
+		idemhttp.AttemptFrom(r.Context()).NoteError(err)
 	}
 
 	silent := resp.StatusCode() == http.StatusOK && ch.client.isEmpty()

@@ -112,14 +112,18 @@ func (w *client) copyBodyTo(dst io.Writer) error {
 
 // addHeader gives fasthttp's response the headers of which it has other values or none.
 func (w *client) addHeader() {
-	for name, values := range w.header {
-		name = strings.TrimPrefix(name, http.TrailerPrefix) // a trailer that net/http stored becomes a header
-		if name == fiber.HeaderTrailer || w.has(name, values) {
-			continue
+	// Deleting one name can reorder the values of another. So all deleting comes first, and lists are always replaced.
+	missing := make([]string, 0, usualHeaderLines)
+	for spelled, values := range w.header {
+		name := strings.TrimPrefix(spelled, http.TrailerPrefix) // a trailer that net/http stored becomes a header
+		if name != fiber.HeaderTrailer && (len(values) > 1 || !w.has(name, values)) {
+			w.deleteHeaders(func(other []byte) bool { return isNamed(other, name) })
+			missing = append(missing, spelled)
 		}
-		w.deleteHeaders(func(other []byte) bool { return isNamed(other, name) })
-		for _, value := range values {
-			w.resp.Header.Add(name, value)
+	}
+	for _, spelled := range missing {
+		for _, value := range w.header[spelled] {
+			w.resp.Header.Add(strings.TrimPrefix(spelled, http.TrailerPrefix), value)
 		}
 	}
 }

@@ -83,6 +83,8 @@ func (ch *chain) next(r *http.Request) {
 	if original := c.Request; r != original {
 		c.Request = r
 		defer func() { c.Request = original }()
+		defer c.Set(idem.ContextKey, c.Value(idem.ContextKey))
+		c.Set(idem.ContextKey, r.Context())
 	}
 	c.Next()
 	ch.finished = true
@@ -93,8 +95,6 @@ func (ch *chain) Run(w http.ResponseWriter, r *http.Request) idemhttp.Answer {
 	outer, earlierErrors := c.Writer, len(c.Errors)
 	inner := &writer{ResponseWriter: w, outer: outer, size: notWritten}
 	c.Writer = inner
-	defer c.Set(idem.ContextKey, c.Value(idem.ContextKey))
-	c.Set(idem.ContextKey, r.Context())
 	defer func() {
 		c.Writer = outer
 		if !ch.finished && !outer.Written() { // for some panics, Gin's Recovery sets no status
@@ -102,6 +102,9 @@ func (ch *chain) Run(w http.ResponseWriter, r *http.Request) idemhttp.Answer {
 		}
 	}()
 	ch.next(r)
+	if len(c.Errors) == earlierErrors+1 { // of several errors, none speaks for all that happened
+		idemhttp.AttemptFrom(r.Context()).NoteError(c.Errors.Last().Err)
+	}
 
 	switch {
 	case inner.Written():

@@ -32,6 +32,6 @@ const (
 	HeaderExpires = "Idempotency-Expires"
 	// HeaderStored is "false" on a real response that a retry may not get again.
 	HeaderStored = "Idempotency-Stored"
-	// HeaderMayHaveActed is "true" on a response whose status suggests that nothing happened, while the outcome is unknown.
+	// HeaderMayHaveActed is "true" on a response whose status suggests that nothing happened, though something may have.
 	HeaderMayHaveActed = "Idempotency-May-Have-Acted"
 )

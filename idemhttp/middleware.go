@@ -224,10 +224,11 @@ func (x *exchange) run(claim *idem.Claim) *Problem {
 	if lost {
 		x.Logger.ErrorContext(ctx, "idemhttp: outcome not stored", "request_id", x.req.RequestID, "status", rec.response.Status, "error", err)
 	}
-	// Without this header, a guarded caller would free its own key, and call again with a new one.
-	if didNothing := end.outcome == idem.Void || end.outcome == idem.Release && !attempt.mayHaveActed(); !didNothing &&
-		!frontend.IsFinal(end.outcome) && end.answer != Unseen && (end.answer == Deferred || refusesCleanly(rec.response.Status, rec.response.Header)) {
+	switch state := attempt.core.FinalState(); {
+	case end.answer == Deferred && state != idem.StateFree: // the status is yet to be chosen
 		x.w.Header().Set(HeaderMayHaveActed, "true")
+	case end.answer != Unseen && rec.response.Status != 0 && !rec.streaming:
+		markIfMisleading(x.w.Header(), state, effectiveStatus(rec.response.Status, rec.header))
 	}
 	switch {
 	case end.answer == Unseen:
@@ -260,7 +261,7 @@ func (x *exchange) conclude(ctx context.Context, a *Attempt, rec *recorder, end 
 		return idem.Result{}, frontend.ErrOutcomeUnknown
 	}
 	rec.finish()
-	if end.answer != Deferred || a.outcome.Load() != 0 {
+	if end.answer != Deferred || a.stated(http.StatusInternalServerError) != 0 {
 		end.outcome = x.judge(ctx, a, rec)
 	}
 	if end.unfounded = frontend.IsFinal(end.outcome) && a.core.UnknownStep() != nil; end.unfounded {

@@ -148,6 +148,8 @@ func TestARefusalAfterAnEffectUpstreamDoesNotFreeTheCallersKey(t *testing.T) {
 	bank.serve(idemhttp.Options{}, func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Query().Has("acts") {
 			assert.NoError(t, idemhttp.AttemptFrom(r.Context()).Checkpoint(r.Context(), []byte("charging")))
+		} else if r.URL.Query().Has("late") {
+			w.WriteHeader(http.StatusRequestTimeout)
 		}
 		w.WriteHeader(http.StatusTooManyRequests)
 	})
@@ -167,4 +169,7 @@ func TestARefusalAfterAnEffectUpstreamDoesNotFreeTheCallersKey(t *testing.T) {
 	assert.Equal(t, "true", g.do(acting).header.Get(idemhttp.HeaderMayHaveActed))
 	g.wantUnknown(g.do(acting))
 	bank.wantRuns(2)
+
+	g.do(call{key: "late", target: "/loans?late"})
+	assert.Equal(t, idemkv.StateIndeterminate, g.record("late").State)
 }

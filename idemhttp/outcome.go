@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/idemkv/idemkv/idem"
+	"github.com/idemkv/idemkv/internal/frontend"
 )
 
 // An Attempt is a handler's hold on its request's key. It is safe for concurrent
@@ -16,7 +17,8 @@ import (
 // nothing, so one handler serves requests with and without keys.
 type Attempt struct {
 	core    *idem.Attempt
-	outcome atomic.Uint32
+	outcome atomic.Uint32 // from SetOutcome
+	verdict atomic.Uint32 // from NoteError
 	// innerRuns counts the runs of an inner instance that may have acted. A run counts from
 	// before it starts, so that one that is still under way when the handler answers is not missed.
 	innerRuns atomic.Int64
@@ -47,7 +49,7 @@ func (a *Attempt) noteInnerRun(inner *Attempt, status int, outcome idem.UpdateKi
 	if a == nil {
 		return
 	}
-	if outcome == idem.Void || (outcome == idem.Release || outcome == idem.Fail) && !inner.mayHaveActed() {
+	if outcome == idem.Void && inner.core.FinalState() == idem.StateFree || (outcome == idem.Release || outcome == idem.Fail) && !inner.mayHaveActed() {
 		a.innerRuns.Add(-1)
 	}
 	a.noteInnerAnswer(status, outcome)
@@ -74,6 +76,23 @@ func (a *Attempt) SetOutcome(kind idem.UpdateKind) {
 	if a != nil {
 		a.outcome.Store(uint32(kind))
 	}
+}
+
+// NoteError takes the error that a handler ends with. If that is a verdict of the request's idem.Attempt,
+// as from a failed or released Step, it says what an error response means. SetOutcome comes before it.
+// The modules for frameworks call this with each error that they are given.
+func (a *Attempt) NoteError(err error) {
+	if a != nil && err != nil {
+		a.verdict.Store(uint32(a.core.VerdictIn(err)))
+	}
+}
+
+// stated returns what the handler has said of its response, or zero.
+func (a *Attempt) stated(status int) idem.UpdateKind {
+	if outcome := a.outcome.Load(); outcome != 0 || status < http.StatusBadRequest {
+		return idem.UpdateKind(outcome)
+	}
+	return idem.UpdateKind(a.verdict.Load())
 }
 
 // Checkpoint durably stores what a reconciler would need; see [idem.Attempt.Checkpoint].
@@ -137,7 +156,7 @@ func DefaultOutcome(status int) idem.UpdateKind {
 
 // judge returns what the handler's finished answer proves about its attempt.
 func (x *exchange) judge(ctx context.Context, a *Attempt, rec *recorder) idem.UpdateKind {
-	if stated := idem.UpdateKind(a.outcome.Load()); stated != 0 {
+	if stated := a.stated(rec.response.Status); stated != 0 {
 		return stated
 	}
 	status, header := effectiveStatus(rec.response.Status, rec.header), rec.response.Header
@@ -154,7 +173,7 @@ func (x *exchange) judge(ctx context.Context, a *Attempt, rec *recorder) idem.Up
 		return outcome
 	case ctx.Err() != nil: // an answer to being cut off proves nothing
 		return idem.Abandon
-	case !a.mayHaveActed(), outcome == idem.Fail && a.core.RefusedByStep():
+	case !a.mayHaveActed(), outcome == idem.Fail && a.core.RefusedByStep() && a.innerRuns.Load() == 0:
 		return outcome
 	case outcome != idem.Fail, canMeanNotYet(status, header):
 		return idem.Abandon
@@ -181,17 +200,21 @@ func pointsToAnotherRequest(status int) bool {
 	return status == http.StatusConflict || status == http.StatusGone || status == http.StatusLocked
 }
 
+func markIfMisleading(header http.Header, state idem.State, status int) {
+	if frontend.Misleads(state, DefaultOutcome(status)) {
+		header.Set(HeaderMayHaveActed, "true")
+	}
+}
+
 // cleanlyRefused reports whether the result of one send proves that the server did nothing.
 func cleanlyRefused(resp *http.Response, err error) bool {
 	if err != nil {
 		failed, ok := errors.AsType[*net.OpError](err)
 		return ok && failed.Op == "dial"
 	}
-	return refusesCleanly(resp.StatusCode, resp.Header)
-}
-
-func refusesCleanly(status int, header http.Header) bool {
-	if len(header[HeaderMayHaveActed]) > 0 {
+	// Connect sends trailers as headers with a prefix. A timeout middleware can answer 408 while its handler goes on.
+	status, header := resp.StatusCode, resp.Header
+	if len(header[HeaderMayHaveActed]) > 0 || len(header["Trailer-"+HeaderMayHaveActed]) > 0 || status == http.StatusRequestTimeout {
 		return false
 	}
 	outcome := DefaultOutcome(status)

@@ -98,9 +98,9 @@ func (t *transaction) run(ctx context.Context, s selection) error {
 	})
 }
 
-// placeSQL names a store by when its tables were made, and in which database. Another database can
-// hold tables of the same name, in which a paid key would look new. A restart or a failover changes neither.
-const placeSQL = `encode(coalesce((SELECT timestamptz_send(min(created_at)) FROM {schema}.idemkv_format), '') ||
+// placeSQL names a store by when and as which objects its tables were made, and in which database. Another database can
+// hold tables of the same name, in which a paid key would look new. A restart or a failover changes none of that.
+const placeSQL = `encode(coalesce((SELECT timestamptz_send(min(created_at)) || oidsend(min(tableoid)) FROM {schema}.idemkv_format), '') ||
 	convert_to(current_database(), 'UTF8'), 'hex')`
 
 // findPlace notes where the store's own connections lead.

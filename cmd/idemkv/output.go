@@ -142,6 +142,9 @@ func formatRecord(rec admin.Record) string {
 		}
 		line("step", cell(step.Name)+": "+state)
 	}
+	if rec.State == idemkv.StateIndeterminate && len(rec.Steps) > 0 && !slices.ContainsFunc(rec.Steps, func(s admin.Step) bool { return !s.State.Settled() }) {
+		line("step", "none is unknown: the operation waits for a retry to take the rest")
+	}
 	line("created", formatTime(rec.CreatedAt))
 	line("updated", formatTime(rec.UpdatedAt))
 	if !rec.LeaseUntil.IsZero() {

@@ -35,7 +35,9 @@ func TestResolveAStep(t *testing.T) {
 		require.Contains(t, d.exits(exitUsage, d.resolving("k", "complete", "--result-file", found)...).stderr, "--step")
 		d.exits(exitUsage, d.resolving("k", "complete", "--result-file", found, "--step", "charge")...)
 		d.exits(exitUsage, d.resolving("k", "complete", "--result-file", found, "--step", "charge\x1b", "--http-status", "201")...)
+		require.Contains(t, d.exits(exitUsage, d.resolving("k", "complete", "--result-file", found, "--step", "reserve")...).stderr, "would replace its value")
 		require.Contains(t, d.ok(d.resolving("k", "complete", "--result-file", found, "--step", "charge\x1b")...), "until a retry resumes it")
+		require.Contains(t, d.ok("get", scope, "k"), "none is unknown")
 
 		last, err := attempt()
 		require.NoError(t, err)

@@ -49,6 +49,10 @@ func (c client) WrapUnary(next connect.UnaryFunc) connect.UnaryFunc {
 			})
 		}
 		reply, err := next(ctx, req)
+		// connect-go calls a success that it cannot decode invalid_argument, which would fail the caller's key.
+		if err != nil && !connect.IsWireError(err) && connect.CodeOf(err) == connect.CodeInvalidArgument && send.MayHaveArrived() {
+			err = connect.NewError(connect.CodeInternal, err)
+		}
 		send.End(statusOf(err), func(name string) []string { return answerMetadata(reply, err, name) })
 		return reply, err
 	}
@@ -58,10 +62,9 @@ func answerMetadata(reply connect.AnyResponse, err error, name string) []string 
 	switch {
 	case err == nil:
 		return slices.Concat(reply.Header().Values(name), reply.Trailer().Values(name))
-	case connect.IsWireError(err):
+	default:
 		return asError(err).Meta().Values(name)
 	}
-	return nil
 }
 
 // A keyedRequest has a header of its own. A key that stayed in the caller's

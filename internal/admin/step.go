@@ -1,6 +1,8 @@
 package admin
 
 import (
+	"slices"
+
 	"github.com/idemkv/idemkv/idem"
 )
 
@@ -19,6 +21,15 @@ func stepsOf(rec *idem.Record) (shown []Step) {
 	return shown
 }
 
+func stepsEnded(rec *idem.Record) (names []Name) {
+	for _, step := range stepsOf(rec) {
+		if step.State.Settled() {
+			names = append(names, step.Name)
+		}
+	}
+	return names
+}
+
 // checkStep refuses a finding about one step that Step could not replay, and one about
 // a whole record that was probably meant for a step.
 func (r *Resolution) checkStep(u *idem.Update, rec *idem.Record) error {
@@ -30,6 +41,8 @@ func (r *Resolution) checkStep(u *idem.Update, rec *idem.Record) error {
 		return nil
 	case r.AllSteps:
 		return invalid("give step or allSteps, not both")
+	case slices.Contains(stepsEnded(rec), r.Step) && (r.Result == nil || !r.Result.AsGiven):
+		return invalid("that step has ended, and the unknown ones are %q; this would replace its value"+asGivenHint, rec.Steps.Unknown())
 	case u.Kind == idem.Complete && r.NoResult:
 		return invalid("a completed step needs its value in JSON, since later steps may use it; for a step without one, give null")
 	case r.Result != nil && u.Result.Type != idem.JSONType && u.Result.Type != FailureType:

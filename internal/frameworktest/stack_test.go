@@ -1,6 +1,7 @@
 package frameworktest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -21,6 +22,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/idemkv/idemkv/idem"
 	"github.com/idemkv/idemkv/idemecho"
 	"github.com/idemkv/idemkv/idemecho/echo4"
 	"github.com/idemkv/idemkv/idemfiber"
@@ -157,7 +159,12 @@ func serveNetHTTP(s *service) string {
 		return h
 	}
 	group, mux := http.NewServeMux(), http.NewServeMux()
-	group.Handle("/v1/loans/{id}", wrap(onRoute, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { _ = s.run(callOn(w, r)) })))
+	group.Handle("/v1/loans/{id}", wrap(onRoute, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if err := s.run(callOn(w, r)); idem.HasVerdict(err) {
+			idemhttp.AttemptFrom(r.Context()).NoteError(err)
+			http.Error(w, "failed", http.StatusInternalServerError)
+		}
+	})))
 	mux.Handle("/v1/", wrap(onGroup, group))
 	mux.Handle("GET /requests", must(idemhttp.NewLookup(s.store, idemhttp.Options{Scope: scope})))
 	router := wrap(onRouter, mux)
@@ -183,7 +190,7 @@ func renderGinErrors(c *gin.Context) {
 	c.Next()
 	if last := c.Errors.Last(); last != nil {
 		status, _ := errors.AsType[statusError](last.Err)
-		c.JSON(int(status), gin.H{"error": last.Error()})
+		c.JSON(cmp.Or(int(status), http.StatusInternalServerError), gin.H{"error": last.Error()})
 	}
 }
 

@@ -341,7 +341,7 @@ var table = []row{
 		setUp: func(s *service) {
 			var charges atomic.Int64
 			s.handler = func(c call) error {
-				charge, err := idem.Step(c.ctx, idem.AttemptFrom(c.ctx), "charge", func(context.Context) (int64, error) { return charges.Add(1), nil })
+				charge, err := idem.Step(c.own, idem.AttemptFrom(c.own), "charge", func(context.Context) (int64, error) { return charges.Add(1), nil })
 				if err != nil || s.runs.Load() == 1 {
 					return c.fail(http.StatusBadGateway)
 				}
@@ -352,6 +352,38 @@ var table = []row{
 			assert.Equal(s, http.StatusBadGateway, s.do(request{}).status)
 			assert.Equal(s, "charge 1", s.wantOnce(request{}, http.StatusCreated).body)
 			assert.Equal(s, "charge 2", s.do(request{keyless: true}).body, "steps also work without a key")
+		},
+	},
+	{name: "an error that is the attempt's verdict",
+		setUp: func(s *service) {
+			s.handler = func(c call) error {
+				a := idem.AttemptFrom(c.own)
+				verdict := a.Release
+				if s.runs.Load() > 1 {
+					verdict = a.Fail
+				}
+				return verdict(errors.New("no"))
+			}
+		},
+		check: func(s *service) {
+			assert.Equal(s, http.StatusInternalServerError, s.do(request{}).status)
+			s.wantOnce(request{}, http.StatusInternalServerError)
+		},
+	},
+	{name: "a refusal after a step says that it may have acted",
+		handler: func(c call) error {
+			_, _ = idem.Step(c.ctx, idem.AttemptFrom(c.ctx), "charge", func(context.Context) (int, error) { return 1, nil })
+			if idem.AttemptFrom(c.ctx).Token().Key() == "void" {
+				idemhttp.AttemptFrom(c.ctx).SetOutcome(idem.Void)
+			} else {
+				idemhttp.AttemptFrom(c.ctx).SetOutcome(idem.Fail)
+			}
+			return c.fail(http.StatusForbidden)
+		},
+		check: func(s *service) {
+			for _, key := range []string{"void", "fail", "fail"} {
+				assert.Equal(s, "true", s.do(request{key: key}).header.Get(idemhttp.HeaderMayHaveActed), key)
+			}
 		},
 	},
 	{name: "a success while a step is unknown", opts: idemhttp.Options{Resume: true},

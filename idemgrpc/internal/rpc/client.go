@@ -196,6 +196,11 @@ func (s *Send) Watch() { s.watched.Store(true) }
 // Try counts one try that may have reached a server.
 func (s *Send) Try() { s.tries.Add(1) }
 
+// MayHaveArrived reports whether a server may have had a call that a guarded handler made.
+func (s *Send) MayHaveArrived() bool {
+	return s.attempt != nil && (!s.watched.Load() || s.tries.Load() > 0)
+}
+
 // End takes the call's answer. st is nil for a success, and md looks in its header and trailer.
 func (s *Send) End(st *spb.Status, md Lookup) {
 	if s.call != nil {

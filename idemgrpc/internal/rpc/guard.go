@@ -63,6 +63,13 @@ type Answer struct {
 	Marks Metadata
 }
 
+func (a *Answer) mark(name, value string) {
+	if a.Marks == nil {
+		a.Marks = Metadata{}
+	}
+	a.Marks[name] = []string{value}
+}
+
 // An exchange is one guarded call on its way through the interceptor.
 type exchange[Code ~uint32] struct {
 	*Guard[Code]
@@ -202,12 +209,12 @@ func (x *exchange[Code]) claim() (idem.Claim, error) {
 
 // An ending is what one run of the handler came to.
 type ending struct {
-	ran       bool
-	stated    atomic.Uint32 // by SetOutcome
-	final     bool          // the outcome is Complete or Fail
-	unfounded bool          // the answer sounds certain, but a step is unknown
-	misleads  bool          // the code says that nothing happened, but something may have
-	notStored error         // why there is nothing to replay
+	attempt   *idem.Attempt   // nil unless the handler ran
+	suggested idem.UpdateKind // what the handler's code means by default
+	stated    atomic.Uint32   // by SetOutcome
+	final     bool            // the outcome is Complete or Fail
+	unfounded bool            // the answer sounds certain, but a step is unknown
+	notStored error           // why there is nothing to replay
 }
 
 // run calls the handler for a claim that was acquired, and stores its answer before that is sent.
@@ -216,11 +223,11 @@ func (x *exchange[Code]) run(claim *idem.Claim, h Handler) Answer {
 	defer cancel()
 	var end ending
 	_, err := idem.Run(ctx, x.store, *claim, func(ctx context.Context, a *idem.Attempt) (idem.Result, error) {
-		end.ran = true
+		end.attempt = a
 		resp, err := h.Record(context.WithValue(ctx, statedKey{}, &end.stated))
 		return x.conclude(ctx, a, resp, err, &end)
 	})
-	if !end.ran { // the claim took so long that it had to be renewed, and could not be
+	if end.attempt == nil { // the claim took so long that it had to be renewed, and could not be
 		return x.refuse(storeRefusal(err))
 	}
 	// ErrSettled is no loss: the handler has stored an outcome itself, by its token.
@@ -230,17 +237,19 @@ func (x *exchange[Code]) run(claim *idem.Claim, h Handler) Answer {
 	if end.notStored != nil {
 		x.Logger.ErrorContext(ctx, "idemgrpc: outcome not stored", "request_id", x.req.RequestID, "error", end.notStored)
 	}
+	var answer Answer
 	switch {
 	case end.unfounded:
 		return x.refuse(outcomeUnknown(&claim.Record))
 	case end.final && end.notStored != nil:
-		return Answer{Marks: Metadata{MetadataStored: {"false"}}}
+		answer.mark(MetadataStored, "false")
 	case end.final && errors.Is(err, idem.ErrIndeterminate): // the verdict was another attempt's, or joined with an error
 		return x.refuse(outcomeUnknown(&claim.Record))
-	case end.misleads: // or a guarded caller would free its own key, and call again with a new one
-		return Answer{Marks: Metadata{MetadataMayHaveActed: {"true"}}}
 	}
-	return Answer{}
+	if frontend.Misleads(end.attempt.FinalState(), end.suggested) {
+		answer.mark(MetadataMayHaveActed, "true")
+	}
+	return answer
 }
 
 // errStoreRefused returns the store's part of an error of idem.Run. The other
@@ -257,6 +266,7 @@ func errStoreRefused(err error) error {
 // idem.Run how to settle the record.
 func (x *exchange[Code]) conclude(ctx context.Context, a *idem.Attempt, resp Response, handlerErr error, end *ending) (idem.Result, error) {
 	var settle error
+	end.suggested = defaultOutcomeOf(resp.Status)
 	outcome := idem.UpdateKind(end.stated.Load())
 	if outcome == 0 && idem.HasVerdict(handlerErr) {
 		settle, end.final = handlerErr, errors.Is(handlerErr, idem.ErrFailed)
@@ -267,14 +277,12 @@ func (x *exchange[Code]) conclude(ctx context.Context, a *idem.Attempt, resp Res
 		settle, end.final = frontend.Verdict(a, outcome), frontend.IsFinal(outcome)
 	}
 	if outcome != idem.Void && a.UnknownStep() != nil {
-		end.unfounded = end.final || defaultOutcomeOf(resp.Status) != idem.Abandon
+		end.unfounded = end.final || end.suggested != idem.Abandon
 		if end.final {
 			return idem.Result{}, frontend.ErrOutcomeUnknown
 		}
 	}
 	if !end.final {
-		didNothing := outcome == idem.Void || outcome == idem.Release && !a.MayHaveActed()
-		end.misleads = !didNothing && cleanlyRefused(resp.Status)
 		return idem.Result{}, settle
 	}
 	res, err := resp.Result()

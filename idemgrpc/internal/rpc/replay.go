@@ -24,6 +24,9 @@ func (x *exchange[Code]) replay(rec *idem.Record) Answer {
 		answer = x.refuse(resultUnavailable(rec).because(err))
 	} else {
 		answer = Answer{Instead: &resp, Marks: Metadata{}}
+		if frontend.Misleads(rec.State, defaultOutcomeOf(resp.Status)) {
+			answer.mark(MetadataMayHaveActed, "true")
+		}
 	}
 	answer.Marks[MetadataReplayed] = []string{"true"}
 	answer.Marks[MetadataOriginalTime] = []string{rec.CreatedAt.UTC().Format(time.RFC3339)}
