@@ -24,10 +24,11 @@ type Attempt struct {
 
 	// writing is held across each update, so that no renewal follows the last one.
 	// It is taken before mu.
-	writing  sync.Mutex
-	progress *progress // nil until a step needs it
-	final    State     // see FinalState
-	returned bool      // the function has, so no step may start
+	writing    sync.Mutex
+	progress   *progress // nil until a step needs it
+	final      State     // see Final
+	finalSteps StepLog
+	returned   bool // the function has, so no step may start
 
 	// mu is never held across a call to the store, so the timers work while that hangs.
 	mu      sync.Mutex
@@ -108,7 +109,7 @@ func (a *Attempt) Release(cause error) error { return a.judge.Verdict(Release, c
 // attempt had any effect, apart from completed steps. Do's error matches cause, and is not nil even if that is.
 func (a *Attempt) Void(cause error) error { return a.judge.Verdict(Void, cause) }
 
-// VerdictIn returns Fail, Release or Void if err is that verdict of this attempt, and otherwise zero.
+// VerdictIn returns the outcome that err asks for if it is a verdict of this attempt, and otherwise zero.
 // It is for a frontend whose handlers return errors.
 func (a *Attempt) VerdictIn(err error) UpdateKind {
 	if v := a.judge.verdictIn(err); v != nil {
@@ -117,9 +118,9 @@ func (a *Attempt) VerdictIn(err error) UpdateKind {
 	return 0
 }
 
-// FinalState returns the state in which the attempt has left its record, once Do or Run has returned.
-// If the store did not answer, that is StateIndeterminate.
-func (a *Attempt) FinalState() State { return a.final }
+// Final returns the state and the steps with which the attempt has left its record, once Do or Run
+// has returned. If the store did not answer, the state is StateIndeterminate.
+func (a *Attempt) Final() (State, StepLog) { return a.final, a.finalSteps }
 
 // Checkpoint durably stores what a reconciler would need, such as the ID under
 // which a payment is about to be sent. From then on Release no longer frees the
@@ -235,7 +236,7 @@ func (a *Attempt) settle(u Update) (Record, error) {
 		u.steps = a.progress.encode()
 	}
 	rec, err := a.send(context.WithoutCancel(a.parent), u)
-	if a.final = rec.State; err != nil && !errors.Is(err, ErrSettled) {
+	if a.final, a.finalSteps = rec.State, rec.Steps; err != nil && !errors.Is(err, ErrSettled) {
 		a.final = StateIndeterminate
 	}
 	return rec, err

@@ -231,6 +231,16 @@ func TestATokenSettlesPastAnUnknownStepOnlyWithAllSteps(t *testing.T) {
 	assert.ErrorIs(t, o.try(nil), ErrInvalid)
 }
 
+func TestAReleasedStepDoesNotSpeakForACallBeforeIt(t *testing.T) {
+	o := newOperation(t)
+	o.req.Resume = false
+	assert.ErrorIs(t, o.try(func() error {
+		o.attempt.CountCall(1)
+		return o.step("notify", o.attempt.Release(errProvider))
+	}), errProvider)
+	o.want(StateIndeterminate, "notify")
+}
+
 func TestStepNames(t *testing.T) {
 	o := newOperation(t)
 	_ = o.try(func() error {

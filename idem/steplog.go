@@ -59,6 +59,12 @@ func (l StepLog) NeedsInvestigation() bool {
 	return err != nil || slices.ContainsFunc(steps, func(s StepRecord) bool { return !s.State.Settled() && !s.SafeToRepeat })
 }
 
+// HasCompleted reports whether a step has had its effect, or the log cannot be read.
+func (l StepLog) HasCompleted() bool {
+	steps, err := l.All()
+	return err != nil || slices.ContainsFunc(steps, func(s StepRecord) bool { return s.State == StateCompleted })
+}
+
 // A journal is a decoded StepLog.
 type journal struct {
 	Version int `json:"idemkv.steps"`
@@ -151,11 +157,8 @@ func (r *Record) showsEveryEffect() bool {
 // completed step did have an effect, and would run again if the key were freed.
 func (l StepLog) afterVoid() (rest StepLog, keepsKey bool) {
 	j, err := l.decode()
-	if err != nil {
-		return l, true
-	}
-	if !slices.ContainsFunc(j.Steps, func(s StepRecord) bool { return s.State == StateCompleted }) {
-		return l, false
+	if keepsKey = l.HasCompleted(); !keepsKey || err != nil {
+		return l, keepsKey
 	}
 	j.Steps = slices.DeleteFunc(j.Steps, func(s StepRecord) bool { return !s.State.Settled() })
 	return j.encode(), true

@@ -116,9 +116,12 @@ func (w *client) addHeader() {
 	missing := make([]string, 0, usualHeaderLines)
 	for spelled, values := range w.header {
 		name := strings.TrimPrefix(spelled, http.TrailerPrefix) // a trailer that net/http stored becomes a header
-		if name != fiber.HeaderTrailer && (len(values) > 1 || !w.has(name, values)) {
+		count, same := w.compare(name, values)
+		if same || name == fiber.HeaderTrailer {
+			continue
+		}
+		if missing = append(missing, spelled); count > 0 {
 			w.deleteHeaders(func(other []byte) bool { return isNamed(other, name) })
-			missing = append(missing, spelled)
 		}
 	}
 	for _, spelled := range missing {
@@ -128,18 +131,15 @@ func (w *client) addHeader() {
 	}
 }
 
-// has reports whether fasthttp's response has exactly these values for name.
-func (w *client) has(name string, values []string) bool {
+// compare counts the values that fasthttp's response has for name, and reports whether it and values have the same single one.
+func (w *client) compare(name string, values []string) (count int, same bool) {
 	for other, value := range w.resp.Header.All() {
-		if !isNamed(other, name) {
-			continue
+		if isNamed(other, name) {
+			count++
+			same = count == 1 && len(values) == 1 && values[0] == string(value)
 		}
-		if len(values) == 0 || values[0] != string(value) {
-			return false
-		}
-		values = values[1:]
 	}
-	return len(values) == 0
+	return count, same
 }
 
 func (w *client) deleteHeaders(unwanted func(name []byte) bool) {

@@ -102,9 +102,6 @@ func (ch *chain) Run(w http.ResponseWriter, r *http.Request) idemhttp.Answer {
 		}
 	}()
 	ch.next(r)
-	if len(c.Errors) == earlierErrors+1 { // of several errors, none speaks for all that happened
-		idemhttp.AttemptFrom(r.Context()).NoteError(c.Errors.Last().Err)
-	}
 
 	switch {
 	case inner.Written():

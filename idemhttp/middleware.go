@@ -224,11 +224,11 @@ func (x *exchange) run(claim *idem.Claim) *Problem {
 	if lost {
 		x.Logger.ErrorContext(ctx, "idemhttp: outcome not stored", "request_id", x.req.RequestID, "status", rec.response.Status, "error", err)
 	}
-	switch state := attempt.core.FinalState(); {
+	switch state, steps := attempt.core.Final(); {
 	case end.answer == Deferred && state != idem.StateFree: // the status is yet to be chosen
 		x.w.Header().Set(HeaderMayHaveActed, "true")
 	case end.answer != Unseen && rec.response.Status != 0 && !rec.streaming:
-		markIfMisleading(x.w.Header(), state, effectiveStatus(rec.response.Status, rec.header))
+		markIfMisleading(x.w.Header(), state, steps, effectiveStatus(rec.response.Status, rec.header))
 	}
 	switch {
 	case end.answer == Unseen:
@@ -261,7 +261,9 @@ func (x *exchange) conclude(ctx context.Context, a *Attempt, rec *recorder, end 
 		return idem.Result{}, frontend.ErrOutcomeUnknown
 	}
 	rec.finish()
-	if end.answer != Deferred || a.stated(http.StatusInternalServerError) != 0 {
+	if end.answer == Deferred { // the recorder's 200 means nothing
+		end.outcome = cmp.Or(a.stated(http.StatusInternalServerError), idem.Abandon)
+	} else {
 		end.outcome = x.judge(ctx, a, rec)
 	}
 	if end.unfounded = frontend.IsFinal(end.outcome) && a.core.UnknownStep() != nil; end.unfounded {

@@ -49,7 +49,7 @@ func (a *Attempt) noteInnerRun(inner *Attempt, status int, outcome idem.UpdateKi
 	if a == nil {
 		return
 	}
-	if outcome == idem.Void && inner.core.FinalState() == idem.StateFree || (outcome == idem.Release || outcome == idem.Fail) && !inner.mayHaveActed() {
+	if state, _ := inner.core.Final(); outcome == idem.Void && state == idem.StateFree || (outcome == idem.Release || outcome == idem.Fail) && !inner.mayHaveActed() {
 		a.innerRuns.Add(-1)
 	}
 	a.noteInnerAnswer(status, outcome)
@@ -80,7 +80,7 @@ func (a *Attempt) SetOutcome(kind idem.UpdateKind) {
 
 // NoteError takes the error that a handler ends with. If that is a verdict of the request's idem.Attempt,
 // as from a failed or released Step, it says what an error response means. SetOutcome comes before it.
-// The modules for frameworks call this with each error that they are given.
+// idemecho and idemfiber call this with the error that a handler returns.
 func (a *Attempt) NoteError(err error) {
 	if a != nil && err != nil {
 		a.verdict.Store(uint32(a.core.VerdictIn(err)))
@@ -92,7 +92,11 @@ func (a *Attempt) stated(status int) idem.UpdateKind {
 	if outcome := a.outcome.Load(); outcome != 0 || status < http.StatusBadRequest {
 		return idem.UpdateKind(outcome)
 	}
-	return idem.UpdateKind(a.verdict.Load())
+	verdict := idem.UpdateKind(a.verdict.Load())
+	if verdict == idem.Release && a.innerRuns.Load() > 0 { // it may be a step's, which speaks only for that step
+		return idem.Abandon
+	}
+	return verdict
 }
 
 // Checkpoint durably stores what a reconciler would need; see [idem.Attempt.Checkpoint].
@@ -200,8 +204,8 @@ func pointsToAnotherRequest(status int) bool {
 	return status == http.StatusConflict || status == http.StatusGone || status == http.StatusLocked
 }
 
-func markIfMisleading(header http.Header, state idem.State, status int) {
-	if frontend.Misleads(state, DefaultOutcome(status)) {
+func markIfMisleading(header http.Header, state idem.State, steps idem.StepLog, status int) {
+	if frontend.Misleads(state, steps, DefaultOutcome(status)) {
 		header.Set(HeaderMayHaveActed, "true")
 	}
 }

@@ -46,7 +46,7 @@ func (x *exchange) replay(rec *idem.Record) *Problem {
 		detail := "the first request " + rec.State.String() + "; do not send it under a new key to get its response"
 		return newProblem(CodeResultUnavailable, detail).about(rec).because(err)
 	}
-	markIfMisleading(header, rec.State, effectiveStatus(resp.Status, resp.Header))
+	markIfMisleading(header, rec.State, rec.Steps, effectiveStatus(resp.Status, resp.Header))
 	if decompressed == nil {
 		resp.write(w)
 		return nil

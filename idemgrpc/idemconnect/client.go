@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"connectrpc.com/connect"
+	spb "google.golang.org/genproto/googleapis/rpc/status"
 
 	"github.com/idemkv/idemkv/idemgrpc/internal/rpc"
 )
@@ -53,7 +54,11 @@ func (c client) WrapUnary(next connect.UnaryFunc) connect.UnaryFunc {
 		if err != nil && !connect.IsWireError(err) && connect.CodeOf(err) == connect.CodeInvalidArgument && send.MayHaveArrived() {
 			err = connect.NewError(connect.CodeInternal, err)
 		}
-		send.End(statusOf(err), func(name string) []string { return answerMetadata(reply, err, name) })
+		answer := statusOf(err)
+		if err != nil && !connect.IsWireError(err) { // it comes without the metadata that could say that the server has acted
+			answer = &spb.Status{Code: int32(connect.CodeUnknown)}
+		}
+		send.End(answer, func(name string) []string { return answerMetadata(reply, err, name) })
 		return reply, err
 	}
 }
@@ -62,9 +67,10 @@ func answerMetadata(reply connect.AnyResponse, err error, name string) []string 
 	switch {
 	case err == nil:
 		return slices.Concat(reply.Header().Values(name), reply.Trailer().Values(name))
-	default:
+	case connect.IsWireError(err):
 		return asError(err).Meta().Values(name)
 	}
+	return nil
 }
 
 // A keyedRequest has a header of its own. A key that stayed in the caller's

@@ -45,10 +45,14 @@ func TestACallerCountsWhatMayHaveActed(t *testing.T) {
 		http.Handler
 		acts bool
 	}{
-		"nothing":         {denyAfter(func(context.Context) {}, guard), false},
-		"a step":          {denyAfter(charge, guard), true},
-		"a void":          {denyAfter(stating(idem.Void), guard), true},
-		"a failure":       {denyAfter(stating(idem.Fail), guard), true},
+		"nothing":   {denyAfter(func(context.Context) {}, guard), false},
+		"a step":    {denyAfter(charge, guard), true},
+		"a void":    {denyAfter(stating(idem.Void), guard), true},
+		"a failure": {denyAfter(stating(idem.Fail), guard), true},
+		"a plain 403": {middleware(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			charge(r.Context())
+			http.Error(w, "frozen", http.StatusForbidden)
+		})), true},
 		"behind idemhttp": {middleware(denyAfter(charge)), true},
 	} {
 		server := httptest.NewServer(bank)

@@ -97,3 +97,16 @@ func TestAdaptersNeedExactlyOneScope(t *testing.T) {
 	_, err = idemgin.New(store, fixedScope, idemhttp.Options{Scope: fixedScope[*http.Request]})
 	assert.ErrorIs(t, err, idem.ErrInvalid)
 }
+
+func TestGinVerdictCountsOnlyWhenNoted(t *testing.T) {
+	releasing := func(noted bool) *service {
+		return ginService(t, renderGinErrors, func(c *gin.Context) {
+			err := idem.AttemptFrom(c).Release(statusError(http.StatusBadGateway))
+			if _ = c.Error(err); noted {
+				idemhttp.AttemptFrom(c).NoteError(err)
+			}
+		})
+	}
+	released(http.StatusBadGateway)(releasing(true))
+	releasing(false).wantUnknown(http.StatusBadGateway)
+}

@@ -189,6 +189,7 @@ func (e statusError) Error() string { return http.StatusText(int(e)) }
 func renderGinErrors(c *gin.Context) {
 	c.Next()
 	if last := c.Errors.Last(); last != nil {
+		idemhttp.AttemptFrom(c).NoteError(last.Err)
 		status, _ := errors.AsType[statusError](last.Err)
 		c.JSON(cmp.Or(int(status), http.StatusInternalServerError), gin.H{"error": last.Error()})
 	}

@@ -378,7 +378,7 @@ var table = []row{
 			} else {
 				idemhttp.AttemptFrom(c.ctx).SetOutcome(idem.Fail)
 			}
-			return c.fail(http.StatusForbidden)
+			return c.fail(http.StatusPaymentRequired)
 		},
 		check: func(s *service) {
 			for _, key := range []string{"void", "fail", "fail"} {

@@ -79,8 +79,13 @@ func Verdict(a *idem.Attempt, outcome idem.UpdateKind) error {
 
 // Misleads reports whether a caller could wrongly take an answer to mean that nothing happened, free
 // a key of its own, and call again with a new one. The answer must then say that it may have acted.
-// state is the record's, and suggested is what the answer's status means by default.
-func Misleads(state idem.State, suggested idem.UpdateKind) bool {
-	return suggested == idem.Release && state != idem.StateFree ||
-		suggested == idem.Fail && state != idem.StateFree && state != idem.StateFailed
+// state and steps are the record's, and suggested is what the answer's status means by default.
+func Misleads(state idem.State, steps idem.StepLog, suggested idem.UpdateKind) bool {
+	switch {
+	case state == idem.StateFree:
+		return false
+	case suggested == idem.Fail:
+		return state != idem.StateFailed || steps.HasCompleted()
+	}
+	return suggested == idem.Release
 }

@@ -246,7 +246,7 @@ func (x *exchange[Code]) run(claim *idem.Claim, h Handler) Answer {
 	case end.final && errors.Is(err, idem.ErrIndeterminate): // the verdict was another attempt's, or joined with an error
 		return x.refuse(outcomeUnknown(&claim.Record))
 	}
-	if frontend.Misleads(end.attempt.FinalState(), end.suggested) {
+	if state, steps := end.attempt.Final(); frontend.Misleads(state, steps, end.suggested) {
 		answer.mark(MetadataMayHaveActed, "true")
 	}
 	return answer

@@ -24,7 +24,7 @@ func (x *exchange[Code]) replay(rec *idem.Record) Answer {
 		answer = x.refuse(resultUnavailable(rec).because(err))
 	} else {
 		answer = Answer{Instead: &resp, Marks: Metadata{}}
-		if frontend.Misleads(rec.State, defaultOutcomeOf(resp.Status)) {
+		if frontend.Misleads(rec.State, rec.Steps, defaultOutcomeOf(resp.Status)) {
 			answer.mark(MetadataMayHaveActed, "true")
 		}
 	}
