@@ -2,6 +2,7 @@ package bench
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"testing"
 
@@ -23,6 +24,37 @@ func BenchmarkDo(b *testing.B) {
 				return err
 			}, workload.FirstTime(eng, results, c.size))
 			b.ReportMetric(s[0].Rate()/s[1].Rate(), "x-bare")
+		})
+	}
+}
+
+// BenchmarkStep runs operations of several steps, in turns with ones that store a checkpoint before and after
+// each effect. Those make the same synced writes, and keep no log.
+func BenchmarkStep(b *testing.B) {
+	for _, c := range []struct{ steps, valueBytes, requests int }{{3, 32, 200_000}, {50, 32, 6_000}, {10, 4 << 10, 6_000}} {
+		b.Run(fmt.Sprintf("steps=%d/bytes=%d", c.steps, c.valueBytes), func(b *testing.B) {
+			eng := openEngine(b, idemkv.Options{})
+			operation := func(effect func(ctx context.Context, a *idemkv.Attempt, name string, value []byte) error) workload.Op {
+				return func(ctx context.Context, i int) error {
+					req := workload.Request(i)
+					req.Resume = true
+					_, _, err := idemkv.Do(ctx, eng.Engine, req, func(ctx context.Context, a *idemkv.Attempt) (_ idemkv.Result, err error) {
+						for step := 0; step < c.steps && err == nil; step++ {
+							err = effect(ctx, a, fmt.Sprint("step-", step), results.Result(i+step, c.valueBytes))
+						}
+						return idemkv.Result{Body: results.Result(i, workload.ResultSize)}, err
+					})
+					return err
+				}
+			}
+			s := alternate(b, 256, 0, workload.Scale(c.requests), operation(func(ctx context.Context, a *idemkv.Attempt, name string, value []byte) error {
+				_, err := idemkv.Step(ctx, a, name, func(context.Context) (string, error) { return string(value), nil })
+				return err
+			}), operation(func(ctx context.Context, a *idemkv.Attempt, name string, value []byte) error {
+				return errors.Join(a.Checkpoint(ctx, []byte(name)), a.Checkpoint(ctx, value))
+			}))
+			b.ReportMetric(s[0].Rate()*float64(c.steps), "steps/s")
+			b.ReportMetric(s[0].Rate()/s[1].Rate(), "x-checkpoints")
 		})
 	}
 }

@@ -139,7 +139,7 @@ func (p *progress) noteOverlap(name string) {
 	own := p.find(name)
 	for i := range p.Steps {
 		if other := &p.Steps[i]; other != own && p.visits[other.Name].underWay() {
-			own.Overlapped, other.Overlapped = true, true
+			own.Overlapped, own.encoded, other.Overlapped, other.encoded = true, nil, true, nil
 		}
 	}
 }
@@ -175,7 +175,7 @@ func (a *Attempt) endStep(ctx context.Context, name string, kind UpdateKind, res
 	err := a.saveProgress(ctx)
 	if step := p.find(name); errors.Is(err, ErrTooLarge) && step != nil {
 		// Without a value, the entry is shorter than it was at its start.
-		step.Value, step.Reason = nil, ""
+		step.Value, step.Reason, step.encoded = nil, "", nil
 		err = errors.Join(err, a.saveProgress(ctx))
 	}
 	if errors.Is(err, ErrSettled) { // the step has settled the record by its token, in its own transaction

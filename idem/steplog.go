@@ -25,6 +25,8 @@ type StepRecord struct {
 	Reason Reason `json:"reason,omitzero"`
 	// Value is what the step returned. It is empty if that could not be stored.
 	Value json.RawMessage `json:"value,omitzero"`
+
+	encoded []byte // see journal.encode; whoever changes the step must clear it
 }
 
 // Limits on steps, in bytes.
@@ -44,6 +46,9 @@ func (l StepLog) All() ([]StepRecord, error) {
 // Unknown returns the names of the steps that have started and not ended. They are
 // what an Investigator must ask about. A log that All cannot read has none.
 func (l StepLog) Unknown() (names []string) {
+	if !strings.Contains(string(l), `"indeterminate"`) { // which spares each completion the decoding
+		return nil
+	}
 	steps, _ := l.All()
 	for _, step := range steps {
 		if !step.State.Settled() {
@@ -97,9 +102,32 @@ func (l StepLog) decode() (j journal, err error) {
 	return j, nil
 }
 
+// encode is json.Marshal, except that it keeps each step's text. Each start and end stores the whole
+// log, and encoding the earlier steps again would take a third of the time of a long operation.
 func (j *journal) encode() StepLog {
-	text, _ := json.Marshal(j) // each Value is valid JSON
-	return StepLog(text)
+	head, _ := json.Marshal(journal{Version: j.Version, Resumable: j.Resumable, Began: j.Began})
+	if len(j.Steps) == 0 {
+		return StepLog(head)
+	}
+	size := len(head) + len(`,"steps":[]`)
+	for i := range j.Steps {
+		step := &j.Steps[i]
+		if step.encoded == nil {
+			step.encoded, _ = json.Marshal(step) // its Value is valid JSON
+		}
+		size += len(step.encoded) + len(",")
+	}
+	var log strings.Builder
+	log.Grow(size)
+	log.Write(bytes.TrimSuffix(head, []byte("}")))
+	separator := `,"steps":[`
+	for i := range j.Steps {
+		log.WriteString(separator)
+		log.Write(j.Steps[i].encoded)
+		separator = ","
+	}
+	log.WriteString("]}")
+	return StepLog(log.String())
 }
 
 // orNone gives a log that says nothing its one spelling in a record.
@@ -209,7 +237,7 @@ func (u *Update) needsAllSteps() bool {
 // end settles the step with a result in one of DoValue's forms.
 func (s *StepRecord) end(kind UpdateKind, res Result) error {
 	stored, err := decodeValue[json.RawMessage](res)
-	s.State, s.Reason, s.Value = kind.leadsTo(), stored.Reason, stored.Value
+	s.State, s.Reason, s.Value, s.encoded = kind.leadsTo(), stored.Reason, stored.Value, nil
 	return err
 }
 

@@ -60,7 +60,9 @@ func TestACallerCountsWhatMayHaveActed(t *testing.T) {
 		callers := map[string]func(context.Context){"Transport": func(ctx context.Context) {
 			req := must(http.NewRequestWithContext(ctx, http.MethodPost, server.URL+paypbconnect.PaymentsChargeProcedure, strings.NewReader("{}")))
 			req.Header.Set("Content-Type", "application/json")
-			require.NoError(t, must((&idemhttp.Transport{Base: server.Client().Transport}).RoundTrip(req)).Body.Close())
+			resp, err := (&idemhttp.Transport{Base: server.Client().Transport}).RoundTrip(req)
+			require.NoError(t, err)
+			require.NoError(t, resp.Body.Close())
 		}}
 		for protocol, option := range map[string]connect.ClientOption{"Connect": connect.WithProtoJSON(), "gRPC": connect.WithGRPC()} {
 			callers[protocol] = func(ctx context.Context) {
