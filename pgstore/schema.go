@@ -67,7 +67,7 @@ func (db *database) prepareDatabase(ctx context.Context) error {
 	if err != nil {
 		return unavailable(ctx, err)
 	}
-	defer (&transaction{db, &pgxConn{tx: tx}}).Rollback(ctx)
+	defer (&transaction{db: db, conn: &pgxConn{tx: tx}}).Rollback(ctx)
 	if _, err := tx.Exec(ctx, "SELECT pg_advisory_xact_lock($1)", db.lockOf(driver.ID{})); err != nil {
 		return unavailable(ctx, err)
 	}

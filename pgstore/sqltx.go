@@ -56,7 +56,7 @@ func (s *Store) DoSQLTx(ctx context.Context, db *sql.DB, req idem.Request, opts 
 		return res, false, errNilDB
 	}
 	conn := &sqlConn{db: db, opts: opts}
-	return driver.DoIn(ctx, s.Store, &transaction{s.db, conn}, req, func(claimed idem.Record, judge *idem.Judge) (idem.Result, error) {
+	return driver.DoIn(ctx, s.Store, &transaction{db: s.db, conn: conn}, req, func(claimed idem.Record, judge *idem.Judge) (idem.Result, error) {
 		return fn(ctx, &SQLTx{conn.own, claimed, judge})
 	})
 }

@@ -34,6 +34,8 @@ type callerConn interface {
 type transaction struct {
 	db   *database
 	conn callerConn
+	// ownPool says that conn is from the pool that the store was opened on, so its place needs no check.
+	ownPool bool
 }
 
 var (
@@ -44,7 +46,7 @@ var (
 )
 
 func (s *Store) updateIn(ctx context.Context, conn callerConn, tok idem.Token, u idem.Update) (idem.Record, error) {
-	t := &transaction{s.db, conn}
+	t := &transaction{db: s.db, conn: conn}
 	rec, err := driver.UpdateIn(ctx, s.Store, t, tok, u)
 	if err != nil {
 		t.Rollback(ctx)
@@ -76,14 +78,23 @@ var typeMaps = sync.Pool{New: func() any { return pgtype.NewMap() }}
 // bytea_output. So the server sends the row in its binary format, written in hex,
 // which every driver passes on unchanged. Beside it, it says where the transaction is.
 func (t *transaction) run(ctx context.Context, s selection) error {
-	query := "WITH answer AS (" + s.sql + ") SELECT " + t.db.placeSQL + ", coalesce((SELECT encode(record_send(answer), 'hex') FROM answer), '')"
+	where := t.db.placeSQL
+	if t.ownPool {
+		where = "''"
+	}
+	query := "WITH answer AS (" + s.sql + ") SELECT " + where + ", coalesce((SELECT encode(record_send(answer), 'hex') FROM answer), '')"
 	return t.db.bounded(ctx, func(ctx context.Context) error {
 		var place, row string
 		if err := t.conn.queryRow(ctx, query, s.args, &place, &row); err != nil {
 			return err
 		}
-		if err := t.db.checkPlace(ctx, place); err != nil || row == "" || s.visit == nil {
-			return err
+		if !t.ownPool {
+			if err := t.db.checkPlace(ctx, place); err != nil {
+				return err
+			}
+		}
+		if row == "" || s.visit == nil {
+			return nil
 		}
 		binary, err := hex.DecodeString(row)
 		if err != nil {

@@ -54,7 +54,7 @@ func (s *Store) DoTx(ctx context.Context, req idem.Request, opts pgx.TxOptions,
 	fn func(context.Context, *Tx) (idem.Result, error),
 ) (res idem.Result, replayed bool, err error) {
 	conn := &pgxConn{pool: s.db.callers, opts: opts}
-	return driver.DoIn(ctx, s.Store, &transaction{s.db, conn}, req, func(claimed idem.Record, judge *idem.Judge) (idem.Result, error) {
+	return driver.DoIn(ctx, s.Store, &transaction{db: s.db, conn: conn, ownPool: true}, req, func(claimed idem.Record, judge *idem.Judge) (idem.Result, error) {
 		return fn(ctx, &Tx{conn.savepoint, claimed, judge})
 	})
 }

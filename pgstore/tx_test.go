@@ -362,7 +362,7 @@ func TestATransactionOnAnotherDatabaseIsRefused(t *testing.T) {
 func TestTransactionsGoOnAfterARestartBehindPgBouncer(t *testing.T) {
 	t.Parallel()
 	server := pgtest.Start(t)
-	s := newServiceOn(t, pgtest.Pool(t, server.Bouncer(t, 1)+"&default_query_exec_mode=cache_describe"), pgstore.Options{}).withLedger()
+	s := withSQL.newServiceOn(t, pgtest.Pool(t, server.Bouncer(t, 1)+"&default_query_exec_mode=cache_describe"), pgstore.Options{}).withLedger()
 	require.NoError(t, s.payInTx("before"))
 	server.Crash()
 	server.Resume(t)
