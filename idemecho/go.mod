@@ -3,7 +3,7 @@ module github.com/idemkv/idemkv/idemecho
 go 1.26.0
 
 require (
-	github.com/idemkv/idemkv v0.0.0-20270104195531-9d15d1ae32ad
+	github.com/idemkv/idemkv v0.0.0-20270104205702-faadbdd840da
 	github.com/labstack/echo/v5 v5.5.0
 )
 

@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/gin-gonic/gin v1.13.0
-	github.com/idemkv/idemkv v0.0.0-20270104195531-9d15d1ae32ad
+	github.com/idemkv/idemkv v0.0.0-20270104205702-faadbdd840da
 )
 
 require (
