@@ -20,12 +20,12 @@ import (
 //	any other error unknown, as after a crash: Step's error matches ErrIndeterminate
 //
 // Return Step's error to give the operation the same outcome. Only after a failure can
-// further steps run first, say to undo the earlier ones. While a step is unknown no other step starts, and the
-// record stays indeterminate, whatever the attempt returns. An Investigator
-// ends that with Update.Step, unless the step is SafeToRepeat.
+// further steps run first, say to undo the earlier ones. While a step is unknown no other
+// step starts, and the record stays indeterminate, whatever the attempt returns. An
+// Investigator ends that with Update.Step, unless the step is SafeToRepeat.
 //
-// Names are stored, and shown in errors and to operators. Each step of an operation
-// needs its own, and each attempt must take the same steps. Steps can run concurrently.
+// Names are stored, and shown in errors and to operators. Each step of an operation needs
+// its own, and each attempt must take the same steps. For goroutines, see Concurrent.
 func Step[T any](ctx context.Context, a *Attempt, name string, fn func(context.Context) (T, error), opts ...StepOption) (value T, err error) {
 	step := StepRecord{Name: name, State: StateIndeterminate}
 	for _, set := range opts {
