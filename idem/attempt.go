@@ -112,10 +112,14 @@ func (a *Attempt) Void(cause error) error { return a.judge.Verdict(Void, cause) 
 // VerdictIn returns the outcome that err asks for if it is a verdict of this attempt, and otherwise zero.
 // It is for a frontend whose handlers return errors.
 func (a *Attempt) VerdictIn(err error) UpdateKind {
-	if v := a.judge.verdictIn(err); v != nil {
+	switch v := a.judge.verdictIn(err); {
+	case v == nil:
+		return 0
+	case v.ofStep && v.kind == Release && a.calls.Load() > 0: // the step does not speak for calls outside it
+		return Abandon
+	default:
 		return v.kind
 	}
-	return 0
 }
 
 // Final returns the state and the steps with which the attempt has left its record, once Do or Run

@@ -75,6 +75,9 @@ func run(ctx context.Context, s Store, claim *Claim, fn func(context.Context, *A
 	}()
 	res, fnErr := fn(running, a)
 	u := a.judge.Conclude(res, fnErr)
+	if u.Kind == Release {
+		u.Kind = a.VerdictIn(fnErr)
+	}
 	if unknown := a.closeSteps(); unknown != nil && u.Kind != Abandon && u.Kind != Void {
 		u, res, fnErr = Update{Kind: Abandon}, Result{}, errors.Join(unknown, fnErr)
 	}

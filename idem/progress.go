@@ -87,7 +87,7 @@ func (a *Attempt) startStep(ctx context.Context, step *StepRecord) error {
 		}
 		// A retry would run a released step, which this one may be the fallback for.
 		if released := p.released(); released != "" && visited != interrupted {
-			return a.releasedStep(a.calls.Load() > 0, fmt.Errorf("idemkv: step %q waits for step %q, which did nothing; to go on without a step, fail it", step.Name, released))
+			return a.stepVerdict(Release, fmt.Errorf("idemkv: step %q waits for step %q, which did nothing; to go on without a step, fail it", step.Name, released))
 		}
 		p.Began, p.Steps, p.visits[step.Name] = true, append(p.Steps, *step), running
 	}

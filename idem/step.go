@@ -38,7 +38,7 @@ func Step[T any](ctx context.Context, a *Attempt, name string, fn func(context.C
 		return replayStep[T](a, &step)
 	}
 
-	kind, res, calledBefore := Abandon, Result{}, a.calls.Load() > 0
+	kind, res := Abandon, Result{}
 	var noResult error
 	defer func() { // also after a panic, which someone above may recover
 		if notStored := errors.Join(noResult, a.endStep(ctx, name, kind, res)); notStored != nil {
@@ -59,21 +59,13 @@ func Step[T any](ctx context.Context, a *Attempt, name string, fn func(context.C
 		res, noResult = encodeValue(value, err)
 		return value, a.stepVerdict(Fail, a.judge.Report(err, StateFailed))
 	case Release, Void: // returned from the attempt, a Void would speak for the other steps too
-		return value, a.releasedStep(calledBefore, a.judge.Report(err, StateFree))
+		return value, a.stepVerdict(Release, a.judge.Report(err, StateFree))
 	}
 	return value, fmt.Errorf("%w, in step %q: %w", ErrIndeterminate, name, a.judge.Report(err, StateFree))
 }
 
 func (a *Attempt) stepVerdict(kind UpdateKind, cause error) error {
 	return &verdict{judge: &a.judge, kind: kind, cause: cause, ofStep: true}
-}
-
-// releasedStep returns the error of a step that did nothing. It frees the key only if no call came before the step.
-func (a *Attempt) releasedStep(calledBefore bool, cause error) error {
-	if calledBefore {
-		return a.stepVerdict(Abandon, cause)
-	}
-	return a.stepVerdict(Release, cause)
 }
 
 // A StepOption changes how Step works.

@@ -231,11 +231,11 @@ func TestATokenSettlesPastAnUnknownStepOnlyWithAllSteps(t *testing.T) {
 	assert.ErrorIs(t, o.try(nil), ErrInvalid)
 }
 
-func TestAReleasedStepDoesNotSpeakForACallBeforeIt(t *testing.T) {
+func TestAReleasedStepDoesNotSpeakForACallOutsideIt(t *testing.T) {
 	o := newOperation(t)
 	o.req.Resume = false
 	assert.ErrorIs(t, o.try(func() error {
-		o.attempt.CountCall(1)
+		defer o.attempt.CountCall(1)
 		return o.step("notify", o.attempt.Release(errProvider))
 	}), errProvider)
 	o.want(StateIndeterminate, "notify")

@@ -30,7 +30,7 @@ func (x *exchange) replay(rec *idem.Record) *Problem {
 	if cost := int64(len(rec.Result.Body)) + decompressorCosts[coding]; !x.memory.take(x.r.Context(), cost, cost) {
 		return overloaded()
 	}
-	if rec.State == idem.StateCompleted {
+	if rec.State == idem.StateCompleted || rec.Steps.HasCompleted() {
 		AttemptFrom(x.r.Context()).beginInnerRun() // so that an outer instance does not take a 410 for a failure
 	}
 	decompressed := resp.decompress(coding)

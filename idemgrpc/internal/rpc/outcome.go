@@ -79,7 +79,7 @@ func canMeanNotYet(st *spb.Status) bool {
 // pointsToAnotherCall reports whether a server may give this status because an
 // earlier call with the same key is running, or has finished.
 func pointsToAnotherCall(st *spb.Status) bool {
-	return st.GetCode() == int32(code.Code_ALREADY_EXISTS) || hasRetryInfo(st) || ReasonOf(st) == ReasonKeyReused
+	return st.GetCode() == int32(code.Code_ALREADY_EXISTS) || hasRetryInfo(st) || ReasonOf(st) == ReasonKeyReused || ReasonOf(st) == ReasonResultUnavailable
 }
 
 // cleanlyRefused reports whether the status of one try proves that the server did nothing.
