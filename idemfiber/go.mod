@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/gofiber/fiber/v3 v3.7.0
-	github.com/idemkv/idemkv v0.0.0-20270104205702-faadbdd840da
+	github.com/idemkv/idemkv v0.0.0-20270104212405-e92ca2d7bd10
 	github.com/valyala/fasthttp v1.78.0
 )
 

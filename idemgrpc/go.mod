@@ -7,7 +7,7 @@ require (
 	github.com/bufbuild/protocompile v0.14.1
 	github.com/dunglas/httpsfv v1.1.2
 	github.com/google/uuid v1.6.0
-	github.com/idemkv/idemkv v0.0.0-20270104205702-faadbdd840da
+	github.com/idemkv/idemkv v0.0.0-20270104212405-e92ca2d7bd10
 	github.com/stretchr/testify v1.12.1
 	google.golang.org/genproto/googleapis/rpc v0.0.0-20260817212433-ac3dfec99bb1
 	google.golang.org/grpc v1.85.0

@@ -6,7 +6,7 @@ require (
 	github.com/gin-gonic/gin v1.13.0
 	github.com/gofiber/fiber/v3 v3.7.0
 	github.com/gwatts/gin-adapter v1.0.0
-	github.com/idemkv/idemkv v0.0.0-20270104205702-faadbdd840da
+	github.com/idemkv/idemkv v0.0.0-20270104212405-e92ca2d7bd10
 	github.com/labstack/echo/v4 v4.16.6
 	github.com/labstack/echo/v5 v5.5.0
 	github.com/stretchr/testify v1.12.1
