@@ -165,10 +165,10 @@ func translateForSteps(rec *Record, u *Update) (err error) {
 		u.Kind = Abandon
 	case u.needsAllSteps() && rec.Steps.hasSteps():
 		err = errWholeOperation
-	case u.Kind == Void && !u.AllSteps && rec.Steps != "" && !rec.showsEveryEffect():
-		err = errLostSteps
-	case u.Kind == Void && len(rec.Steps.Unknown()) == 0:
-		if _, keepsKey := rec.Steps.afterVoid(); keepsKey { // there is nothing to void
+	case u.Kind == Void && rec.Steps != "":
+		if _, complete := rec.journal(); !complete && !u.AllSteps {
+			err = errLostSteps
+		} else if len(rec.Steps.Unknown()) == 0 && rec.Steps.HasCompleted() { // there is nothing to void
 			u.Kind = Abandon
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"unicode/utf8"
 )
 
 // A StepLog is what a record knows of its steps; see Step. docs/format.md has its layout.
@@ -29,6 +30,10 @@ type StepRecord struct {
 	encoded []byte // see journal.encode; whoever changes the step must clear it
 }
 
+func (s StepRecord) completed() bool          { return s.State == StateCompleted }
+func (s StepRecord) unknown() bool            { return !s.State.Settled() }
+func (s StepRecord) needsInvestigation() bool { return s.unknown() && !s.SafeToRepeat }
+
 // Limits on steps, in bytes.
 const (
 	MaxStepNameBytes = 256
@@ -51,7 +56,7 @@ func (l StepLog) Unknown() (names []string) {
 	}
 	steps, _ := l.All()
 	for _, step := range steps {
-		if !step.State.Settled() {
+		if step.unknown() {
 			names = append(names, step.Name)
 		}
 	}
@@ -61,13 +66,13 @@ func (l StepLog) Unknown() (names []string) {
 // NeedsInvestigation reports whether a step is unknown and not SafeToRepeat, so that no attempt can go on.
 func (l StepLog) NeedsInvestigation() bool {
 	steps, err := l.All()
-	return err != nil || slices.ContainsFunc(steps, func(s StepRecord) bool { return !s.State.Settled() && !s.SafeToRepeat })
+	return err != nil || slices.ContainsFunc(steps, StepRecord.needsInvestigation)
 }
 
 // HasCompleted reports whether a step has had its effect, or the log cannot be read.
 func (l StepLog) HasCompleted() bool {
 	steps, err := l.All()
-	return err != nil || slices.ContainsFunc(steps, func(s StepRecord) bool { return s.State == StateCompleted })
+	return err != nil || slices.ContainsFunc(steps, StepRecord.completed)
 }
 
 // A journal is a decoded StepLog.
@@ -172,23 +177,25 @@ func (r *Record) mayLackSteps() bool { return r.Restored || r.Quarantined }
 
 // canResume reports whether a retry can go on from the record's steps without running an effect twice.
 func (r *Record) canResume(req *Request) bool {
-	j, _ := r.Steps.decode()
-	return r.showsEveryEffect() && (j.Began || !req.OnlyAfterStep) && req.Operation == r.Operation && !r.Steps.NeedsInvestigation()
+	j, complete := r.journal()
+	return complete && (j.Began || !req.OnlyAfterStep) && req.Operation == r.Operation &&
+		!slices.ContainsFunc(j.Steps, StepRecord.needsInvestigation)
 }
 
-func (r *Record) showsEveryEffect() bool {
-	j, _ := r.Steps.decode()
-	return j.Resumable && !r.mayLackSteps()
+// journal decodes the record's steps, and reports whether they show its every effect. Ones that cannot be read do not.
+func (r *Record) journal() (j journal, complete bool) {
+	j, _ = r.Steps.decode()
+	return j, j.Resumable && !r.mayLackSteps()
 }
 
 // afterVoid returns the log without its unknown steps, and whether the key must stay. A
 // completed step did have an effect, and would run again if the key were freed.
 func (l StepLog) afterVoid() (rest StepLog, keepsKey bool) {
 	j, err := l.decode()
-	if keepsKey = l.HasCompleted(); !keepsKey || err != nil {
-		return l, keepsKey
+	if err != nil || !slices.ContainsFunc(j.Steps, StepRecord.completed) {
+		return l, err != nil
 	}
-	j.Steps = slices.DeleteFunc(j.Steps, func(s StepRecord) bool { return !s.State.Settled() })
+	j.Steps = slices.DeleteFunc(j.Steps, StepRecord.unknown)
 	return j.encode(), true
 }
 
@@ -273,7 +280,7 @@ func checkStepName(name string) error {
 	switch {
 	case len(name) > MaxStepNameBytes:
 		return tooLarge("a step's name", len(name), MaxStepNameBytes)
-	case name == "" || strings.ToValidUTF8(name, "") != name:
+	case name == "" || !utf8.ValidString(name):
 		return fmt.Errorf("%w: a step's name must be UTF-8, and not empty", ErrInvalid)
 	}
 	return nil
