@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
+	"github.com/cenkalti/backoff/v7"
 
 	"github.com/idemkv/idemkv/idem"
 	"github.com/idemkv/idemkv/internal/ctxwait"
@@ -160,7 +160,7 @@ func (s *Store) undo(j *job[*Swap], tried func()) {
 		return none, err
 	}, backoff.WithBackOff(newBackOff()), backoff.WithMaxElapsedTime(min(max(claim.New.Lease, s.limits.Timeout), time.Hour)))
 	if err != nil {
-		s.opts.Logger.Warn("idemkv: a claim that nobody owns may remain, and would become indeterminate", "error", err)
+		s.opts.Logger.Warn("idemkv: a claim that nobody owns may remain, and would become indeterminate", "error", backoff.LastError(err))
 	}
 }
 

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
+	"github.com/cenkalti/backoff/v7"
 
 	"github.com/idemkv/idemkv/idem"
 )
@@ -77,7 +77,7 @@ func (s *Store) apply(ctx context.Context, c *change) error {
 		}
 		return struct{}{}, err
 	}, backoff.WithBackOff(newBackOff()), backoff.WithMaxElapsedTime(0))
-	if errors.Is(err, context.Canceled) || errors.Is(err, idem.ErrClosed) {
+	if err = backoff.LastError(err); errors.Is(err, context.Canceled) || errors.Is(err, idem.ErrClosed) {
 		return cmp.Or(c.doubt, idem.ErrClosed)
 	}
 	return err

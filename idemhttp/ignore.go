@@ -2,14 +2,13 @@ package idemhttp
 
 import (
 	"bytes"
+	"encoding/json/jsontext"
 	"errors"
 	"io"
 	"net/http"
 	"net/url"
 	"slices"
 	"strings"
-
-	"github.com/go-json-experiment/json/jsontext"
 )
 
 // ignoredFields are the names in Options.IgnoreFields. Its methods cut those fields out

@@ -4,9 +4,9 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"uuid"
 
 	"github.com/dunglas/httpsfv"
-	"github.com/google/uuid"
 
 	"github.com/idemkv/idemkv/internal/frontend"
 )
@@ -37,7 +37,7 @@ func EnsureKey(req *http.Request) string {
 	if key := keyIn(req.Header); key != "" {
 		return key
 	}
-	key := uuid.NewString()
+	key := uuid.New().String()
 	setKey(req, key)
 	return key
 }

@@ -18,9 +18,9 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
+	"uuid"
 
-	"github.com/cenkalti/backoff/v5"
-	"github.com/google/uuid"
+	"github.com/cenkalti/backoff/v7"
 
 	"github.com/idemkv/idemkv/idem"
 	"github.com/idemkv/idemkv/internal/frontend"
@@ -70,7 +70,7 @@ func (t *Transport) RoundTrip(original *http.Request) (*http.Response, error) {
 	if key == "" {
 		// After a 307, http.Client builds a new request without the header that we added.
 		if key = KeyOf(original.Response); key == "" {
-			key = uuid.NewString()
+			key = uuid.New().String()
 		}
 		req.Header = original.Header.Clone()
 		setKey(req, key)

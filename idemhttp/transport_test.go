@@ -13,8 +13,8 @@ import (
 	"sync"
 	"testing"
 	"time"
+	"uuid"
 
-	"github.com/google/uuid"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -51,7 +51,7 @@ func TestTransportSetsKeys(t *testing.T) {
 		seen := g.script(idemhttp.Transport{}, func(int, http.ResponseWriter, *http.Request) {})
 		req := g.request(call{body: "a"})
 		first, second := g.try(req), g.do(call{method: http.MethodPatch})
-		assert.NoError(g, uuid.Validate(first.key))
+		assert.Equal(g, uuid.MustParse(first.key).String(), first.key)
 		assert.NotEqual(g, first.key, second.key)
 		assert.Empty(g, req.Header.Get(idemhttp.HeaderKey), "the caller's request is unchanged")
 
@@ -224,7 +224,7 @@ func TestTransportQuotesKeys(t *testing.T) {
 			}
 		})
 		minted := g.post("").key
-		assert.NoError(g, uuid.Validate(minted))
+		assert.Equal(g, uuid.MustParse(minted).String(), minted)
 		assert.Equal(g, `a"b`, g.post(`a"b`).key)
 		g.post(`"quoted"`)
 		err := g.try(g.request(call{key: "privé"})).err

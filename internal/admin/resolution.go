@@ -3,6 +3,8 @@ package admin
 import (
 	"bytes"
 	"cmp"
+	"encoding/json/jsontext"
+	"encoding/json/v2"
 	"errors"
 	"mime"
 	"net/http"
@@ -10,9 +12,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-
-	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/idemkv/idemkv/idem"
 	"github.com/idemkv/idemkv/idemhttp"

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"uuid"
 
-	"github.com/google/uuid"
 	spb "google.golang.org/genproto/googleapis/rpc/status"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -47,7 +47,7 @@ type callKey struct{}
 // WithKey returns a context for one operation with that key, or with a random one if key is empty.
 func WithKey(ctx context.Context, key string) (context.Context, *Call) {
 	if key == "" {
-		key = uuid.NewString()
+		key = uuid.New().String()
 	}
 	call := &Call{key: key}
 	return context.WithValue(ctx, callKey{}, call), call
@@ -161,7 +161,7 @@ func (s *Send) chooseKey(ctx context.Context, out *Outgoing) (err error) {
 	values := out.Metadata.keyValues()
 	outer := SendFrom(ctx)
 	if len(values) == 0 || outer != nil && outer.method != s.method && slices.Contains(values, outer.Key) {
-		s.Key = uuid.NewString()
+		s.Key = uuid.New().String()
 		return nil
 	}
 	// The server judges the caller's own key, since its rules may not be ours.
