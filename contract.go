@@ -47,6 +47,8 @@ type (
 	Reason = idem.Reason
 	// Record is what a store knows of one key. See [idem.Record].
 	Record = idem.Record
+	// Resolution tells who resolved a record, and why. See [idem.Resolution].
+	Resolution = idem.Resolution
 	// State is where a record stands. See [idem.State].
 	State = idem.State
 	// ClaimAnswer is one answer of ClaimBatch. See [idem.ClaimAnswer].

@@ -23,7 +23,7 @@ const (
 	entryPackedIDs   = 0x08 // the key and the request IDs are IDs, where earlier formats have fields
 	entryNoResult    = 0x10
 	entryKeyOnly     = 0x20 // the fingerprint is left out
-	entryRestored    = 0x40
+	entryRestored    = 0x40 // only in earlier formats; see Stored.PackCheckpoint
 	entryQuarantined = 0x80
 )
 
@@ -38,9 +38,6 @@ func encodeEntry(s *Stored, scratch *[]byte) logdb.Entry {
 	flags := byte(s.State) | entryPackedIDs
 	if s.NoResult {
 		flags |= entryNoResult
-	}
-	if s.Restored {
-		flags |= entryRestored
 	}
 	if s.Quarantined {
 		flags |= entryQuarantined
@@ -98,8 +95,7 @@ func readDuration(r *wire.Reader) time.Duration {
 func decodeEntry(data []byte, s *Stored) error {
 	r := wire.NewReader(data)
 	flags := r.Byte()
-	s.State, s.NoResult, s.Restored = State(flags&entryStateMask), flags&entryNoResult != 0, flags&entryRestored != 0
-	s.Quarantined = flags&entryQuarantined != 0
+	s.State, s.NoResult, s.Quarantined = State(flags&entryStateMask), flags&entryNoResult != 0, flags&entryQuarantined != 0
 	s.Scope, s.Key, s.Operation = stringOf(r.Field()), stringOf(readID(&r, flags, nil)), stringOf(r.Field())
 	if flags&entryKeyOnly != 0 {
 		s.Fingerprint = KeyOnly
@@ -124,6 +120,7 @@ func decodeEntry(data []byte, s *Stored) error {
 	}
 	s.Reference, s.Result.Type = stringOf(r.Field()), stringOf(r.Field())
 	s.UnpackCheckpoint(r.Field())
+	s.Restored = s.Restored || flags&entryRestored != 0
 	s.Result.Body = nilIfEmpty(r.Rest())
 	if r.Bad() || s.State == StateFree || s.State > StateIndeterminate || s.Quarantined && s.State.Settled() {
 		return errMalformedEntry

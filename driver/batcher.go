@@ -74,6 +74,25 @@ func (b *batcher[T]) do(ctx context.Context, item T, size int) error {
 	return j.err
 }
 
+// doAll is do for many items at once, and returns the first error.
+func (b *batcher[T]) doAll(ctx context.Context, items []T, size func(T) int) error {
+	jobs := make([]*job[T], len(items))
+	for i, item := range items {
+		var err error
+		if jobs[i], err = b.submit(ctx, item, size(item)); err != nil {
+			return err
+		}
+	}
+	for _, j := range jobs {
+		if err := ctxwait.For(ctx, j.done); err != nil {
+			return err
+		} else if j.err != nil {
+			return j.err
+		}
+	}
+	return nil
+}
+
 // submit sets an item on its way. If it returns a job, that will be answered.
 func (b *batcher[T]) submit(ctx context.Context, item T, size int) (*job[T], error) {
 	b.store.closing.RLock()

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"strings"
 	"sync"
 	"time"
 )
@@ -133,6 +134,7 @@ func (r *reconciler) resolve(ctx context.Context, req Request) (state State, ask
 	case u.Kind == Renew, u.Kind == Release:
 		err = fmt.Errorf("%w: an investigation cannot end with %s", ErrInvalid, u.Kind)
 	}
+	actor, signature := u.sign()
 	if err == nil {
 		err = translateForSteps(&claim.Record, &u)
 	}
@@ -142,6 +144,10 @@ func (r *reconciler) resolve(ctx context.Context, req Request) (state State, ask
 			u.restores = claim.tookOver
 		}
 	}
+	if u.Kind != Abandon || u.steps != "" { // something was decided
+		// Stores keep it in JSON, which has no other text.
+		u.resolution = &Resolution{strings.ToValidUTF8(actor, "\uFFFD"), strings.ToValidUTF8(strings.TrimPrefix(u.Reason, signature), "\uFFFD")}
+	}
 	rec, storeErr := a.settle(u)
 	if storeErr != nil {
 		return unresolved, true, errors.Join(err, fmt.Errorf("%w: %w", ErrNotStored, storeErr))
@@ -150,6 +156,19 @@ func (r *reconciler) resolve(ctx context.Context, req Request) (state State, ask
 		return unresolved, true, err
 	}
 	return rec.State, true, err
+}
+
+// DefaultActor is the Resolution.Actor of an Investigator that names none.
+const DefaultActor = "reconciler"
+
+// sign moves the update's Actor to the front of its Reason, where the observer sees it.
+func (u *Update) sign() (actor, signature string) {
+	if u.Actor == "" {
+		return DefaultActor, ""
+	}
+	actor, signature = u.Actor, u.Actor+": "
+	u.Actor, u.Reason = "", signature+u.Reason
+	return actor, signature
 }
 
 // translateForSteps turns a finding that leaves a record open, because of its steps, into an Abandon.

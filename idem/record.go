@@ -36,6 +36,8 @@ type Record struct {
 	// resolves it. Its result, checkpoint and steps are lost. So are its other fields, unless an
 	// earlier version of it could be read: see QuarantineScope.
 	Quarantined bool `json:",omitzero"`
+	// Resolution is set once Resolve or Reconcile has stored a finding, and tells of the latest.
+	Resolution Resolution `json:",omitzero"`
 
 	// The times are wall times, for people and logs. The store judges every duration on
 	// a clock of its own, so decide nothing by comparing them with time.Now.
@@ -49,6 +51,12 @@ type Record struct {
 	// ClockLag is how far UpdatedAt is ahead of the store's own clock, after steps of the
 	// wall clock. It keeps AttemptID the same through them.
 	ClockLag time.Duration `json:",omitzero"`
+}
+
+// A Resolution tells who resolved a record or one of its steps, and why. Erase removes the Reason.
+type Resolution struct {
+	Actor  string `json:"actor"`
+	Reason string `json:"reason,omitzero"`
 }
 
 // AttemptID names the record's latest attempt as it stands, for Request.IfAttempt.

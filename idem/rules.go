@@ -260,6 +260,9 @@ func (r *Rules) Apply(s *Stored, tok Token, u *Update, now time.Time) (changed b
 	if u.steps != "" {
 		s.Steps = u.steps.orNone()
 	}
+	if u.resolution != nil {
+		s.Resolution = *u.resolution
+	}
 	// Release speaks for this attempt alone, and only as far as it has no checkpoint or step.
 	keepsKey := u.Kind == Release && (s.Attempt > 1 || len(s.Checkpoint) > 0 || s.Steps.hasSteps())
 	if u.Kind == Void {
@@ -296,7 +299,12 @@ func (r *Rules) Erase(cur *Stored, now time.Time) (next Stored, changed bool, er
 	if !cur.State.Settled() {
 		return next, false, refusalOf(next.State, false)
 	}
-	return next, !cur.NoResult || len(cur.Checkpoint) > 0 || cur.Steps != "", nil
+	next.Resolution.Reason = ""
+	return next, !cur.isErased(), nil
+}
+
+func (r *Record) isErased() bool {
+	return r.NoResult && len(r.Checkpoint) == 0 && r.Steps == "" && r.Resolution.Reason == ""
 }
 
 // Limits on fields, in bytes. A longer one gets ErrTooLarge.
@@ -385,8 +393,8 @@ func (r *Rules) CheckUpdate(tok Token, u *Update) error {
 		return fmt.Errorf("%w: Update.Kind is not one of the six kinds", ErrInvalid)
 	case (hasResult || u.NoResult) && u.Kind != Complete && u.Kind != Fail:
 		return fmt.Errorf("%w: only Complete and Fail take a result, not %s", ErrInvalid, u.Kind)
-	case u.Step != "":
-		return fmt.Errorf("%w: Update.Step is only for the answer of an Investigator", ErrInvalid)
+	case u.Step != "", u.Actor != "":
+		return fmt.Errorf("%w: Update.Step and Update.Actor are only for the answer of an Investigator", ErrInvalid)
 	case hasResult && u.NoResult:
 		return fmt.Errorf("%w: both Result and NoResult are set", ErrInvalid)
 	case len(u.Result.Body) > r.MaxResultBytes:

@@ -426,8 +426,13 @@ func TestStoredFormOfSteps(t *testing.T) {
 func FuzzPackCheckpoint(f *testing.F) {
 	f.Add([]byte(`{"idemkv.steps":1}`+"\n"), true)
 	f.Add([]byte(`{"idemkv.steps":1,"resumable":true}`+"\nx"), false)
+	f.Add([]byte(`{"idemkv.notes":1,"restored":true}`+"\n"), false)
+	f.Add([]byte(`{"idemkv.notes":1,"restored":true}`+"\nx"), false)
 	f.Fuzz(func(t *testing.T, checkpoint []byte, hasSteps bool) {
 		var want, got Stored
+		if len(checkpoint)%2 == 0 {
+			want.Restored, want.Resolution = hasSteps, Resolution{Actor: "ops", Reason: "two\nlines"}
+		}
 		if want.Checkpoint = append([]byte(nil), checkpoint...); hasSteps {
 			want.Steps = `{"idemkv.steps":1,"steps":[{"name":"a","state":"failed"}]}`
 		}

@@ -248,34 +248,6 @@ func (s *StepRecord) end(kind UpdateKind, res Result) error {
 	return err
 }
 
-// PackCheckpoint returns Steps and Checkpoint as the one field that a store saves for both.
-// For a record without steps that is its Checkpoint.
-func (s *Stored) PackCheckpoint() []byte {
-	log := s.Steps
-	if log == "" {
-		if !startsLikeStepLog(s.Checkpoint) {
-			return s.Checkpoint
-		}
-		log = emptyLog
-	}
-	return append(append(append(make([]byte, 0, len(log)+1+len(s.Checkpoint)), log...), '\n'), s.Checkpoint...)
-}
-
-// UnpackCheckpoint sets Steps and Checkpoint from what PackCheckpoint returned. Checkpoint shares its memory.
-func (s *Stored) UnpackCheckpoint(packed []byte) {
-	s.Steps, s.Checkpoint = "", packed
-	if startsLikeStepLog(packed) {
-		if log, rest, ok := bytes.Cut(packed, []byte("\n")); ok {
-			s.Steps, s.Checkpoint = StepLog(log).orNone(), rest
-		}
-	}
-	if len(s.Checkpoint) == 0 {
-		s.Checkpoint = nil
-	}
-}
-
-func startsLikeStepLog(b []byte) bool { return bytes.HasPrefix(b, []byte(stepLogPrefix)) }
-
 func checkStepName(name string) error {
 	switch {
 	case len(name) > MaxStepNameBytes:

@@ -141,8 +141,11 @@ type Update struct {
 	// Checkpoint and Reference replace the record's, unless they are empty.
 	Checkpoint []byte
 	Reference  string
-	// RequestID and Reason go to the observer, and are not stored.
+	// RequestID and Reason go to the observer. Only an Investigator's Reason is stored, in Record.Resolution.
 	RequestID, Reason string
+	// Actor is for an Investigator, and names who has decided. The default is DefaultActor. If it is
+	// set, the observer gets it before the Reason, and it counts towards MaxReasonBytes.
+	Actor string
 	// Step is for an Investigator, whose Complete, Fail or Void then settles that step alone.
 	// Result is the step's value, in JSON. The record stays indeterminate until it is resumed.
 	Step string
@@ -152,6 +155,8 @@ type Update struct {
 
 	// steps replace the record's, unless they are empty.
 	steps StepLog
+	// resolution replaces the record's, unless it is nil.
+	resolution *Resolution
 	// restores makes an Abandon take back the take-over, which did nothing but look.
 	restores *formerAttempt
 }
@@ -215,8 +220,8 @@ type Finder interface {
 // An Operable store has what support staff and monitoring need.
 type Operable interface {
 	Finder
-	// Erase removes the result, checkpoint and steps of a completed or failed record,
-	// whose key goes on deduplicating. The reason goes to the observer.
+	// Erase removes the result, checkpoint, steps and Resolution.Reason of a completed or failed
+	// record, whose key goes on deduplicating. The reason goes to the observer.
 	Erase(ctx context.Context, scope, key, reason string) (Record, error)
 	// Horizon tells how far back a missing record proves anything.
 	Horizon(ctx context.Context) (Horizon, error)

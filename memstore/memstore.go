@@ -7,6 +7,7 @@ package memstore
 
 import (
 	"context"
+	"crypto/rand"
 	"iter"
 	"maps"
 	"slices"
@@ -28,7 +29,7 @@ type Store struct {
 
 // New returns an empty store.
 func New(opts Options) (*Store, error) {
-	return open(&table{rows: map[driver.ID]*driver.Row{}}, opts)
+	return open(&table{name: rand.Text(), rows: map[driver.ID]*driver.Row{}, bookmarks: map[string]string{}}, opts)
 }
 
 // Reopen closes s and returns a store with the same records, as a restart would.
@@ -68,9 +69,12 @@ type table struct {
 	mu    sync.Mutex // also guards the backends' fields
 	rows  map[driver.ID]*driver.Row
 	since time.Time // no key that was used after this has been forgotten, by the last backend
+
+	name      string
+	bookmarks map[string]string
 }
 
-// A backend implements driver.Backend.
+// A backend implements driver.Portable.
 type backend struct {
 	*table
 	now       func() time.Time
@@ -154,6 +158,37 @@ func (b *backend) Gauges(_ context.Context, stats *idem.Stats) error {
 	for _, row := range b.rows {
 		stats.CountOpen(&row.Stored, now)
 	}
+	return nil
+}
+
+func (b *backend) Watermark(context.Context, bool) (store string, now, durable time.Time, err error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	now = b.now()
+	return b.name, now, now, nil
+}
+
+func (b *backend) Changed(_ context.Context, since time.Time, _ string) (keys []driver.ID, next string, err error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for id, row := range b.rows {
+		if row.State.Settled() && (row.NoResult || !row.UpdatedAt.Before(since)) {
+			keys = append(keys, id)
+		}
+	}
+	return keys, "", nil
+}
+
+func (b *backend) Bookmark(_ context.Context, source string) (string, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.bookmarks[source], nil
+}
+
+func (b *backend) SetBookmark(_ context.Context, source, text string) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.bookmarks[source], b.since = text, b.now()
 	return nil
 }
 

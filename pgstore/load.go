@@ -35,8 +35,9 @@ const (
 	selectRow = `SELECT {now}, CASE WHEN current_setting('synchronous_standby_names') <> '' THEN xid END,
 		revision, created_at, updated_at, lease_until, expires_at, lease_ns, retention_ns, attempt, state, no_result,
 		operation, fingerprint, fence, request_id, later_request_ids, reference, result_type, `
-	withPayload    = "checkpoint, result"
-	withoutPayload = "NULL::bytea, NULL::bytea"
+	withPayload = "checkpoint, result"
+	// A record's notes are not payload, but share the checkpoint's column; see idem.Stored.PackCheckpoint.
+	withoutPayload = `CASE WHEN substring(checkpoint FOR 16) = '{"idemkv.notes":' THEN checkpoint END, NULL::bytea`
 )
 
 // loading returns a statement from loadSQL, which fills in rows.

@@ -95,6 +95,8 @@ func (l Local) Resolve(ctx context.Context, r Resolution) (Resolved, error) {
 	if err := r.checkStep(&u, &rec); err != nil {
 		return Resolved{}, err
 	}
+	u.Actor = Printable(l.Actor)
+	u.Reason = strings.TrimPrefix(u.Reason, u.Actor+": ") // idem.Resolve puts it back
 	if u.Step = string(r.Step); r.Result != nil && !r.Result.AsGiven && u.Step == "" {
 		if err := checkFit(u.Result.Type, &rec); err != nil {
 			return Resolved{}, err

@@ -1,0 +1,253 @@
+package driver
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"slices"
+	"time"
+
+	"github.com/idemkv/idemkv/idem"
+)
+
+// A Portable is a Backend that idem.Copy can read and write. Its Swap must also take a new key
+// in any state, and keep all times as they are if Restamp is not set.
+type Portable interface {
+	Backend
+	// Watermark returns the store's name for idem.Mark.Store, and its time. All writes that it has
+	// stamped before durable have ended, and show in every later read. For track, see idem.Exporter.
+	Watermark(ctx context.Context, track bool) (store string, now, durable time.Time, err error)
+	// Changed returns the next keys, some thousand at a time, of the settled records that have
+	// NoResult, which is the only trace of an erasure, or whose UpdatedAt is not before since.
+	// The first call has an empty after, and each further one gets next, which is empty at the end.
+	Changed(ctx context.Context, since time.Time, after string) (keys []ID, next string, err error)
+	// Bookmark and SetBookmark are those of idem.Portable.
+	Bookmark(ctx context.Context, source string) (string, error)
+	SetBookmark(ctx context.Context, source, text string) error
+}
+
+var _ idem.Portable = (*Store)(nil)
+
+func (s *Store) portable(ctx context.Context) (Portable, error) {
+	backend, ok := s.backend.(Portable)
+	if !ok {
+		return nil, fmt.Errorf("idemkv: %w: the store's backend is not a driver.Portable", errors.ErrUnsupported)
+	}
+	return backend, s.usable(ctx)
+}
+
+// A point is an idem.Mark.Point: a time of the backend, and how far its clock was ahead of this machine's.
+type point struct {
+	durable time.Time
+	lead    time.Duration
+}
+
+const pointFormat = "%d %d"
+
+func parsePoint(text string) (p point, err error) {
+	if text == "" {
+		return p, nil
+	}
+	var nanos int64
+	if _, err := fmt.Sscanf(text, pointFormat, &nanos, &p.lead); err != nil {
+		return p, fmt.Errorf("%w: the span has a point of another store", idem.ErrInvalid)
+	}
+	return point{time.Unix(0, nanos), p.lead}, nil
+}
+
+// Mark implements idem.Exporter.
+func (s *Store) Mark(ctx context.Context, track bool) (idem.Mark, error) {
+	backend, err := s.portable(ctx)
+	if err != nil {
+		return idem.Mark{}, err
+	}
+	var stats idem.Stats
+	if err := backend.Gauges(ctx, &stats); err != nil {
+		return idem.Mark{}, err
+	}
+	store, now, durable, err := backend.Watermark(ctx, track)
+	return idem.Mark{Store: store, Point: fmt.Sprintf(pointFormat, durable.UnixNano(), time.Until(now)), Now: now, Records: stats.Records}, err
+}
+
+// Export implements idem.Exporter.
+func (s *Store) Export(ctx context.Context, span idem.Span) iter.Seq2[idem.Page, error] {
+	return func(yield func(idem.Page, error) bool) {
+		backend, err := s.portable(ctx)
+		if err == nil && span.Open {
+			err = s.exportOpen(ctx, yield)
+		} else if err == nil {
+			err = s.exportSettled(ctx, backend, span, yield)
+		}
+		if err != nil {
+			yield(idem.Page{}, err)
+		}
+	}
+}
+
+func (s *Store) exportOpen(ctx context.Context, yield func(idem.Page, error) bool) error {
+	var pager idem.Pager
+	seen := map[ID]bool{}
+	// In this order, so that a record whose lease ends meanwhile is not missed by both searches.
+	for _, state := range []idem.State{idem.StateInFlight, idem.StateIndeterminate} {
+		for row, err := range s.backend.Search(ctx, idem.Query{State: state, WithResults: true}) {
+			if err == nil {
+				err = row.Err
+			}
+			if err = cmp.Or(s.usable(ctx), err); err != nil {
+				return err
+			}
+			if seen[row.ID()] || !row.Live(row.Now) || row.State.Settled() {
+				continue
+			}
+			if seen[row.ID()] = true; pager.Add(&row.Stored) && !yield(pager.Take(""), nil) {
+				return nil
+			}
+		}
+	}
+	yield(pager.Take(""), nil)
+	return nil
+}
+
+func (s *Store) exportSettled(ctx context.Context, backend Portable, span idem.Span, yield func(idem.Page, error) bool) error {
+	since, err := s.startOf(ctx, span.From)
+	to, toErr := parsePoint(span.To)
+	if err = cmp.Or(err, toErr); err != nil {
+		return err
+	}
+	var pager idem.Pager
+	for after := span.Resume; ; {
+		keys, next, err := backend.Changed(ctx, since, after)
+		if err != nil {
+			return err
+		}
+		for group := range slices.Chunk(keys, s.limits.Group) {
+			rows, err := s.loadAll(ctx, s.loads, group)
+			if err != nil {
+				return err
+			}
+			for _, row := range rows {
+				wanted := row.Live(row.Now) && row.State.Settled() && (span.To == "" || row.UpdatedAt.Before(to.durable))
+				if wanted && pager.Add(&row.Stored) && !yield(pager.Take(""), nil) {
+					return nil
+				}
+			}
+		}
+		if after = next; !yield(pager.Take(next), nil) || next == "" {
+			return nil
+		}
+	}
+}
+
+// startOf returns the earliest time that a write after a point can bear. That is earlier than the
+// point if the backend's clock was set back since, which shows in its lead over this machine's.
+func (s *Store) startOf(ctx context.Context, text string) (time.Time, error) {
+	from, err := parsePoint(text)
+	if text == "" || err != nil {
+		return time.Time{}, err
+	}
+	clock, err := s.load(ctx, ID{"idemkv", "clock"})
+	if err != nil {
+		return time.Time{}, err
+	}
+	return from.durable.Add(min(time.Until(clock.Now)-from.lead, 0)), nil
+}
+
+// loadAll is loadWith for many keys.
+func (s *Store) loadAll(ctx context.Context, b *batcher[*Row], keys []ID) ([]*Row, error) {
+	rows := make([]*Row, len(keys))
+	for i, id := range keys {
+		rows[i] = RowFor(id)
+	}
+	if err := b.doAll(ctx, rows, func(*Row) int { return 0 }); err != nil {
+		return nil, err
+	}
+	for _, row := range rows {
+		if row.Err != nil {
+			return nil, row.Err
+		}
+	}
+	return rows, nil
+}
+
+// Import implements idem.Portable.
+func (s *Store) Import(ctx context.Context, records []idem.Stored, compareOnly bool) ([]idem.Match, error) {
+	if _, err := s.portable(ctx); err != nil {
+		return nil, err
+	}
+	matches := make([]idem.Match, len(records))
+	pending := make([]int, len(records))
+	for i := range records {
+		if err := records[i].CheckImport(); err != nil {
+			return nil, err
+		}
+		pending[i] = i
+	}
+	// A swap that misses has lost a race, so its record is judged again.
+	for misses := 0; len(pending) > 0; misses++ {
+		if misses > eagerMisses {
+			return nil, errHeld
+		}
+		held, err := s.loadHeld(ctx, records, pending)
+		if err != nil {
+			return nil, err
+		}
+		var swaps []*Swap
+		var written []int
+		swapping := map[ID]bool{}
+		for n, i := range pending {
+			if matches[i] = records[i].Match(&held[n].Stored, held[n].Now); matches[i] != idem.MatchLacking || compareOnly {
+				continue
+			}
+			w := swapOf(held[n], &records[i])
+			w.New.ClockLag, swaps, written = 0, append(swaps, w), append(written, i)
+		}
+		// A Remote gets a key only once in a group, as far as this call goes.
+		distinct := slices.DeleteFunc(slices.Clone(swaps), func(w *Swap) (again bool) {
+			again, swapping[w.New.ID()] = swapping[w.New.ID()], true
+			return again
+		})
+		if err := s.swaps.doAll(ctx, distinct, (*Swap).size); err != nil {
+			return nil, err
+		}
+		pending = pending[:0]
+		for n, w := range swaps {
+			if !w.Applied {
+				pending = append(pending, written[n])
+			}
+		}
+	}
+	return matches, nil
+}
+
+// loadHeld returns the rows for the records with these indexes, as a failover would leave them.
+func (s *Store) loadHeld(ctx context.Context, records []idem.Stored, indexes []int) ([]*Row, error) {
+	keys := make([]ID, len(indexes))
+	for n, i := range indexes {
+		keys[n] = ID{records[i].Scope, records[i].Key}
+	}
+	rows, err := s.loadAll(ctx, s.loads, keys)
+	if err == nil && slices.ContainsFunc(rows, func(row *Row) bool { return row.Unconfirmed }) {
+		return s.loadAll(ctx, s.confirms, keys)
+	}
+	return rows, err
+}
+
+// Bookmark implements idem.Portable.
+func (s *Store) Bookmark(ctx context.Context, source string) (string, error) {
+	backend, err := s.portable(ctx)
+	if err != nil {
+		return "", err
+	}
+	return backend.Bookmark(ctx, source)
+}
+
+// SetBookmark implements idem.Portable.
+func (s *Store) SetBookmark(ctx context.Context, source, text string) error {
+	backend, err := s.portable(ctx)
+	if err != nil {
+		return err
+	}
+	return backend.SetBookmark(ctx, source, text)
+}
