@@ -60,7 +60,8 @@ func (e *Engine) admitUpdate(op *operation, u *Update, next *Stored) error {
 func (e *Engine) discharge(op *operation) {
 	if op.admitted {
 		e.held.attempts.Add(-1)
-	} else if op.resultBytes > 0 {
+	}
+	if op.resultBytes > 0 {
 		op.shard.space.queued.Add(-op.resultBytes)
 	}
 	op.admitted, op.resultBytes = false, 0

@@ -21,6 +21,16 @@ type (
 	Finder = idem.Finder
 	// Operable is a Store with what support and monitoring need. See [idem.Operable].
 	Operable = idem.Operable
+	// Exporter is a store that Copy can read. See [idem.Exporter].
+	Exporter = idem.Exporter
+	// Portable is a store that Copy can read and write. See [idem.Portable].
+	Portable = idem.Portable
+	// CopyOptions configures Copy. See [idem.CopyOptions].
+	CopyOptions = idem.CopyOptions
+	// CopyProgress tells how far Copy has come. See [idem.CopyProgress].
+	CopyProgress = idem.CopyProgress
+	// CopyReport counts what Copy did. See [idem.CopyReport].
+	CopyReport = idem.CopyReport
 	// Request asks for a claim on a key. See [idem.Request].
 	Request = idem.Request
 	// Fingerprint stands for a request's payload. See [idem.Fingerprint].
@@ -217,6 +227,11 @@ func OnlyWhenQuiet() ReconcileOption { return idem.OnlyWhenQuiet() }
 
 // Concurrency has Reconcile investigate up to n records at once. See [idem.Concurrency].
 func Concurrency(n int) ReconcileOption { return idem.Concurrency(n) }
+
+// Copy gives dst every live record of src, and compares both. See [idem.Copy].
+func Copy(ctx context.Context, dst Portable, src Exporter, opts CopyOptions) (CopyReport, error) {
+	return idem.Copy(ctx, dst, src, opts)
+}
 
 // FingerprintOf returns the SHA-256 of payload. See [idem.FingerprintOf].
 func FingerprintOf(payload []byte) Fingerprint { return idem.FingerprintOf(payload) }

@@ -65,6 +65,7 @@ type Engine struct {
 var (
 	_ Batcher  = (*Engine)(nil)
 	_ Operable = (*Engine)(nil)
+	_ Portable = (*Engine)(nil)
 )
 
 // Open opens the store in dir, and creates it if dir is empty or missing.

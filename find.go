@@ -33,6 +33,15 @@ func (e *Engine) Find(ctx context.Context, q Query) iter.Seq2[Record, error] {
 	}
 }
 
+// Horizon implements Operable.
+func (e *Engine) Horizon(context.Context) (Horizon, error) {
+	now := e.now()
+	desc, _ := e.refreshDescriptor() // usable reports a failure
+	since := e.clock.WallOf(desc.RemembersSince(now))
+	gaps := slices.DeleteFunc(slices.Clone(desc.Gaps), func(g Gap) bool { return g.To.Before(since) })
+	return Horizon{Since: since, Gaps: gaps, Quarantined: e.held.quarantined.Load()}, e.usable()
+}
+
 var errSearchDone = errors.New("search has all that it wants")
 
 // A search reads the open records first, and then the log from its oldest segment. A record
@@ -211,8 +220,8 @@ func (s *search) offer(stored *Stored, pos logdb.Position) error {
 }
 
 // isCurrent reports whether a settled entry is sure to be its key's current one.
-func (s *search) isCurrent(stored *Stored, pos logdb.Position) bool {
-	r := s.routeOf(s.hashOf(stored.Scope, stored.Key))
+func (e *Engine) isCurrent(stored *Stored, pos logdb.Position) bool {
+	r := e.routeOf(e.hashOf(stored.Scope, stored.Key))
 	presence := r.stripe.Probe(r.hash, pos, false)
 	return presence == index.Present || presence == index.Absent && r.shard.holdsPackedRecord(pos, stored)
 }

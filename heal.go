@@ -130,3 +130,12 @@ func (e *Engine) persevere(try func() (again bool)) {
 func worthRetrying(u *Update, err error) bool {
 	return err != nil && u.Kind != Renew && errors.Is(err, ErrUnavailable) && !errors.Is(err, ErrDamaged) && !errors.Is(err, logdb.ErrReadOnly)
 }
+
+// resetDisk lets writes through again after a failure, and begins with the descriptor: the
+// last change to it may have been discarded, or may be in the page cache alone.
+func (e *Engine) resetDisk() error {
+	e.savedMu.Lock()
+	defer e.savedMu.Unlock()
+	e.dir.Disk.Reset()
+	return e.dir.WriteDescriptor(&e.saved)
+}

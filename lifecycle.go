@@ -3,10 +3,12 @@ package idemkv
 import (
 	"context"
 	"errors"
+	"reflect"
 	"time"
 
 	"github.com/idemkv/idemkv/driver"
 	"github.com/idemkv/idemkv/internal/ctxwait"
+	"github.com/idemkv/idemkv/internal/storedir"
 )
 
 // This file has what an open store does by itself, and how it ends.
@@ -190,4 +192,38 @@ func (e *Engine) spawn(work func()) bool {
 	}
 	e.background.Go(work)
 	return true
+}
+
+// now returns the store time. If the wall clock has stepped, it first stores the new
+// lag, so that what is written next shows the right time even after a kill. Replays
+// use the clock directly, which spares them reading the wall clock.
+func (e *Engine) now() time.Time {
+	now, stepped := e.clock.Watch()
+	if stepped {
+		_, _ = e.refreshDescriptor() // a failure is latched
+	}
+	return timeOf(now)
+}
+
+// refreshDescriptor saves any change of the clock's lag or of the retention, and returns
+// the present descriptor.
+func (e *Engine) refreshDescriptor() (storedir.Descriptor, error) {
+	e.savedMu.Lock()
+	defer e.savedMu.Unlock()
+	next := e.saved
+	next.Timeline = *e.clock.Timeline()
+	if e.opts.ReadOnly || e.released || e.restoring {
+		return next, nil
+	}
+	// A tool's retention is not the service's, and counts only once the tool has added a key.
+	if next.Retention != e.rules.Retention {
+		if counts := e.meter.Stats(); !e.opts.Tool || counts.Claims > counts.TakeOvers {
+			next.SetRetention(e.rules.Retention, e.opened)
+		}
+	}
+	if reflect.DeepEqual(next, e.saved) {
+		return next, nil
+	}
+	e.saved = next
+	return next, e.dir.WriteDescriptor(&next)
 }

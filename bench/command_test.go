@@ -110,11 +110,16 @@ func always(args ...string) func(commandStore, int) []string {
 	return func(commandStore, int) []string { return args }
 }
 
-// BenchmarkCommand times the idemkv command from its start to its exit.
-func BenchmarkCommand(b *testing.B) {
-	binary := filepath.Join(b.TempDir(), "idemkv.exe")
+func buildCommand(b *testing.B) (binary string) {
+	binary = filepath.Join(b.TempDir(), "idemkv.exe")
 	out, err := exec.CommandContext(b.Context(), "go", "build", "-buildvcs=false", "-o", binary, "../cmd/idemkv").CombinedOutput()
 	require.NoError(b, err, "%s", out)
+	return binary
+}
+
+// BenchmarkCommand times the idemkv command from its start to its exit.
+func BenchmarkCommand(b *testing.B) {
+	binary := buildCommand(b)
 	inherited := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "IDEMKV_") || strings.HasPrefix(v, "PG") })
 	command := func(ctx context.Context, s commandStore, args ...string) error {
 		var stderr strings.Builder

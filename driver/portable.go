@@ -68,7 +68,8 @@ func (s *Store) Mark(ctx context.Context, track bool) (idem.Mark, error) {
 		return idem.Mark{}, err
 	}
 	store, now, durable, err := backend.Watermark(ctx, track)
-	return idem.Mark{Store: store, Point: fmt.Sprintf(pointFormat, durable.UnixNano(), time.Until(now)), Now: now, Records: stats.Records}, err
+	point := fmt.Sprintf(pointFormat, durable.UnixNano(), time.Until(now))
+	return idem.Mark{Store: store, Point: point, Now: now, Shared: s.remote != nil, Records: stats.Records}, err
 }
 
 // Export implements idem.Exporter.
@@ -193,32 +194,41 @@ func (s *Store) Import(ctx context.Context, records []idem.Stored, compareOnly b
 		if err != nil {
 			return nil, err
 		}
-		var swaps []*Swap
-		var written []int
-		swapping := map[ID]bool{}
+		var lacking []int
 		for n, i := range pending {
-			if matches[i] = records[i].Match(&held[n].Stored, held[n].Now); matches[i] != idem.MatchLacking || compareOnly {
-				continue
+			if matches[i] = records[i].Match(&held[n].Stored, held[n].Now); matches[i] == idem.MatchLacking && !compareOnly {
+				held[len(lacking)] = held[n]
+				lacking = append(lacking, i)
 			}
-			w := swapOf(held[n], &records[i])
-			w.New.ClockLag, swaps, written = 0, append(swaps, w), append(written, i)
 		}
-		// A Remote gets a key only once in a group, as far as this call goes.
-		distinct := slices.DeleteFunc(slices.Clone(swaps), func(w *Swap) (again bool) {
-			again, swapping[w.New.ID()] = swapping[w.New.ID()], true
-			return again
-		})
-		if err := s.swaps.doAll(ctx, distinct, (*Swap).size); err != nil {
+		if pending, err = s.adopt(ctx, records, lacking, held); err != nil {
 			return nil, err
-		}
-		pending = pending[:0]
-		for n, w := range swaps {
-			if !w.Applied {
-				pending = append(pending, written[n])
-			}
 		}
 	}
 	return matches, nil
+}
+
+// adopt writes the records with these indexes in place of the rows held, and returns the indexes that missed.
+func (s *Store) adopt(ctx context.Context, records []idem.Stored, indexes []int, held []*Row) (missed []int, err error) {
+	var swaps []*Swap
+	indexOf := make(map[ID]int, len(indexes))
+	for n, i := range indexes {
+		if _, twice := indexOf[held[n].ID()]; twice {
+			missed = append(missed, i)
+			continue
+		}
+		w := swapOf(held[n], &records[i])
+		w.New.ClockLag, indexOf[w.New.ID()], swaps = 0, i, append(swaps, w)
+	}
+	if err := s.swaps.doAll(ctx, swaps, (*Swap).size); err != nil {
+		return nil, err
+	}
+	for _, w := range swaps {
+		if !w.Applied {
+			missed = append(missed, indexOf[w.New.ID()])
+		}
+	}
+	return missed, nil
 }
 
 // loadHeld returns the rows for the records with these indexes, as a failover would leave them.

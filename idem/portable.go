@@ -29,7 +29,7 @@ type Portable interface {
 	Import(ctx context.Context, records []Stored, compareOnly bool) ([]Match, error)
 	// Bookmark returns the last text that SetBookmark got for a source's Mark.Store, or "".
 	Bookmark(ctx context.Context, source string) (string, error)
-	// SetBookmark durably keeps a short text that holds no key. It also moves Horizon.Since to the
+	// SetBookmark durably keeps a short text, once Bookmark was called. It also moves Horizon.Since to the
 	// present, since the store cannot know what the source had forgotten.
 	SetBookmark(ctx context.Context, source, text string) error
 }
@@ -42,6 +42,8 @@ type Mark struct {
 	Point string `json:"point"`
 	// Now is the store's wall time.
 	Now time.Time `json:"now"`
+	// Shared is set if other processes can write to the store while this one has it open.
+	Shared bool `json:"shared,omitzero"`
 	// Records and Quarantined are those of Stats.
 	Records     int64 `json:"records"`
 	Quarantined int64 `json:"quarantined"`
@@ -57,7 +59,7 @@ type Span struct {
 	// To, unless it is empty, leaves out every record that an Export which began right after
 	// that Mark.Point might have missed.
 	To string `json:"to,omitzero"`
-	// Resume continues an Export with the same From and To after the page that had this Page.Resume.
+	// Resume continues an Export with the same From after the page that had this Page.Resume.
 	Resume string `json:"resume,omitzero"`
 }
 

@@ -21,7 +21,7 @@ const (
 	Read Access = "read"
 	// Change is for resolve, erase and compact.
 	Change Access = "change"
-	// Backup is for backup, which holds every key, checkpoint and result.
+	// Backup is for backup and copy, which hold every key, checkpoint and result.
 	Backup Access = "backup"
 )
 

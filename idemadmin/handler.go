@@ -191,6 +191,8 @@ var verbs = map[string]struct {
 	admin.VerbErase:      {Change, withAnswer(admin.Local.Erase)},
 	admin.VerbCompact:    {Change, withAnswer(func(l admin.Local, ctx context.Context, _ nothing) (nothing, error) { return nothing{}, l.Compact(ctx) })},
 	admin.VerbBackup:     {Backup, withRequest(backup)},
+	admin.VerbMark:       {Backup, withAnswer(admin.Local.Mark)},
+	admin.VerbExport:     {Backup, withRequest(export)},
 }
 
 // withRequest decodes the request's body for serve.
@@ -232,4 +234,9 @@ func withListing[Request any](method func(admin.Local, context.Context, Request,
 func backup(ctx context.Context, x *exchange, _ nothing) error {
 	x.response.Header().Set("Content-Type", admin.BackupType)
 	return x.service.Backup(ctx, x)
+}
+
+func export(ctx context.Context, x *exchange, span idem.Span) error {
+	x.response.Header().Set("Content-Type", admin.ExportType)
+	return x.service.WriteExport(ctx, x, span)
 }

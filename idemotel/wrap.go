@@ -147,3 +147,6 @@ func partsOf(w *wrapper) parts {
 	p.backuper, _ = w.store.(backuper)
 	return p
 }
+
+// Unwrap lets idemadmin reach the store itself for a copy, which is not traced.
+func (w *wrapper) Unwrap() idem.Store { return w.store }

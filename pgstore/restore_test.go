@@ -45,5 +45,6 @@ func TestTheManualsStatementEndsResumingAfterARestore(t *testing.T) {
 	steps, err := rec.Steps.All()
 	require.NoError(t, err)
 	require.Len(t, steps, 1)
+	require.True(t, rec.Restored)
 	require.Equal(t, "\xff", string(rec.Checkpoint))
 }

@@ -15,6 +15,7 @@ type action uint8
 
 const (
 	insert action = iota // a first attempt, in flight
+	adopt                // a new key in any state, from another store
 	replace
 	amend // replace, for the columns that can change within one attempt
 	remove
@@ -75,6 +76,14 @@ var writeSQL = [actions]string{
 			w.scope, w.key, w.operation, w.fingerprint, w.fence, w.request_id, w.reference, w.checkpoint
 		FROM {writes} WHERE {guard}
 		ON CONFLICT DO NOTHING RETURNING revision, updated_at`,
+	adopt: `INSERT INTO {records} (revision, created_at, updated_at, lease_until, expires_at, lease_ns, retention_ns,
+			attempt, state, no_result, scope, key, operation, fingerprint, fence, request_id, later_request_ids,
+			reference, checkpoint, result_type, result)
+		SELECT w.revision, w.created_at, w.updated_at, w.updated_at + w.lease_for, w.updated_at + w.expires_after, w.lease_ns, w.retention_ns,
+			w.attempt, w.state, w.no_result, w.scope, w.key, w.operation, w.fingerprint, w.fence, w.request_id, w.later_request_ids::bytea[],
+			w.reference, w.checkpoint, w.result_type, w.result
+		FROM {writes} WHERE {guard}
+		ON CONFLICT DO NOTHING RETURNING revision, {now}`,
 	replace: amendSQL + `, created_at = coalesce(w.created_at, {now}), lease_ns = w.lease_ns, retention_ns = w.retention_ns,
 			attempt = w.attempt, operation = w.operation, fingerprint = w.fingerprint, fence = w.fence,
 			request_id = w.request_id, later_request_ids = w.later_request_ids::bytea[]` + ifFits,

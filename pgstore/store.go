@@ -48,7 +48,10 @@ type database struct {
 	background sync.WaitGroup
 }
 
-var _ driver.Remote = (*database)(nil)
+var (
+	_ driver.Remote   = (*database)(nil)
+	_ driver.Portable = (*database)(nil)
+)
 
 func (db *database) open(ctx context.Context) (err error) {
 	if err := db.connect(ctx); err != nil {

@@ -22,8 +22,10 @@ func (db *database) writeOf(w *driver.Swap) write { return write{w, db.lockOf(w.
 
 func (w write) action() action {
 	switch {
-	case w.Old.State == idem.StateFree:
+	case w.Old.State == idem.StateFree && w.Restamp:
 		return insert
+	case w.Old.State == idem.StateFree:
+		return adopt
 	case w.New.State == idem.StateFree:
 		return remove
 	case w.New.Fence == w.Old.Fence:

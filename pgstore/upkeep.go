@@ -69,7 +69,7 @@ const horizonSQL = `SELECT greatest(created_at, (
 func (db *database) Horizon(ctx context.Context) (idem.Horizon, error) {
 	own := db.opts.Retention
 	if db.opts.Tool {
-		own = 0
+		own = -1 // no retention is this one's
 	}
 	var since pgtype.Timestamptz
 	err := db.query(ctx, step{db.names.Replace(horizonSQL), []any{db.clock(), int64(own)}, into(&since)})

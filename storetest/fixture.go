@@ -37,15 +37,18 @@ type fixture struct {
 	open   Opener
 	config Config
 
-	elapsed atomic.Int64
+	elapsed *atomic.Int64
 	mu      sync.Mutex
 	events  []idem.Event
 }
 
-func newFixture(t *testing.T, open Opener) *fixture {
+func newFixture(t *testing.T, open Opener) *fixture { return newFixtureOn(t, new(atomic.Int64), open) }
+
+// newFixtureOn returns a fixture whose clock can be another's too.
+func newFixtureOn(t *testing.T, elapsed *atomic.Int64, open Opener) *fixture {
 	ctx, cancel := context.WithTimeout(t.Context(), 2*patience)
 	t.Cleanup(cancel)
-	f := &fixture{Assertions: require.New(t), t: t, ctx: ctx, open: open}
+	f := &fixture{Assertions: require.New(t), t: t, ctx: ctx, open: open, elapsed: elapsed}
 	f.reopenWith(Config{})
 	t.Cleanup(func() { f.NoError(f.store.Close()) })
 	return f

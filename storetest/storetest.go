@@ -2,8 +2,8 @@
 //
 // It checks the rules of claims and updates, deadlines, reopening, waiting,
 // cancellation, Do, Step and the observer. A store that implements idem.Batcher,
-// idem.Finder, idem.Operable, Compacter or Drainer is also held to that; for any other
-// those tests are skipped. Crashes and failing storage are left to the store's own
+// idem.Finder, idem.Operable, idem.Portable, Compacter or Drainer is also held to that;
+// for any other those tests are skipped. Crashes and failing storage are left to the store's own
 // tests, since only they can cause them.
 package storetest
 
@@ -65,6 +65,7 @@ func Run(t *testing.T, newStorage func(t *testing.T) Opener) {
 		{"Batcher", batchTests},
 		{"Finder", findTests},
 		{"Operable", operableTests},
+		{"Portable", copyTests},
 		{"Compacter", compactTests},
 		{"Drainer", drainTests},
 		{"Model", modelTests},

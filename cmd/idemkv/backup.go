@@ -139,23 +139,8 @@ func (c *restoreCommand) Run(ctx context.Context, a *app) error {
 	if err != nil {
 		return err
 	}
-	backup, err := openInput("the backup", c.File)
+	restored, err := a.restore(ctx, c.File, c.Dir, opts)
 	if err != nil {
-		return err
-	}
-	defer backup.Close()
-	info, err := backup.Stat()
-	if err != nil {
-		return err
-	}
-	if info.IsDir() {
-		return usage("%s is a directory; the backup comes first, and the new store's directory second", c.File)
-	}
-
-	bar := a.byteProgress("restoring", cmp.Or(info.Size(), unknownTotal))
-	reader := progressbar.NewReader(backup, bar)
-	restored, err := idemkv.Restore(ctx, &reader, c.Dir, opts)
-	if bar.Close(); err != nil {
 		return err
 	}
 	text := fmt.Sprintf("Restored %s records.\n%s\n", humanize.Comma(restored.Records), describeGap(restored.Forgotten))
@@ -170,6 +155,24 @@ func (c *restoreCommand) Run(ctx context.Context, a *app) error {
 		text += "The store is encrypted under the key that you gave.\n"
 	}
 	return show(a, restored, text)
+}
+
+func (a *app) restore(ctx context.Context, file, dir string, opts idemkv.Options) (idemkv.Restored, error) {
+	backup, err := openInput("the backup", file)
+	if err != nil {
+		return idemkv.Restored{}, err
+	}
+	defer backup.Close()
+	info, err := backup.Stat()
+	if err != nil {
+		return idemkv.Restored{}, err
+	}
+	if info.IsDir() {
+		return idemkv.Restored{}, usage("%s is a directory; the backup comes first, and the new store's directory second", file)
+	}
+	bar := a.byteProgress("restoring", cmp.Or(info.Size(), unknownTotal))
+	defer bar.Close()
+	return idemkv.Restore(ctx, new(progressbar.NewReader(backup, bar)), dir, opts)
 }
 
 func (c *restoreCommand) options(a *app) (opts idemkv.Options, err error) {

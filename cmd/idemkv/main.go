@@ -1,6 +1,6 @@
 // Idemkv is the operator's command. It looks records up, resolves and erases
 // them, and backs a store up, through a running service's admin URL, in a stopped
-// store's directory, or in PostgreSQL. See idemkv --help and docs/operations.md.
+// store's directory, or in a database. See idemkv --help and docs/operations.md.
 package main
 
 import (
@@ -29,8 +29,9 @@ const description = `Look into an idemkv store, and repair it.
     https://host/prefix      a running service  --token-file or IDEMKV_TOKEN; --client-cert
     DIRECTORY                a stopped service  --encryption-key-file or IDEMKV_ENCRYPTION_KEY
     postgres://user@host/db  PostgreSQL         PGPASSWORD, ~/.pgpass, or the URL in IDEMKV_STORE
+    mongodb://host/db        MongoDB            the URL in IDEMKV_STORE
 
-Only restore creates a store; a mistyped directory or schema is an error. Only resolve, erase, compact, repair and verify --save write to one. PostgreSQL has its own tools for compact, backup, restore and verify.
+Only restore and copy --create make a store; a mistyped directory or schema is an error. Only resolve, erase, compact, copy, repair and verify --save write to one. A database has its own tools for compact, backup, restore and verify.
 
 Tables are in UTC, oldest first, with quarantined records last. --json prints the admin API's form, and streams a listing unsorted. Notes and progress go to standard error. Names match exactly, and case counts. A name with invisible or binary characters is printed in quotes, like "a\x00b"; pass it back with --quoted.
 
@@ -63,6 +64,7 @@ type commandLine struct {
 	Compact    compactCommand    `cmd:"" help:"Remove expired records and erased results from the disk now."`
 	Backup     backupCommand     `cmd:"" help:"Write a backup of an embedded store."`
 	Restore    restoreCommand    `cmd:"" help:"Make a new store from a backup."`
+	Copy       copyCommand       `cmd:"" help:"Copy all records to another store, also from a backup."`
 	Verify     verifyCommand     `cmd:"" help:"Read all of a stopped store, and report damage and quarantined records."`
 	Repair     repairCommand     `cmd:"" help:"Make a damaged store open again, with all that is readable."`
 }
@@ -115,7 +117,7 @@ const exitCodeHelp = `Exit codes:
     1    any other failure
     2    bad input, not a store, or a verb that this store lacks
     3    no record matches; the message says what that proves
-    4    the record has moved on, is still open, or cannot be voided yet
+    4    the record has moved on, is still open, or cannot be voided yet; a copy has conflicts
     5    the store, the backup or the record is damaged
     6    not authorised, or the wrong encryption key
     7    the store is in use or unavailable; a change may have been stored all the same
@@ -134,7 +136,7 @@ var exitCodes = []struct {
 	{exitInterrupted, []error{errInterrupted}},
 	{exitDamaged, []error{idemkv.ErrDamaged}},
 	{exitNotFound, []error{idemkv.ErrNotFound}},
-	{exitRefused, []error{idemkv.ErrStale, idemkv.ErrInFlight, idemkv.ErrIndeterminate}},
+	{exitRefused, []error{idemkv.ErrStale, idemkv.ErrInFlight, idemkv.ErrIndeterminate, idemkv.ErrConflict}},
 	{exitDenied, []error{admin.ErrDenied, idemkv.ErrEncryptionKey}},
 	{exitUsage, []error{errUsage, idemkv.ErrInvalid, idemkv.ErrTooLarge, idemkv.ErrNotStore, errors.ErrUnsupported}},
 	{exitUnavailable, []error{idemkv.ErrUnavailable, idemkv.ErrInUse, idemkv.ErrClosed}},

@@ -1,38 +1,48 @@
 package main
 
 import (
-	"cmp"
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"log/slog"
-	"net/netip"
-	"net/url"
 	"os"
 	"os/user"
 	"regexp"
 	"strings"
-	"time"
-
-	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/idemkv/idemkv"
 	"github.com/idemkv/idemkv/internal/admin"
-	"github.com/idemkv/idemkv/pgstore"
 )
 
 // A target is the flags that say where a store is.
 type target struct {
-	Store      string `group:"Store" short:"s" required:"" env:"IDEMKV_STORE" help:"An admin URL, a stopped store's directory, or a postgres:// URL."`
+	Store  string `group:"Store" short:"s" required:"" env:"IDEMKV_STORE" help:"An admin URL, a stopped store's directory, or a postgres:// or mongodb:// URL."`
+	Schema string `group:"Store" placeholder:"NAME" env:"IDEMKV_SCHEMA" help:"The store's PostgreSQL schema or MongoDB collection, if it is not the default."`
+	access
+}
+
+// An access is the flags that say how to reach a store.
+type access struct {
 	TokenFile  string `group:"Store" placeholder:"FILE" env:"IDEMKV_TOKEN_FILE" help:"The bearer token for an admin URL."`
 	CAFile     string `group:"Store" name:"ca-file" placeholder:"FILE" env:"IDEMKV_CA_FILE" help:"PEM certificates to trust for an admin URL, in place of the system's."`
 	ClientCert string `group:"Store" placeholder:"FILE" env:"IDEMKV_CLIENT_CERT" help:"A PEM certificate and its private key, for mutual TLS."`
 	PlainHTTP  bool   `group:"Store" env:"IDEMKV_PLAIN_HTTP" help:"Allow an http:// URL on another machine, as inside a service mesh."`
-	Schema     string `group:"Store" placeholder:"NAME" env:"IDEMKV_SCHEMA" help:"The store's PostgreSQL schema, if it is not the default."`
 
 	DurableWithoutFsync bool `group:"Store" env:"IDEMKV_DURABLE_WITHOUT_FSYNC" help:"Vouch for a PostgreSQL service that is durable by design with fsync = off."`
+}
+
+// A setting is a value with the flag and the environment variable that it can come from.
+type setting struct{ value, flag, variable string }
+
+func (s setting) isOnCommandLine() bool { return s.value != os.Getenv(s.variable) }
+
+// A location says where one store is, and how to open it.
+type location struct {
+	address, schema setting
+	access
+	intent intent
+	create bool
+	key    func() ([]byte, error) // of a directory
 }
 
 // An intent says whether a verb writes to the store.
@@ -43,46 +53,111 @@ const (
 	toChange intent = false
 )
 
+type storeKind int
+
+const (
+	inDirectory storeKind = iota
+	behindURL
+	inPostgres
+	inMongo
+)
+
 var urlForm = regexp.MustCompile(`^([A-Za-z][A-Za-z0-9+]+)://`)
 
-// use opens the store, calls work, and closes the store.
-func (t *target) use(ctx context.Context, a *app, intent intent, work func(admin.Service) error) error {
-	address, scheme := strings.TrimSpace(t.Store), ""
+// classify returns what kind of store l is, and its address as a driver takes it.
+func (l *location) classify() (kind storeKind, address string, err error) {
+	address, scheme := strings.TrimSpace(l.address.value), ""
 	if match := urlForm.FindStringSubmatch(address); match != nil {
 		scheme = strings.ToLower(match[1])
 	}
-	address = scheme + address[len(scheme):] // pgx knows schemes in lower case only
+	address = scheme + address[len(scheme):] // the drivers know schemes in lower case only
 	switch {
 	case scheme == "postgres" || scheme == "postgresql" || scheme == "" && keywordForm.MatchString(address):
-		if passwordForm.MatchString(address) && t.Store != os.Getenv("IDEMKV_STORE") {
-			return usage("other users can read a password in --store; put it in PGPASSWORD or ~/.pgpass, or set IDEMKV_STORE")
+		if passwordForm.MatchString(address) && l.address.isOnCommandLine() {
+			err = usage("other users can read a password in %s; put it in PGPASSWORD or ~/.pgpass, or set %s", l.address.flag, l.address.variable)
 		}
-		return t.usePostgres(ctx, address, work)
-	case t.Schema != "" && t.Schema != os.Getenv("IDEMKV_SCHEMA"): // ignoring it would query the wrong store
-		return usage("--schema needs a postgres:// store")
+		return inPostgres, address, err
+	case scheme == "mongodb" || scheme == "mongodb+srv":
+		if passwordForm.MatchString(address) && l.address.isOnCommandLine() {
+			err = usage("other users can read a password in %s; set %s", l.address.flag, l.address.variable)
+		}
+		return inMongo, address, err
+	case l.schema.value != "" && l.schema.isOnCommandLine(): // ignoring it would query the wrong store
+		return kind, "", usage("%s needs a postgres:// or mongodb:// store", l.schema.flag)
 	case scheme == "http" || scheme == "https":
-		return t.useURL(address, work)
+		return behindURL, address, nil
 	}
-	if err := checkPath("a store's directory", t.Store); err != nil {
-		return fmt.Errorf("%w\nOther stores begin with https://, http:// or postgres://", err)
+	if err := checkPath("a store's directory", l.address.value); err != nil {
+		return kind, "", fmt.Errorf("%w\nOther stores begin with https://, http://, postgres:// or mongodb://", err)
 	}
-	engine, err := a.openDirectory(t.Store, intent)
+	return inDirectory, l.address.value, nil
+}
+
+// A store is one that the command has opened itself, and not a running service's.
+type store interface {
+	idemkv.Operable
+	idemkv.Portable
+	Close() error
+}
+
+// open is for any kind but behindURL.
+func (l *location) open(ctx context.Context, a *app, kind storeKind, address string) (store, error) {
+	switch kind {
+	case inPostgres:
+		return l.openPostgres(ctx, address)
+	case inMongo:
+		return l.openMongo(ctx, address)
+	}
+	key, err := l.key()
+	if err != nil {
+		return nil, err
+	}
+	return a.openEngine(address, l.intent, l.create, key)
+}
+
+// use opens the store, calls work, and closes the store.
+func (t *target) use(ctx context.Context, a *app, intent intent, work func(admin.Service) error) error {
+	l := location{
+		address: setting{t.Store, "--store", "IDEMKV_STORE"}, schema: setting{t.Schema, "--schema", "IDEMKV_SCHEMA"},
+		access: t.access, intent: intent, key: a.encryptionKey,
+	}
+	kind, address, err := l.classify()
 	if err != nil {
 		return err
 	}
-	return errors.Join(useLocal(engine, work), engine.Close())
+	if kind == behindURL {
+		client, err := l.dial(address)
+		if err != nil {
+			return err
+		}
+		return errors.Join(work(client), client.Close())
+	}
+	opened, err := l.open(ctx, a, kind, address)
+	if err != nil {
+		return err
+	}
+	return errors.Join(useLocal(opened, work), opened.Close())
 }
 
 func (a *app) openDirectory(dir string, intent intent) (*idemkv.Engine, error) {
 	key, err := a.encryptionKey()
-	if err == nil && intent == toChange {
-		err = checkOwner(dir)
-	}
 	if err != nil {
 		return nil, err
 	}
+	return a.openEngine(dir, intent, false, key)
+}
+
+func (a *app) openEngine(dir string, intent intent, create bool, key []byte) (*idemkv.Engine, error) {
+	if intent == toChange {
+		if err := checkOwner(dir); err != nil {
+			return nil, err
+		}
+	}
 	defer a.progress("opening", unknownTotal).Close()
 	engine, err := idemkv.Open(dir, idemkv.Options{Tool: true, ReadOnly: intent == toRead, EncryptionKey: key, Observer: audit})
+	if create && errors.Is(err, idemkv.ErrNotStore) {
+		engine, err = idemkv.Open(dir, idemkv.Options{EncryptionKey: key})
+	}
 	if errors.Is(err, idemkv.ErrInUse) {
 		err = fmt.Errorf("%w\nStop the service first, or use its admin URL", err)
 	}
@@ -105,98 +180,4 @@ func audit(event idemkv.Event) {
 	if event.Reason != "" {
 		slog.New(slog.NewTextHandler(os.Stderr, nil)).Info("audit", "event", event)
 	}
-}
-
-const maxCertificateBytes = 4 << 20
-
-func (t *target) useURL(address string, work func(admin.Service) error) error {
-	base, err := t.parseURL(address)
-	if err != nil {
-		return err
-	}
-	token, err := readToken(t.TokenFile)
-	if err != nil {
-		return err
-	}
-	config, err := t.tlsConfig()
-	if err != nil {
-		return err
-	}
-	client := admin.NewClient(base, token, config)
-	return errors.Join(work(client), client.Close())
-}
-
-// parseURL does not quote the URL in its errors, in case it holds a secret.
-func (t *target) parseURL(address string) (*url.URL, error) {
-	base, err := url.Parse(address)
-	switch {
-	case err != nil || base.Host == "":
-		return nil, usage("--store is not a valid URL")
-	case strings.ContainsAny(address, "?#") || passwordForm.MatchString(address) || base.User != nil:
-		return nil, usage("an admin URL has no user, password or query; put the token in IDEMKV_TOKEN or --token-file")
-	case base.Scheme == "http" && !t.PlainHTTP && !isLoopback(base.Hostname()):
-		return nil, usage("http:// would send the token and keys to another machine unencrypted; use https://, or --plain-http")
-	}
-	return base, nil
-}
-
-func isLoopback(host string) bool {
-	ip, _ := netip.ParseAddr(host) // a name gives the zero Addr
-	return ip.IsLoopback() || strings.EqualFold(host, "localhost")
-}
-
-func (t *target) tlsConfig() (*tls.Config, error) {
-	config := new(tls.Config)
-	if t.CAFile != "" {
-		pem, err := readInput("--ca-file", t.CAFile, maxCertificateBytes)
-		if err != nil {
-			return nil, err
-		}
-		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(pem) {
-			return nil, usage("%s holds no PEM certificate", t.CAFile)
-		}
-	}
-	if t.ClientCert != "" {
-		pem, err := readInput("--client-cert", t.ClientCert, maxCertificateBytes)
-		if err != nil {
-			return nil, err
-		}
-		cert, err := tls.X509KeyPair(pem, pem)
-		if err != nil {
-			return nil, usage("%s must hold a PEM certificate and its private key: %w", t.ClientCert, err)
-		}
-		config.Certificates = []tls.Certificate{cert}
-	}
-	return config, nil
-}
-
-func (t *target) usePostgres(ctx context.Context, address string, work func(admin.Service) error) error {
-	config, err := parsePostgres(address)
-	if err != nil {
-		return err
-	}
-	config.ConnConfig.ConnectTimeout = cmp.Or(config.ConnConfig.ConnectTimeout, 10*time.Second)
-	pool, err := pgxpool.NewWithConfig(ctx, config)
-	if err != nil {
-		return err
-	}
-	defer pool.Close()
-	store, err := pgstore.Open(ctx, pool, pgstore.Options{Tool: true, Schema: t.Schema, DurableWithoutFsync: t.DurableWithoutFsync, Observer: audit})
-	if err != nil {
-		return err
-	}
-	return errors.Join(useLocal(store, work), store.Close())
-}
-
-// parsePostgres keeps a password out of errors. pgx masks one only where it expects
-// it, and an unescaped @ or / moves a part of it into the host or the database.
-func parsePostgres(address string) (*pgxpool.Config, error) {
-	config, err := pgxpool.ParseConfig(address)
-	if passwordForm.MatchString(address) && (err != nil || strings.Contains(config.ConnConfig.Host+config.ConnConfig.Database, "@")) {
-		return nil, usage("the PostgreSQL address is not valid; put its password in PGPASSWORD, which needs no escaping and lets errors show the rest")
-	}
-	if err != nil {
-		return nil, usage("%w", err)
-	}
-	return config, nil
 }

@@ -130,9 +130,9 @@ func TestPlainHTTPStaysOnThisMachineUnlessAllowed(t *testing.T) {
 		"http://localhost:1": true, "http://127.0.0.1:1": true, "http://[::1]:1": true, "https://a.example": true,
 		"http://a.example": false, "HTTP://localhost.example": false,
 	} {
-		_, err := new(target).parseURL(address)
+		_, err := new(location).parseURL(address)
 		require.Equal(t, allowed, err == nil, address)
-		_, err = (&target{PlainHTTP: true}).parseURL(address)
+		_, err = (&location{PlainHTTP: true}).parseURL(address)
 		require.NoError(t, err)
 	}
 }

@@ -45,10 +45,15 @@ type Descriptor struct {
 
 	storetime.Timeline
 
+	// Bookmarks are those of idem.Portable, by their source.
+	Bookmarks map[string]string `json:"bookmarks,omitempty"`
+
 	// The rest only serves Horizon. Gaps are in wall time, and the other times in store time.
 	Retention time.Duration   `json:"retention"`
 	Former    []pastRetention `json:"formerRetentions,omitempty"`
 	Gaps      []idem.Gap      `json:"gaps,omitempty"`
+	// Copied is when records last came from another store.
+	Copied time.Time `json:"copied,omitzero"`
 }
 
 // RandomUint64 returns a value for a descriptor's ID or Seed.
@@ -140,7 +145,7 @@ func (d *Descriptor) SetRetention(retention time.Duration, now time.Time) {
 
 // RemembersSince returns the store time since which no key has expired under these retentions.
 func (d *Descriptor) RemembersSince(now time.Time) time.Time {
-	bounds := []time.Time{d.Created, now.Add(-d.Retention)}
+	bounds := []time.Time{d.Created, d.Copied, now.Add(-d.Retention)}
 	for _, p := range d.Former {
 		bounds = append(bounds, slices.MinFunc([]time.Time{p.Until, now.Add(-p.Retention)}, time.Time.Compare))
 	}

@@ -61,6 +61,16 @@ func (t *Timeline) wallOf(stored int64) int64 {
 	return stored + int64(t.Lag)
 }
 
+// storedOf is the inverse of wallOf. A wall time that the clock has jumped over gets the lag after the jump.
+func (t *Timeline) storedOf(wall int64) int64 {
+	for _, former := range t.FormerLags {
+		if stored := wall - int64(former.Lag); stored < former.Until && wall <= t.wallAtLastStep() {
+			return stored
+		}
+	}
+	return wall - int64(t.Lag)
+}
+
 func (t *Timeline) wallAtLastStep() int64 {
 	return t.FormerLags[len(t.FormerLags)-1].Until + int64(t.Lag)
 }
@@ -226,4 +236,18 @@ func (c *Clock) Show(rec *idem.Record) {
 		*t = c.WallOf(*t)
 	}
 	rec.ClockLag = rec.UpdatedAt.Sub(updated)
+}
+
+// Take converts the times of a record that comes from another store. It keeps the deadlines from
+// falling before the last update, as a step of either store's clock could make them.
+func (c *Clock) Take(rec *idem.Record) {
+	t := c.lags.Load()
+	updated := t.storedOf(rec.UpdatedAt.UnixNano())
+	rec.CreatedAt, rec.UpdatedAt, rec.ClockLag = time.Unix(0, t.storedOf(rec.CreatedAt.UnixNano())), time.Unix(0, updated), 0
+	if !rec.LeaseUntil.IsZero() {
+		rec.LeaseUntil = time.Unix(0, max(t.storedOf(rec.LeaseUntil.UnixNano()), updated))
+	}
+	if !rec.ExpiresAt.IsZero() {
+		rec.ExpiresAt = time.Unix(0, max(t.storedOf(rec.ExpiresAt.UnixNano()), updated+1))
+	}
 }

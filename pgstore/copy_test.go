@@ -1,0 +1,82 @@
+package pgstore_test
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/idem"
+	"github.com/idemkv/idemkv/pgstore"
+)
+
+// onOneClock returns two stores, and what moves their clock.
+func onOneClock(t *testing.T) (src, dst service, advance func(time.Duration)) {
+	start, elapsed := time.Now(), new(atomic.Int64)
+	opts := pgstore.Options{Now: func() time.Time { return start.Add(time.Duration(elapsed.Load())) }}
+	return newService(t, opts), newService(t, opts), func(d time.Duration) { elapsed.Add(int64(d)) }
+}
+
+func (s service) copyFrom(src service, opts idem.CopyOptions) idem.CopyReport {
+	s.t.Helper()
+	report, err := idem.Copy(s.t.Context(), s, src, opts)
+	require.NoError(s.t, err)
+	return report
+}
+
+func TestMarkWaitsForATransactionThatHasSettledARecord(t *testing.T) {
+	t.Parallel()
+	src, dst, advance := onOneClock(t)
+	dst.copyFrom(src, idem.CopyOptions{Live: true}) // building the index would wait too
+	src.serves("other")
+	tx, err := src.pool.Begin(t.Context())
+	require.NoError(t, err)
+	defer tx.Rollback(t.Context())
+	_, err = src.UpdateTx(t.Context(), tx, src.acquire(request("slow")), complete)
+	require.NoError(t, err)
+	advance(10 * time.Second)
+
+	impatient, cancel := context.WithTimeout(t.Context(), 500*time.Millisecond)
+	defer cancel()
+	_, err = idem.Copy(impatient, dst, src, idem.CopyOptions{Live: true})
+	require.ErrorIs(t, err, context.DeadlineExceeded)
+	require.NoError(t, tx.Commit(t.Context()))
+	dst.copyFrom(src, idem.CopyOptions{})
+	require.Equal(t, idemkv.StateCompleted, dst.state("slow"))
+}
+
+func TestCopyFollowsAServerClockThatWasSetBack(t *testing.T) {
+	t.Parallel()
+	src, dst, advance := onOneClock(t)
+	src.serves("first")
+	advance(time.Minute)
+	dst.copyFrom(src, idem.CopyOptions{Live: true})
+	advance(-time.Hour)
+	src.serves("second")
+	require.EqualValues(t, 100, dst.copyFrom(src, idem.CopyOptions{}).Copied)
+}
+
+func TestCopyPagesByKeyAndByTimeAndNoticesAnEmptiedDestination(t *testing.T) {
+	t.Parallel()
+	src, dst, advance := onOneClock(t)
+	const records = 4200 // more than a page, and all of one time
+	require.NoError(t, together(100, func(worker int) (err error) {
+		for i := worker; i < records && err == nil; i += 100 {
+			_, _, err = idemkv.Do(t.Context(), src, request(fmt.Sprint(i)), pay)
+		}
+		return err
+	}))
+	advance(time.Minute)
+	require.EqualValues(t, records, dst.copyFrom(src, idem.CopyOptions{}).Copied)
+
+	dst.exec("TRUNCATE " + dst.schema + ".idemkv_records")
+	dst.serves("own")
+	report := dst.copyFrom(src, idem.CopyOptions{Live: true})
+	require.EqualValues(t, records, report.Copied)
+	require.EqualValues(t, records, report.Same)
+	require.Equal(t, 1, src.count("pg_indexes WHERE indexname = 'idemkv_records_changed' AND schemaname = '"+src.schema+"'"))
+}
