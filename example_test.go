@@ -170,3 +170,31 @@ func ExampleEngine_Find() {
 	}
 	// Output: merchant-42 in-flight <nil>
 }
+
+func ExampleCopy() {
+	old, removeOld := temporaryStore()
+	defer removeOld()
+	next, removeNext := temporaryStore() // or a pgstore, or a mongostore
+	defer removeNext()
+	ctx := context.Background()
+	pay := func(context.Context, *idemkv.Attempt) (idemkv.Result, error) {
+		fmt.Println("charging the card")
+		return idemkv.Result{Body: []byte("receipt 7")}, nil
+	}
+	if _, _, err := idemkv.Do(ctx, old, charge, pay); err != nil {
+		fmt.Println(err)
+	}
+
+	report, err := idemkv.Copy(ctx, next, old, idemkv.CopyOptions{Live: true})
+	fmt.Println("while the service runs:", report.Copied, err)
+	report, err = idemkv.Copy(ctx, next, old, idemkv.CopyOptions{})
+	fmt.Println("after it has stopped:", report.Copied, err)
+
+	res, replayed, err := idemkv.Do(ctx, next, charge, pay)
+	fmt.Println(string(res.Body), replayed, err)
+	// Output:
+	// charging the card
+	// while the service runs: 1 <nil>
+	// after it has stopped: 0 <nil>
+	// receipt 7 true <nil>
+}
