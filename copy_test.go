@@ -110,6 +110,7 @@ func TestCopyStartsAgainWhenTheSourcesFilesWereRolledBack(t *testing.T) {
 	for _, later := range []int{3, 40} { // the new log ends before the bookmark, or after it
 		src := newFixture(t, Options{})
 		src.putEach("first-", 5)
+		src.seal() // so that the sample which a pass compares first is intact
 		require.NoError(t, src.Close())
 		snapshot := t.TempDir()
 		require.NoError(t, os.CopyFS(snapshot, os.DirFS(src.path)))

@@ -1,6 +1,6 @@
 // Package idemadmin lets support staff and the idemkv command reach the store of
 // a running service: look records up, resolve and erase them, take a backup. No
-// answer but a backup contains a result, a checkpoint or a fingerprint.
+// answer but a backup or an export contains a result, a checkpoint or a fingerprint.
 // docs/operations.md tells how to set it up.
 //
 // # Requests
@@ -22,6 +22,8 @@
 //	erase       Change  scope*, key*, reason*                           a record
 //	compact     Change                                                  {}
 //	backup      Backup                                                  the backup
+//	mark        Backup  only for idemkv copy
+//	export      Backup  likewise
 //
 // Unless its outcome is void, resolve needs "noResult": true, or a result with the
 // members type, body, status, headers and asGiven. A header's value is a string or a

@@ -28,6 +28,15 @@ func (s service) copyFrom(src service, opts idem.CopyOptions) idem.CopyReport {
 	return report
 }
 
+func (s service) fill(records int) {
+	require.NoError(s.t, together(100, func(worker int) (err error) {
+		for i := worker; i < records && err == nil; i += 100 {
+			_, _, err = idemkv.Do(s.t.Context(), s, request(fmt.Sprint(i)), pay)
+		}
+		return err
+	}))
+}
+
 func TestMarkWaitsForATransactionThatHasSettledARecord(t *testing.T) {
 	t.Parallel()
 	src, dst, advance := onOneClock(t)
@@ -52,8 +61,8 @@ func TestMarkWaitsForATransactionThatHasSettledARecord(t *testing.T) {
 func TestCopyFollowsAServerClockThatWasSetBack(t *testing.T) {
 	t.Parallel()
 	src, dst, advance := onOneClock(t)
-	src.serves("first")
-	advance(time.Minute)
+	src.fill(1100) // more than the sample that a pass compares first
+	advance(2 * time.Hour)
 	dst.copyFrom(src, idem.CopyOptions{Live: true})
 	advance(-time.Hour)
 	src.serves("second")
@@ -64,12 +73,7 @@ func TestCopyPagesByKeyAndByTimeAndNoticesAnEmptiedDestination(t *testing.T) {
 	t.Parallel()
 	src, dst, advance := onOneClock(t)
 	const records = 4200 // more than a page, and all of one time
-	require.NoError(t, together(100, func(worker int) (err error) {
-		for i := worker; i < records && err == nil; i += 100 {
-			_, _, err = idemkv.Do(t.Context(), src, request(fmt.Sprint(i)), pay)
-		}
-		return err
-	}))
+	src.fill(records)
 	advance(time.Minute)
 	require.EqualValues(t, records, dst.copyFrom(src, idem.CopyOptions{}).Copied)
 
