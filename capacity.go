@@ -40,7 +40,12 @@ func (e *Engine) admit(op *operation) error {
 // admitUpdate decides whether there is room for an owner's update, and counts it.
 func (e *Engine) admitUpdate(op *operation, u *Update, next *Stored) error {
 	// A checkpoint or steps can make an open record hundreds of times larger than its claim.
-	if u.Kind == Renew && len(next.Checkpoint)+len(next.Steps) > len(op.oldEntry) && e.held.bytes(e.held.records.Load()) > e.opts.MaxIndexBytes+e.opts.MaxIndexBytes/8 {
+	// Take-overs get more room, so that first attempts cannot use up what reconciling needs.
+	limit := e.opts.MaxIndexBytes + e.opts.MaxIndexBytes/8
+	if next.Attempt > 1 {
+		limit += e.opts.MaxIndexBytes / 8
+	}
+	if u.Kind == Renew && e.held.bytes(e.held.records.Load()) > limit && startsMoreWork(op.oldEntry, next) {
 		return e.errNoMemory()
 	}
 	size := int64(len(u.Result.Body))
@@ -54,6 +59,24 @@ func (e *Engine) admitUpdate(op *operation, u *Update, next *Stored) error {
 		return fmt.Errorf("%w: %w: %s has no room for a result of %d bytes", ErrUnavailable, ErrFull, op.shard.path, size)
 	}
 	return nil
+}
+
+// startsMoreWork reports whether next has a longer checkpoint or more steps than the entry
+// that it replaces. Both are stored before their effect, so refusing them loses nothing.
+//
+// The end of a step also grows a record, but refusing it would turn a known outcome into
+// an unknown one. That growth is limited, because each end needs a start.
+func startsMoreWork(oldEntry []byte, next *Stored) bool {
+	var old Stored
+	if decodeEntry(oldEntry, &old) != nil || len(next.Checkpoint) > len(old.Checkpoint) {
+		return true
+	}
+	if next.Steps == old.Steps {
+		return false
+	}
+	before, _ := old.Steps.All() // no attempt changes a log that it cannot read
+	after, _ := next.Steps.All()
+	return len(after) > len(before)
 }
 
 // discharge ends what admit or admitUpdate counted for an operation while it was queued.
