@@ -71,6 +71,12 @@ type (
 	Reconciliation = idem.Reconciliation
 	// Stats is a store's counters and gauges. See [idem.Stats].
 	Stats = idem.Stats
+	// TopScopes ranks scopes by their recent calls. See [idem.TopScopes].
+	TopScopes = idem.TopScopes
+	// Ranking lists the scopes with the largest counts. See [idem.Ranking].
+	Ranking = idem.Ranking
+	// ScopeCount is one scope in a Ranking. See [idem.ScopeCount].
+	ScopeCount = idem.ScopeCount
 	// Histogram counts durations. See [idem.Histogram].
 	Histogram = idem.Histogram
 	// Event is a transition, replay or refusal, as an observer sees it. See [idem.Event].

@@ -36,7 +36,7 @@ func TestStats(t *testing.T) {
 		Claims: 5, TakeOvers: 1, Replays: 1, Conflicts: 1, InFlightRefusals: 1, IndeterminateRefusals: 1,
 		Completions: 2, StaleCompletions: 1, Expired: 1, Writes: 7 + 3,
 		Records: 3, InFlight: 1, Indeterminate: 1, OldestIndeterminate: 63 * time.Second,
-		TimeInFlight: got.TimeInFlight, SyncLatency: got.SyncLatency, DiskBytes: got.DiskBytes, IndexBytes: got.IndexBytes, LiveBytes: got.LiveBytes,
+		TopScopes: got.TopScopes, TimeInFlight: got.TimeInFlight, SyncLatency: got.SyncLatency, DiskBytes: got.DiskBytes, IndexBytes: got.IndexBytes, LiveBytes: got.LiveBytes,
 	}, got)
 }
 

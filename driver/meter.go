@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/idemkv/idemkv/idem"
+	"github.com/idemkv/idemkv/internal/ranking"
 )
 
 // A Meter keeps the counters of Stats and calls the observer. It is for
@@ -19,10 +20,16 @@ type Meter struct {
 	stale, unavailable, expired, writes                            atomic.Uint64
 	updates                                                        [idem.Void + 1]atomic.Uint64
 	timeInFlight, syncLatency                                      atomicHistogram
+
+	// These are read far more often than written, so they stay away from the counters' cache lines.
+	clock                                            ranking.Clock
+	byConflicts, byReplays, byUnknown, byStoredBytes ranking.Recent
 }
 
 // NewMeter returns a Meter for an observer, which may be nil.
-func NewMeter(observer func(idem.Event)) *Meter { return &Meter{observer: observer} }
+func NewMeter(observer func(idem.Event)) *Meter {
+	return &Meter{observer: observer, clock: ranking.NewClock()}
+}
 
 // Claimed reports the answer to a claim.
 func (m *Meter) Claimed(req *idem.Request, rec *idem.Record, err error) {
@@ -36,11 +43,11 @@ func (m *Meter) Claimed(req *idem.Request, rec *idem.Record, err error) {
 		}
 	case idem.AnswerReplayed:
 		kind = idem.EventReplayed
-		m.replays.Add(1)
+		m.byReplays.Add(&m.clock, req.Scope, 1, m.replays.Add(1))
 	case idem.AnswerInFlight:
 		m.inFlight.Add(1)
 	case idem.AnswerConflict:
-		m.conflicts.Add(1)
+		m.byConflicts.Add(&m.clock, req.Scope, 1, m.conflicts.Add(1))
 	case idem.AnswerIndeterminate:
 		m.indeterminate.Add(1)
 	case idem.AnswerUnavailable:
@@ -61,14 +68,19 @@ func (m *Meter) Claimed(req *idem.Request, rec *idem.Record, err error) {
 // Updated reports the answer to an update, and whether the rules saw a change.
 func (m *Meter) Updated(tok idem.Token, u *idem.Update, rec *idem.Record, changed bool, err error) {
 	kind, settles := idem.EventRefused, u.Kind == idem.Complete || u.Kind == idem.Fail
+	var timeInFlight time.Duration
 	switch {
 	case err == nil && !changed:
 		return
 	case err == nil:
 		kind = idem.EventUpdated
-		m.updates[u.Kind].Add(1)
+		serial := m.updates[u.Kind].Add(1)<<8 | uint64(u.Kind)
 		if settles {
-			m.timeInFlight.observe(rec.UpdatedAt.Sub(rec.CreatedAt))
+			timeInFlight = max(rec.UpdatedAt.Sub(rec.CreatedAt), 0)
+			m.timeInFlight.observe(timeInFlight)
+			m.byStoredBytes.Add(&m.clock, tok.Scope(), ranking.Size(rec), serial)
+		} else if rec.State == idem.StateIndeterminate && !u.Undecided() {
+			m.byUnknown.Add(&m.clock, tok.Scope(), 1, serial)
 		}
 	case settles && errors.Is(err, idem.ErrStale):
 		m.stale.Add(1)
@@ -78,6 +90,7 @@ func (m *Meter) Updated(tok idem.Token, u *idem.Update, rec *idem.Record, change
 	if m.observer != nil {
 		ev := eventOf(kind, rec, u.Reason)
 		ev.Update, ev.Scope, ev.Key, ev.RequestID, ev.Err = u.Kind, tok.Scope(), tok.Key(), cmp.Or(u.RequestID, ev.RequestID), err
+		ev.TimeInFlight = timeInFlight
 		m.observer(ev)
 	}
 }
@@ -105,8 +118,9 @@ func (m *Meter) Synced(writes int, took time.Duration) {
 	m.syncLatency.observe(took)
 }
 
-// Stats returns the counters and histograms. The store adds its gauges.
+// Stats returns the counters, histograms and rankings. The store adds its gauges.
 func (m *Meter) Stats() idem.Stats {
+	now := m.clock.Elapsed()
 	return idem.Stats{
 		Claims: m.claims.Load(), TakeOvers: m.takeOvers.Load(), Replays: m.replays.Load(), Conflicts: m.conflicts.Load(),
 		InFlightRefusals: m.inFlight.Load(), IndeterminateRefusals: m.indeterminate.Load(),
@@ -114,6 +128,10 @@ func (m *Meter) Stats() idem.Stats {
 		Releases: m.updates[idem.Release].Load(), Abandons: m.updates[idem.Abandon].Load(), Voids: m.updates[idem.Void].Load(),
 		StaleCompletions: m.stale.Load(), Unavailable: m.unavailable.Load(), Expired: m.expired.Load(), Writes: m.writes.Load(),
 		TimeInFlight: m.timeInFlight.load(), SyncLatency: m.syncLatency.load(),
+		TopScopes: idem.TopScopes{
+			Since: m.clock.Since(now), Conflicts: m.byConflicts.Rank(now), Replays: m.byReplays.Rank(now),
+			UnknownOutcomes: m.byUnknown.Rank(now), StoredBytes: m.byStoredBytes.Rank(now),
+		},
 	}
 }
 

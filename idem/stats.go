@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"time"
 )
 
@@ -43,6 +44,10 @@ type Stats struct {
 	// SyncLatency has one observation for each group commit.
 	SyncLatency Histogram `json:"syncLatency"`
 
+	// TopScopes names the scopes behind this process's recent calls. It is left out of
+	// JSON, whose strings cannot hold every scope. The admin API has a form that can.
+	TopScopes TopScopes `json:"-"`
+
 	// Gauges.
 	Records       int64 `json:"records"` // expired ones included, until compaction reaches them
 	InFlight      int64 `json:"inFlight"`
@@ -60,6 +65,59 @@ type Stats struct {
 	// RewrittenBytes counts what Pebble's own compactions wrote. It should stay at zero.
 	RewrittenBytes int64 `json:"rewrittenBytes"`
 }
+
+// TopScopes ranks scopes by this process's calls in the last one to two hours, so that
+// a client which has just begun to misbehave stands out however old the process is.
+// Do not turn scopes into metric labels: there is no limit to their number.
+type TopScopes struct {
+	// Since is when the counts begin, by the process's clock. It is zero if the store ranks nothing.
+	Since time.Time
+	// Conflicts counts the claims that got ErrConflict.
+	Conflicts Ranking
+	// Replays counts the claims that got ErrCompleted or ErrFailed.
+	Replays Ranking
+	// UnknownOutcomes counts the updates that left a record indeterminate, except where an
+	// investigation decided nothing. A lease that runs out is no call, and is not counted.
+	UnknownOutcomes Ranking
+	// StoredBytes adds up the scope, key, result body, checkpoint and steps of each record that was
+	// completed or failed. Expiry and erasure subtract nothing.
+	StoredBytes Ranking
+}
+
+// A Ranking lists the scopes with the largest counts. It is made in fixed memory, so each
+// count is a range. That is one number while there are at most 256 scopes an hour. With more, it is no
+// wider than Total/128, and a scope that has more than that is never lost from the count.
+type Ranking struct {
+	// Top has the largest AtLeast first, and ends in zero values if there are too few scopes.
+	// It is an array so that Stats can be compared with ==.
+	Top [10]ScopeCount
+	// OthersAtMost is the most that any one scope outside Top can have.
+	OthersAtMost uint64
+	// Total is the sum over all scopes.
+	Total uint64
+	// Sampled is set if more than about a thousand calls came in one second, so that only a sample
+	// was counted. Total is then an estimate, and the ranges are wider to allow for
+	// that: each bound is wrong less than once in a million.
+	Sampled bool
+}
+
+// Scopes returns the part of Top that is in use.
+func (r Ranking) Scopes() []ScopeCount {
+	if unused := slices.Index(r.Top[:], ScopeCount{}); unused >= 0 {
+		return r.Top[:unused]
+	}
+	return r.Top[:]
+}
+
+// A ScopeCount is a scope, and the bounds of its true count.
+type ScopeCount struct {
+	Scope           string
+	AtLeast, AtMost uint64
+}
+
+// Undecided reports whether u ends an investigation that found nothing out. Its
+// record was indeterminate before, so this is no new unknown outcome.
+func (u *Update) Undecided() bool { return u.restores != nil }
 
 // ClaimsByAnswer is an iterator over the counters of the answers to claims.
 func (s *Stats) ClaimsByAnswer(yield func(Answer, uint64) bool) {
@@ -224,6 +282,9 @@ type Event struct {
 	State   State
 	Attempt int
 	Reason  string
+	// TimeInFlight runs from the record's first claim to this event, by the store's clock, if this is
+	// an EventUpdated for Complete or Fail. Stats.TimeInFlight counts the same durations.
+	TimeInFlight time.Duration
 	// Err is the call's error.
 	Err error
 }
@@ -246,6 +307,9 @@ func (ev Event) LogValue() slog.Value {
 	add("reason", ev.Reason)
 	if ev.Attempt > 0 {
 		attrs = append(attrs, slog.String("state", ev.State.String()), slog.Int("attempt", ev.Attempt))
+	}
+	if ev.Kind == EventUpdated && ev.Update.leadsTo().Settled() {
+		attrs = append(attrs, slog.Duration("time_in_flight", ev.TimeInFlight))
 	}
 	if ev.Err != nil {
 		add("error", ev.Err.Error())

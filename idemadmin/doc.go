@@ -16,7 +16,7 @@
 //	find        Read    scope, key, reference, requestId, state,        a listing
 //	                    since, until, limit
 //	unresolved  Read    scope, limit                                    a listing
-//	stats       Read                                                    idem.Stats
+//	stats       Read                                                    idem.Stats, and rankings
 //	resolve     Change  scope*, key*, attempt*, outcome*, reason*,      {"state": "completed"}
 //	                    result, noResult, step, allSteps, allowRerun
 //	erase       Change  scope*, key*, reason*                           a record
@@ -60,6 +60,9 @@
 // can also have "leaseUntil", and has "restored" if it was unsettled in a backup.
 // "httpStatus" is the status of a stored response; a search reports it only if it
 // names a key, a reference or a request ID.
+//
+// Stats has "topScopes", which is idem.TopScopes, and "indeterminateByScope", which ranks
+// the records that are indeterminate now. docs/operations.md describes both.
 //
 // The summary of unresolved has three more members, unless they are zero: "inFlight"
 // counts the scope's attempts in flight, "leasesUntil" is when their last lease ends,

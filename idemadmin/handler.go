@@ -186,7 +186,7 @@ var verbs = map[string]struct {
 	admin.VerbGet:        {Read, withAnswer(admin.Local.Get)},
 	admin.VerbFind:       {Read, withListing(admin.Local.Find)},
 	admin.VerbUnresolved: {Read, withListing(admin.Local.Unresolved)},
-	admin.VerbStats:      {Read, withAnswer(func(l admin.Local, ctx context.Context, _ nothing) (idem.Stats, error) { return l.Stats(ctx) })},
+	admin.VerbStats:      {Read, withAnswer(func(l admin.Local, ctx context.Context, _ nothing) (admin.Stats, error) { return l.Stats(ctx) })},
 	admin.VerbResolve:    {Change, withAnswer(admin.Local.Resolve)},
 	admin.VerbErase:      {Change, withAnswer(admin.Local.Erase)},
 	admin.VerbCompact:    {Change, withAnswer(func(l admin.Local, ctx context.Context, _ nothing) (nothing, error) { return nothing{}, l.Compact(ctx) })},

@@ -80,6 +80,9 @@ func TestExportsEachNumberOfStatsOnce(t *testing.T) {
 	var stats idemkv.Stats
 	names := make(map[int]string)
 	for field, value := range reflect.ValueOf(&stats).Elem().Fields() {
+		if field.Name == "TopScopes" { // scopes must not become labels
+			continue
+		}
 		n := 1000 + field.Index[0]
 		switch {
 		case field.Type == reflect.TypeFor[idemkv.Histogram]():

@@ -122,6 +122,36 @@ var operableTests = []test{
 		f.Equal(gauges, portable(f.stats()))
 	}},
 
+	{"scopes are ranked by conflicts, replays, unknown outcomes and stored bytes", func(f *fixture) {
+		const other = "\xff\x00other"
+		inOther := func(req *idem.Request) { req.Scope = other }
+		f.update(f.acquire("a"), idem.Update{Kind: idem.Complete, Result: idem.Result{Body: make([]byte, 100)}})
+		f.update(f.acquire("b", inOther), idem.Update{Kind: idem.Fail, Result: idem.Result{Body: make([]byte, 1000)}})
+		for range 2 {
+			f.refused(idem.ErrCompleted, "a")
+			f.refused(idem.ErrConflict, "b", inOther, otherPayload)
+		}
+		f.refused(idem.ErrFailed, "b", inOther)
+		f.report(f.acquire("released"), idem.Release)
+		unknown := f.report(f.acquire("unknown", inOther), idem.Abandon)
+		f.advance(time.Hour)
+		_, err := idem.Resolve(f.ctx, f.store, unknown, func(context.Context, idem.Record) (idem.Update, error) {
+			return idem.Update{Kind: idem.Abandon}, nil
+		})
+		f.NoError(err)
+
+		exactly := func(scope string, n int) idem.ScopeCount {
+			return idem.ScopeCount{Scope: scope, AtLeast: uint64(n), AtMost: uint64(n)}
+		}
+		top := f.stats().TopScopes
+		f.NotZero(top.Since)
+		f.Equal([]idem.ScopeCount{exactly(other, 2)}, top.Conflicts.Scopes())
+		f.Equal([]idem.ScopeCount{exactly(scope, 2), exactly(other, 1)}, top.Replays.Scopes())
+		f.EqualValues(3, top.Replays.Total)
+		f.Equal([]idem.ScopeCount{exactly(other, 1)}, top.UnknownOutcomes.Scopes())
+		f.Equal([]idem.ScopeCount{exactly(other, len(other)+1+1000), exactly(scope, len(scope)+1+100)}, top.StoredBytes.Scopes())
+	}},
+
 	{"a closed store refuses these calls too", func(f *fixture) {
 		store := as[idem.Operable](f)
 		f.NoError(f.store.Close())
@@ -137,6 +167,7 @@ var operableTests = []test{
 // portable leaves out the figures that depend on how a store keeps its data.
 func portable(s idem.Stats) idem.Stats {
 	s.TimeInFlight, s.SyncLatency = idem.Histogram{}, idem.Histogram{}
+	s.TopScopes = idem.TopScopes{} // these have a test of their own
 	s.Writes, s.DiskBytes, s.IndexBytes, s.LiveBytes, s.RewrittenBytes = 0, 0, 0, 0, 0
 	return s
 }
@@ -184,6 +215,28 @@ var observerTests = []test{
 		f.get("k")
 		f.refused(idem.ErrCompleted, "k", withID("e"))
 		f.saw(event(idem.EventReplayed, "e", idem.StateCompleted, 2, idem.ErrCompleted))
+	}},
+
+	{"a settling event has the time since the first claim", func(f *fixture) {
+		for _, kind := range []idem.UpdateKind{idem.Complete, idem.Fail} {
+			first := f.acquire(kind.String())
+			f.advance(time.Second)
+			f.report(first, idem.Abandon)
+			second := f.acquire(kind.String(), takeOver)
+			f.advance(2 * time.Second)
+			for _, ev := range f.takeEvents() {
+				f.Zero(ev.TimeInFlight)
+				f.NotContains(ev.LogValue().String(), "time_in_flight")
+			}
+			f.report(second, kind)
+			events := f.takeEvents()
+			f.Len(events, 1)
+			f.Equal(3*time.Second, events[0].TimeInFlight)
+			f.Contains(events[0].LogValue().String(), "time_in_flight=3s")
+		}
+		if _, ok := f.store.(idem.Operable); ok {
+			f.Equal(6*time.Second, f.stats().TimeInFlight.Sum)
+		}
 	}},
 
 	{"it can read the store, and finds the transition there", func(f *fixture) {

@@ -59,7 +59,7 @@ type commandLine struct {
 	Unresolved unresolvedCommand `cmd:"" help:"List the records whose outcome is unknown: indeterminate, then quarantined."`
 	Resolve    resolveCommand    `cmd:"" help:"Settle a record whose outcome you have found out."`
 	Erase      eraseCommand      `cmd:"" help:"Remove a result, while its key goes on deduplicating."`
-	Stats      statsCommand      `cmd:"" help:"Show the store's gauges and counters."`
+	Stats      statsCommand      `cmd:"" help:"Show the store's gauges and counters, and its busiest scopes."`
 	Compact    compactCommand    `cmd:"" help:"Remove expired records and erased results from the disk now."`
 	Backup     backupCommand     `cmd:"" help:"Write a backup of an embedded store."`
 	Restore    restoreCommand    `cmd:"" help:"Make a new store from a backup."`

@@ -4,21 +4,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"strings"
-	"time"
 	"unicode"
 	"unicode/utf8"
-
-	"github.com/dustin/go-humanize"
 
 	"github.com/idemkv/idemkv"
 	"github.com/idemkv/idemkv/idemhttp"
 	"github.com/idemkv/idemkv/internal/admin"
 )
 
-// This file has the verbs that only read: get, find, unresolved and stats.
+// This file has the verbs that only read: get, find and unresolved.
 
 type getCommand struct {
 	recordArguments
@@ -238,88 +234,4 @@ func describeHorizon(h idemkv.Horizon) string {
 func describeGap(gap idemkv.Gap) string {
 	return fmt.Sprintf("The store was restored or repaired: keys first used from %s to %s are forgotten, and a retry with one would run again.",
 		formatTime(gap.From), formatTime(gap.To))
-}
-
-type statsCommand struct{ target }
-
-func (statsCommand) Help() string {
-	return `Counters belong to a process, so only an admin URL has them.
-
-    idemkv stats --json | jq .indeterminate`
-}
-
-func (c *statsCommand) Run(ctx context.Context, a *app) error {
-	return c.use(ctx, a, toRead, func(s admin.Service) error {
-		stats, err := s.Stats(ctx)
-		if err != nil {
-			return err
-		}
-		var text strings.Builder
-		table := newTable(&text)
-		writeGauges(table, &stats)
-		if _, hasCounters := s.(*admin.Client); hasCounters {
-			writeCounters(table, &stats)
-		} else if a.JSON {
-			return admin.Encode(os.Stdout, gauges{
-				stats.Records, stats.InFlight, stats.Indeterminate, stats.Quarantined, stats.OldestIndeterminate,
-				stats.DiskBytes, stats.IndexBytes, stats.LiveBytes,
-			})
-		}
-		table.Flush()
-		return show(a, stats, text.String())
-	})
-}
-
-// gauges are the part of idemkv.Stats that holds for a whole store. The rest would
-// count this command's own calls, and report zero for what the service has seen.
-type gauges struct {
-	Records             int64         `json:"records"`
-	InFlight            int64         `json:"inFlight"`
-	Indeterminate       int64         `json:"indeterminate"`
-	Quarantined         int64         `json:"quarantined"`
-	OldestIndeterminate time.Duration `json:"oldestIndeterminateNanos"`
-	DiskBytes           int64         `json:"diskBytes"`
-	IndexBytes          int64         `json:"indexBytes"`
-	LiveBytes           int64         `json:"liveBytes"`
-}
-
-func writeGauges(table io.Writer, s *idemkv.Stats) {
-	fmt.Fprintf(table, "records\t%s\n", humanize.Comma(s.Records))
-	fmt.Fprintf(table, "in flight\t%s\n", humanize.Comma(s.InFlight))
-	fmt.Fprintf(table, "indeterminate\t%s\n", humanize.Comma(s.Indeterminate))
-	if s.Indeterminate > 0 {
-		fmt.Fprintf(table, "oldest indeterminate\t%v\n", s.OldestIndeterminate.Round(time.Second))
-	}
-	fmt.Fprintf(table, "quarantined\t%s\n", humanize.Comma(s.Quarantined))
-	fmt.Fprintf(table, "disk\t%s\n", formatBytes(s.DiskBytes))
-	fmt.Fprintf(table, "index\t%s\n", formatBytes(s.IndexBytes))
-}
-
-func writeCounters(table io.Writer, s *idemkv.Stats) {
-	fmt.Fprintf(table, "waiting duplicates\t%s\n\nSince the service started, in the process that answered:\n", humanize.Comma(s.Waiters))
-	count := func(label string, n uint64) { fmt.Fprintf(table, "%s\t%s\n", label, humanize.Comma(int64(n))) }
-	count("claims acquired", s.Claims)
-	count("take-overs", s.TakeOvers)
-	count("replays", s.Replays)
-	count("conflicts", s.Conflicts)
-	count("refused as in flight", s.InFlightRefusals)
-	count("refused as indeterminate", s.IndeterminateRefusals)
-	count("refused as unavailable", s.Unavailable)
-	count("completed", s.Completions)
-	count("failed", s.Failures)
-	count("released", s.Releases)
-	count("abandoned", s.Abandons)
-	count("voided", s.Voids)
-	count("stale completions", s.StaleCompletions)
-	count("expired", s.Expired)
-	count("recoveries from a failed write", s.Recoveries)
-	fmt.Fprintf(table, "time in flight\t%s\n", formatQuantiles(s.TimeInFlight))
-	fmt.Fprintf(table, "sync latency\t%s\n", formatQuantiles(s.SyncLatency))
-}
-
-func formatQuantiles(h idemkv.Histogram) string {
-	if h.Count() == 0 {
-		return "-"
-	}
-	return fmt.Sprintf("p50 <= %v, p99 <= %v", h.Quantile(0.5), h.Quantile(0.99))
 }

@@ -66,8 +66,8 @@ func (c *Client) Erase(ctx context.Context, e Erasure) (Record, error) {
 }
 
 // Stats implements Service.
-func (c *Client) Stats(ctx context.Context) (idem.Stats, error) {
-	return call[idem.Stats](ctx, c, VerbStats, struct{}{})
+func (c *Client) Stats(ctx context.Context) (Stats, error) {
+	return call[Stats](ctx, c, VerbStats, struct{}{})
 }
 
 // Compact implements Service.

@@ -169,9 +169,6 @@ func (l Local) auditReason(reason string) (string, error) {
 	return prefix + reason, nil
 }
 
-// Stats implements Service.
-func (l Local) Stats(ctx context.Context) (idem.Stats, error) { return l.Store.Stats(ctx) }
-
 // Backup implements Service.
 func (l Local) Backup(ctx context.Context, w io.Writer) error {
 	store, ok := l.Store.(interface {

@@ -50,7 +50,7 @@ type Service interface {
 	Unresolved(ctx context.Context, q Backlog, each func(Record) error) (Summary, error)
 	Resolve(ctx context.Context, r Resolution) (Resolved, error)
 	Erase(ctx context.Context, e Erasure) (Record, error)
-	Stats(ctx context.Context) (idem.Stats, error)
+	Stats(ctx context.Context) (Stats, error)
 	// Backup has written a whole backup if and only if it returns nil.
 	Backup(ctx context.Context, w io.Writer) error
 	Compact(ctx context.Context) error
