@@ -134,12 +134,7 @@ func (a *Attempt) Checkpoint(ctx context.Context, checkpoint []byte) error {
 		return fmt.Errorf("%w: Checkpoint is empty", ErrInvalid)
 	}
 	a.checkpointed.Store(true)
-	a.writing.Lock()
-	defer a.writing.Unlock()
-	if a.progress != nil {
-		a.progress.failedAt = nil
-	}
-	return a.sendRenewal(ctx, Update{Kind: Renew, Checkpoint: checkpoint})
+	return a.note(ctx, Update{Kind: Renew, Checkpoint: checkpoint})
 }
 
 // SetReference durably stores a business reference that was not known at the claim.
@@ -154,6 +149,9 @@ func (a *Attempt) SetReference(ctx context.Context, reference string) error {
 func (a *Attempt) note(ctx context.Context, u Update) error {
 	a.writing.Lock()
 	defer a.writing.Unlock()
+	if a.progress != nil && len(u.Checkpoint) > 0 {
+		a.progress.failedAt = nil // the attempt goes on after its failed step
+	}
 	return a.sendRenewal(ctx, u)
 }
 

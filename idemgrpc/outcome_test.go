@@ -136,6 +136,7 @@ func TestWhatElseDecidesTheOutcome(t *testing.T) {
 			{name: "returned Fail without a code", handler: func(_ context.Context, a *idem.Attempt) error { return a.Fail(nil) }, code: codes.FailedPrecondition, want: failed},
 			{name: "returned Void", handler: func(ctx context.Context, a *idem.Attempt) error { checkpoint(ctx); return a.Void(internal) }, want: free},
 			{name: "another attempt's Fail", handler: after(nothing, new(idem.Judge).Verdict(idem.Fail, invalid)), code: codes.Unknown, want: unknown},
+			{name: "another attempt's Release", handler: after(nothing, new(idem.Judge).Verdict(idem.Release, denied)), want: unknown},
 			{name: "joined Release", handler: func(_ context.Context, a *idem.Attempt) error { return errors.Join(a.Release(denied), internal) }, want: unknown},
 		} {
 			t.Run(c.name, func(t *testing.T) {
@@ -281,5 +282,30 @@ func TestHandlerSettlesByItsToken(t *testing.T) {
 		require.NoError(t, first.err)
 		require.Empty(t, first.mark(idemgrpc.MetadataStored))
 		requireSame(t, first.receipt, r.charge("k").receipt)
+	})
+}
+
+// The lost result may have been a failure after a completed step, which its code does not show.
+func TestAnUnavailableResultCountsAsHavingActed(t *testing.T) {
+	onEachStack(t, func(t *testing.T, s stack) {
+		r := s.start(t, idemgrpc.Options{})
+		r.failWith(s.error(codes.FailedPrecondition), nil)
+		r.charge("k")
+		c := s.dial(t, r.addr, &idemgrpc.ClientOptions{})
+		retry := func() (answer, bool) {
+			ctx := idem.WithoutKey(t.Context())
+			a := c.call(ctx, paypb.Payments_Charge_FullMethodName, order(), idemgrpc.MetadataKey, "k")
+			return a, idem.AttemptFrom(ctx).MayHaveCalled()
+		}
+		a, acted := retry()
+		require.True(t, a.replayed())
+		require.False(t, acted)
+
+		_, err := r.store.(idem.Operable).Erase(t.Context(), merchant, "k", "asked")
+		require.NoError(t, err)
+		a, acted = retry()
+		require.Equal(t, codes.FailedPrecondition, a.code())
+		require.Equal(t, idemgrpc.ReasonResultUnavailable, a.reason())
+		require.True(t, acted)
 	})
 }

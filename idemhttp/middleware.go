@@ -278,9 +278,6 @@ func (x *exchange) conclude(ctx context.Context, a *Attempt, rec *recorder, end 
 	if end.replayable {
 		return res, frontend.Verdict(a.core, end.outcome)
 	}
-	// The operation finished with nothing to replay, so settle it here. The error makes
-	// Run try to abandon the record, which changes nothing once it is settled.
-	update := idem.Update{Kind: end.outcome, NoResult: true, RequestID: x.req.RequestID}
-	_, end.storeErr = x.store.Update(context.WithoutCancel(ctx), a.Token(), update)
+	end.storeErr = frontend.SettleWithoutResult(ctx, x.store, a.core, end.outcome, x.req.RequestID)
 	return idem.Result{}, errNothingToReplay
 }

@@ -173,3 +173,21 @@ func TestARefusalAfterAnEffectUpstreamDoesNotFreeTheCallersKey(t *testing.T) {
 	g.do(call{key: "late", target: "/loans?late"})
 	assert.Equal(t, idemkv.StateIndeterminate, g.record("late").State)
 }
+
+// The inner record has failed after its charge, so the outer key must not be freed.
+func TestAnInnerReplayWithACompletedStepMayHaveActed(t *testing.T) {
+	g := newRig(t, 1)
+	var charges atomic.Int64
+	inner := g.guard(idemhttp.Options{Key: fixedKey("inner")}, takeSteps(&charges))
+	g.serve(idemhttp.Options{}, func(w http.ResponseWriter, r *http.Request) {
+		r.Header.Set("Ledger", "closed")
+		inner.ServeHTTP(httptest.NewRecorder(), r)
+		w.WriteHeader(http.StatusTooManyRequests)
+	})
+	for _, key := range []string{"runs it", "replays it"} {
+		g.post(key)
+		assert.Equal(t, idemkv.StateFailed, g.record("inner").State)
+		assert.Equal(t, idemkv.StateIndeterminate, g.record(key).State, key)
+	}
+	assert.EqualValues(t, 1, charges.Load())
+}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/idemkv/idemkv/idem"
 	"github.com/idemkv/idemkv/idemhttp"
+	"github.com/idemkv/idemkv/internal/frontend"
 )
 
 // New returns middleware that runs the handler at most once for each scope and key, and
@@ -30,7 +31,7 @@ func New(store idem.Store, scope func(echo.Context) string, opts idemhttp.Option
 			rest := chain{c: c, scope: scope, next: next}
 			adapter.Serve(c.Response(), c.Request(), &rest)
 			if rest.rendered {
-				c.Response().Writer = answered{c.Response().Writer}
+				c.Response().Writer = frontend.Answered{ResponseWriter: c.Response().Writer}
 			}
 			return rest.err
 		}
@@ -100,11 +101,3 @@ func (ch *chain) Run(w http.ResponseWriter, r *http.Request) idemhttp.Answer {
 	}
 	return idemhttp.Silent
 }
-
-// answered drops what is written after a response. Echo gives a returned error to its
-// HTTPErrorHandler again, and one that does not check Committed would add a second body.
-type answered struct{ http.ResponseWriter }
-
-func (answered) WriteHeader(int)               {}
-func (answered) Write(p []byte) (int, error)   { return len(p), nil }
-func (w answered) Unwrap() http.ResponseWriter { return w.ResponseWriter }

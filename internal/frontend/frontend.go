@@ -1,9 +1,10 @@
-// Package frontend has what idemhttp and idemgrpc do alike, whatever the protocol.
+// Package frontend has what idemhttp, idemgrpc and the frameworks' modules do alike.
 package frontend
 
 import (
 	"context"
 	"errors"
+	"net/http"
 	"time"
 
 	"github.com/idemkv/idemkv/idem"
@@ -77,6 +78,14 @@ func Verdict(a *idem.Attempt, outcome idem.UpdateKind) error {
 	return ErrOutcomeUnknown
 }
 
+// SettleWithoutResult completes or fails a record whose answer cannot be replayed. The function
+// given to idem.Run must then return a plain error. That makes Run try to abandon the
+// record, which changes nothing once it is settled.
+func SettleWithoutResult(ctx context.Context, s idem.Store, a *idem.Attempt, outcome idem.UpdateKind, requestID string) error {
+	_, err := s.Update(context.WithoutCancel(ctx), a.Token(), idem.Update{Kind: outcome, NoResult: true, RequestID: requestID})
+	return err
+}
+
 // Misleads reports whether a caller could wrongly take an answer to mean that nothing happened, free
 // a key of its own, and call again with a new one. The answer must then say that it may have acted.
 // state and steps are the record's, and suggested is what the answer's status means by default.
@@ -89,3 +98,16 @@ func Misleads(state idem.State, steps idem.StepLog, suggested idem.UpdateKind) b
 	}
 	return suggested == idem.Release
 }
+
+// Answered drops what is written after a response. Echo gives a returned error to its
+// HTTPErrorHandler again, and one that does not check Committed would add a second body.
+type Answered struct{ http.ResponseWriter }
+
+// WriteHeader does nothing.
+func (Answered) WriteHeader(int) {}
+
+// Write discards p.
+func (Answered) Write(p []byte) (int, error) { return len(p), nil }
+
+// Unwrap is for http.ResponseController.
+func (w Answered) Unwrap() http.ResponseWriter { return w.ResponseWriter }

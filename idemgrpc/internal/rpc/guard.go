@@ -215,6 +215,8 @@ type ending struct {
 	final     bool            // the outcome is Complete or Fail
 	unfounded bool            // the answer sounds certain, but a step is unknown
 	notStored error           // why there is nothing to replay
+
+	foreignFailure bool // the handler's error is a failure, but not this attempt's
 }
 
 // run calls the handler for a claim that was acquired, and stores its answer before that is sent.
@@ -238,15 +240,16 @@ func (x *exchange[Code]) run(claim *idem.Claim, h Handler) Answer {
 		x.Logger.ErrorContext(ctx, "idemgrpc: outcome not stored", "request_id", x.req.RequestID, "error", end.notStored)
 	}
 	var answer Answer
+	state, steps := end.attempt.Final()
 	switch {
-	case end.unfounded:
+	case end.unfounded, end.foreignFailure && state == idem.StateIndeterminate:
 		return x.refuse(outcomeUnknown(&claim.Record))
 	case end.final && end.notStored != nil:
 		answer.mark(MetadataStored, "false")
-	case end.final && errors.Is(err, idem.ErrIndeterminate): // the verdict was another attempt's, or joined with an error
+	case end.final && errors.Is(err, idem.ErrIndeterminate): // a step started after conclude had looked
 		return x.refuse(outcomeUnknown(&claim.Record))
 	}
-	if state, steps := end.attempt.Final(); frontend.Misleads(state, steps, end.suggested) {
+	if frontend.Misleads(state, steps, end.suggested) {
 		answer.mark(MetadataMayHaveActed, "true")
 	}
 	return answer
@@ -265,17 +268,17 @@ func errStoreRefused(err error) error {
 // conclude fills in end once the handler has returned. Its result and error tell
 // idem.Run how to settle the record.
 func (x *exchange[Code]) conclude(ctx context.Context, a *idem.Attempt, resp Response, handlerErr error, end *ending) (idem.Result, error) {
-	var settle error
 	end.suggested = defaultOutcomeOf(resp.Status)
-	outcome := idem.UpdateKind(end.stated.Load())
-	if outcome == 0 && idem.HasVerdict(handlerErr) {
-		settle, end.final = handlerErr, errors.Is(handlerErr, idem.ErrFailed)
-	} else {
-		if outcome == 0 {
-			outcome = x.judge(ctx, a, resp.Status)
-		}
-		settle, end.final = frontend.Verdict(a, outcome), frontend.IsFinal(outcome)
+	outcome := cmp.Or(idem.UpdateKind(end.stated.Load()), a.VerdictIn(handlerErr))
+	switch {
+	case outcome != 0:
+	case idem.HasVerdict(handlerErr): // another attempt's, or joined with an error, so its code proves nothing
+		outcome, end.foreignFailure = idem.Abandon, errors.Is(handlerErr, idem.ErrFailed)
+	default:
+		outcome = x.judge(ctx, a, resp.Status)
 	}
+	end.final = frontend.IsFinal(outcome)
+	settle := frontend.Verdict(a, outcome)
 	if outcome != idem.Void && a.UnknownStep() != nil {
 		end.unfounded = end.final || end.suggested != idem.Abandon
 		if end.final {
@@ -289,11 +292,7 @@ func (x *exchange[Code]) conclude(ctx context.Context, a *idem.Attempt, resp Res
 	if err == nil {
 		return res, settle
 	}
-	// The operation finished with nothing to replay, so settle it here. The error makes
-	// Run try to abandon the record, which changes nothing once it is settled.
-	update := idem.Update{Kind: outcome, NoResult: true, RequestID: x.req.RequestID}
-	_, storeErr := x.store.Update(context.WithoutCancel(ctx), a.Token(), update)
-	end.notStored = errors.Join(err, storeErr)
+	end.notStored = errors.Join(err, frontend.SettleWithoutResult(ctx, x.store, a, outcome, x.req.RequestID))
 	return idem.Result{}, frontend.ErrOutcomeUnknown
 }
 
