@@ -109,7 +109,7 @@ func TestAStormIsSampledAndACalmIsExact(t *testing.T) {
 		add("one large", 50_000)
 		r := recent.Rank(clock.Elapsed())
 		require.True(t, r.Sampled)
-		require.Less(t, recent.counted, 10*exactPerSecond)
+		require.Less(t, recent.counted, uint64(10*exactPerSecond))
 		requireHonest(t, r, truth)
 		require.Len(t, r.Scopes(), 6)
 		require.InEpsilon(t, 200_000, r.Top[0].AtLeast, 0.25)

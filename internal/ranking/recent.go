@@ -23,8 +23,8 @@ const (
 // The zero value is ready. Several can share one Clock, and then cover the same time.
 //
 // Counting an event takes a lock and a lookup, which is too slow for a storm of replays.
-// So each time exactPerSecond events have been counted, a threshold doubles,
-// until a timer resets it a second later. An event of size n below the threshold is counted with
+// So a threshold at least doubles each time exactPerSecond events have been counted, until
+// a timer resets it a second later. An event of size n below the threshold is counted with
 // probability n/threshold, and then as the threshold. On average that adds n, and the
 // events that are passed over write to no shared memory.
 type Recent struct {
@@ -32,8 +32,9 @@ type Recent struct {
 
 	mu            sync.Mutex
 	second        time.Duration // when counted was last zero
-	counted       int
-	period        int64 // that of present
+	counted       uint64        // events
+	sum           uint64        // of their sizes
+	period        int64         // that of present
 	present, last sample
 }
 
@@ -82,14 +83,16 @@ func (r *Recent) count(now time.Duration, scope string, n uint64, shift uint32) 
 
 	exact := r.shift.Load() == 0
 	if exact && now-r.second >= time.Second {
-		r.second, r.counted = now, 0
+		r.second, r.counted, r.sum = now, 0, 0
 	}
+	r.sum += n
 	if r.counted++; r.counted%exactPerSecond == 0 {
 		if exact {
 			// The next event cannot do this: once a storm is over, it would be passed over.
 			time.AfterFunc(time.Second, r.stopSampling)
 		}
-		r.shift.Add(1)
+		// A threshold below the usual size would spare nothing.
+		r.shift.Store(max(r.shift.Load()+1, uint32(bits.Len64(r.sum/r.counted))))
 	}
 	r.present.shift = max(r.present.shift, shift, r.shift.Load())
 }
