@@ -55,7 +55,7 @@ func isNamed(name []byte, wanted string) bool {
 	return len(name) == len(wanted) && strings.EqualFold(string(name), wanted)
 }
 
-// The room that headerOf starts with, which is enough for a usual API call.
+// These are the capacities that headerOf starts with, which are enough for a usual API call.
 const (
 	usualHeaderBytes = 256
 	usualHeaderLines = 8

@@ -110,7 +110,7 @@ func (w *client) copyBodyTo(dst io.Writer) error {
 	return nil
 }
 
-// addHeader gives fasthttp's response the headers of which it has other values or none.
+// addHeader sets the headers that fasthttp's response lacks, or has with other values.
 func (w *client) addHeader() {
 	// Deleting one name can reorder the values of another. So all deleting comes first, and lists are always replaced.
 	missing := make([]string, 0, usualHeaderLines)

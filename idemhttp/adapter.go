@@ -11,7 +11,7 @@ import (
 // An Adapter is the middleware as a framework's own middleware calls it. Services do not
 // need it: they use New, or idemgin, idemecho or idemfiber, which are built on it.
 //
-// The Adapter decides everything. The framework's side describes each request as a
+// The Adapter decides everything. The framework's middleware describes each request as a
 // Chain, and must run no later handler unless the Adapter calls Pass or Run.
 type Adapter struct{ guard guard }
 

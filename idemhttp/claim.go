@@ -78,7 +78,7 @@ func (x *exchange) conflict(holder *idem.Record) *Problem {
 	case holder.State == idem.StateInFlight: // either request may be the one that is redirected
 		return inFlight().identifying(holder)
 	case held == clean || held == clean+"/":
-		// Not the holder's response: its path may have authorisation of its own.
+		// Do not replay the stored response: its path may have authorisation of its own.
 		http.Redirect(x.w, x.r, moved.RequestURI, http.StatusTemporaryRedirect)
 		return nil
 	}

@@ -47,7 +47,7 @@ func (o *Options) narrowsFingerprint() bool {
 	return len(o.IgnoreFields) > 0 || o.FingerprintBody != nil
 }
 
-// fingerprint stands for the part of the request that the options compare.
+// fingerprint hashes the part of the request that the options compare.
 func (o *Options) fingerprint(r *http.Request, body []byte) idem.Fingerprint {
 	if !o.narrowsFingerprint() {
 		return fingerprint(r, body, o.FingerprintHeaders)
@@ -78,7 +78,7 @@ func (o *Options) fingerprintCost(r *http.Request, body []byte) int64 {
 	return fingerprintCost(r, body)
 }
 
-// fingerprint stands for the whole request. headers are canonical names, sorted.
+// fingerprint hashes the whole request. headers are canonical names, sorted.
 func fingerprint(r *http.Request, body []byte, headers []string) idem.Fingerprint {
 	return canonical.fingerprint(r, body, headers)
 }

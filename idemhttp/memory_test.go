@@ -17,7 +17,7 @@ import (
 
 // read returns an exchange that has read r's body, under a budget of its own.
 func read(t *testing.T, r *http.Request, buffer *bodyBuffer) *exchange {
-	x := &exchange{guard: &guard{Options: Options{MaxBodyBytes: DefaultMaxBodyBytes}}, r: r, memory: share{budget: NewBudget(1)}}
+	x := &exchange{guard: &guard{MaxBodyBytes: DefaultMaxBodyBytes}, r: r, memory: share{budget: NewBudget(1)}}
 	require.Nil(t, x.readBody(buffer))
 	return x
 }

@@ -14,7 +14,7 @@ import (
 
 // admit reads the request's body, scope and key.
 func (x *exchange) admit(buffer *bodyBuffer) (p *Problem) {
-	// What the header alone can refuse is refused before the body is read.
+	// If the header alone is reason to refuse the request, the body is not read.
 	if x.Key == nil {
 		if p = x.identify(headerKey(x.r.Header)); p != nil {
 			return p

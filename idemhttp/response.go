@@ -118,7 +118,7 @@ func (r Response) Send(w http.ResponseWriter) {
 	r.write(w)
 }
 
-// setHeader gives r's slices away to dst.
+// setHeader puts r's headers into dst, which then shares their slices.
 func (r Response) setHeader(dst http.Header) {
 	for name, values := range r.Header {
 		if slices.Contains(r.extends, name) {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -176,9 +177,7 @@ func (g *rig) request(c call) *http.Request {
 	if c.key != "" {
 		req.Header.Set(idemhttp.HeaderKey, c.key)
 	}
-	for name, values := range c.header {
-		req.Header[name] = values
-	}
+	maps.Copy(req.Header, c.header)
 	return req
 }
 

@@ -187,7 +187,7 @@ func (t *Transport) send(req *http.Request) (resp *http.Response, attempts int, 
 			return resp, attempts, err
 		}
 		asked := retryAfter(resp, time.Now())
-		// Added, so that clients that were all told the same do not return together.
+		// The jitter is added, so that clients with the same Retry-After do not return together.
 		pause := asked + pauses.NextBackOff()
 		deadline, bounded := ctx.Deadline()
 		if asked > cmp.Or(t.MaxRetryAfter, time.Minute) || bounded && time.Until(deadline) < pause {

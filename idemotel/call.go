@@ -128,7 +128,7 @@ func (t *phaseTimes) add(phase idem.Phase, start, end time.Time) {
 	t.periods[phase] = append(periods, period{start, end})
 }
 
-// total can be asked of a nil phaseTimes.
+// total is zero for a nil phaseTimes.
 func (t *phaseTimes) total(phase idem.Phase) (sum time.Duration, happened bool) {
 	if t == nil {
 		return 0, false

@@ -144,7 +144,7 @@ func (w *wrapper) instrument(opts Options) error {
 	return err
 }
 
-// endGauges can be called again.
+// endGauges stops the gauges. A second call does nothing.
 func (in *instruments) endGauges() {
 	if in.gauges == nil {
 		return

@@ -1,7 +1,7 @@
 // Package idemprom exports a store's [idem.Stats] to Prometheus.
 //
 // No metric is labelled with a scope or a key. To find the integration behind a
-// number, use the store's Observer option. docs/operations.md lists the metrics
+// number, use [idem.TopScopes] or `idemkv stats`. docs/operations.md lists the metrics
 // and the alerts that are worth having.
 package idemprom
 

@@ -50,7 +50,7 @@ func (c client) WrapUnary(next connect.UnaryFunc) connect.UnaryFunc {
 			})
 		}
 		reply, err := next(ctx, req)
-		// connect-go calls a success that it cannot decode invalid_argument, which would fail the caller's key.
+		// If connect-go cannot decode a success, it reports invalid_argument, which would fail the caller's key.
 		if err != nil && !connect.IsWireError(err) && connect.CodeOf(err) == connect.CodeInvalidArgument && send.MayHaveArrived() {
 			err = connect.NewError(connect.CodeInternal, err)
 		}

@@ -12,7 +12,7 @@ import (
 func IsFull(err error) bool { return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) }
 
 // A Reserve is disk space that is set aside in an empty file, where no other program can
-// take it. It is only a help, so it bypasses the Guard, and its errors stop nothing.
+// take it. The store works without it, so it bypasses the Guard, and its errors stop nothing.
 type Reserve struct {
 	fsys vfs.FS
 	path string

@@ -93,7 +93,7 @@ func (s *Stripe[T]) Lookup(hash uint64, intent Intent, buf []Candidate) (found F
 	if i := s.reservationLocked(hash); i >= 0 {
 		return found, s.reserved[i].ended.wait()
 	}
-	// A key that is reserved outright is nearly always in the table, and each filter costs a cache miss.
+	// With the intent Reserve, the key is nearly always in the table, and each filter costs a cache miss.
 	found.MaybePacked = s.blind || len(s.filters) > 0 && (intent == Reserve || s.filtersMatchLocked(hash))
 	run := s.table.run(tagOf(hash))
 	if found.Reserved = intent == Reserve || intent == ReserveIfAbsent && len(run) == 0 && !found.MaybePacked; found.Reserved {

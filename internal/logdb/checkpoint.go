@@ -12,7 +12,7 @@ import (
 // This file lets it do so. The log knows which of those entries were replaced, and a
 // checkpoint of all that it knows of old segments spares Open their summaries.
 
-// A ledger is what has become of a sealed segment's entries. Both of its maps are small:
+// A ledger records which of a sealed segment's entries are pinned or replaced. Both of its maps are small:
 // open records soon settle, and settled ones are seldom written again.
 type ledger struct {
 	open     map[Position]Item     // the pinned entries that are not replaced
@@ -37,7 +37,7 @@ func (ls ledgers) note(segment uint64, item *Item, replaced bool) {
 	}
 }
 
-// replace notes that a later segment replaces pos, and reports whether that is news about a settled entry.
+// replace notes that a later segment replaces pos, and reports whether pos is a settled entry that was current until now.
 func (ls ledgers) replace(segment uint64, pos Position) bool {
 	l := ls.of(segment)
 	_, wasOpen := l.open[pos]
@@ -64,7 +64,7 @@ func (l *Log) IsCurrent(pos Position, from uint64) bool {
 	return l.sealedLocked(segment) != nil
 }
 
-// Disown makes IsCurrent false for an entry that is outlived.
+// Disown makes IsCurrent false for an entry that has expired, although nothing replaced it.
 func (l *Log) Disown(pos Position) {
 	l.usageMu.Lock()
 	defer l.usageMu.Unlock()

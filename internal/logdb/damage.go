@@ -13,7 +13,7 @@ import (
 
 // This file tells which segments cannot be read in full, and which entries that costs.
 
-// A Suspect is a segment of which a read has failed. It stays one until it is dropped or acquitted.
+// A Suspect is a segment of which a read has failed. It stays one until it is dropped, or Retry can read it.
 type Suspect struct {
 	Segment uint64
 	Err     error // see IsLost
@@ -64,7 +64,7 @@ func (l *Log) Suspects() []Suspect {
 	return slices.SortedFunc(maps.Values(l.suspects), func(a, b Suspect) int { return cmp.Compare(a.Segment, b.Segment) })
 }
 
-// Retry reads a suspect again. If that works, the segment is acquitted. If it fails
+// Retry reads a suspect again. If that works, the segment is no longer a suspect. If it fails
 // again, whatever cannot be read of it is lost from now on.
 func (l *Log) Retry(segment uint64) error {
 	// If the directory itself has gone, its files may yet come back.

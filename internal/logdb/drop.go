@@ -60,7 +60,7 @@ func (l *Log) markHole(segment uint64, now int64) (err error) {
 	return last.Wait()
 }
 
-// excise durably removes whatever Pebble holds from start up to end, which is left.
+// excise durably removes whatever Pebble holds from start up to, but not including, end.
 func (l *Log) excise(start, end frameID) error {
 	return l.use(func() error {
 		return l.db.Excise(context.Background(), pebble.KeyRange{Start: start.key(), End: end.key()})

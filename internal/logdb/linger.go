@@ -7,14 +7,14 @@ import (
 )
 
 const (
-	// A batch is ample, and waits for no more entries, once they take as much processor time as
-	// a commit takes, at about entryTime each. Further callers then have a sync to run in. Below
-	// minAmple, a sync of their own would cost more than that gains.
+	// A batch is ample, and stops waiting for entries, once its entries cost as much processor time as
+	// a commit lasts, at about entryTime each. Later callers then do their work during its sync. Below
+	// minAmple entries, the extra sync would cost more than that overlap gains.
 	entryTime = 4 * time.Microsecond
 	minAmple  = 512
 
-	// After a commit that took less than quickCommit, the last sixteenth of a crowd is not waited for.
-	// It runs while the batch is built, and keeps the other cores from falling asleep.
+	// After a commit that took less than quickCommit, the last sixteenth of the woken callers are not waited for.
+	// They run while the batch is built, and keep the other cores from falling asleep.
 	quickCommit = time.Millisecond
 	crowd       = 64
 

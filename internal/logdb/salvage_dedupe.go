@@ -10,7 +10,7 @@ import (
 
 // Deduplicate leaves each key of a closed log with one current entry, its latest. A key has
 // more when the entry that replaced one of them is lost. Same tells whether two entries
-// with one hash are of one key. An entry that cannot be read is taken to be.
+// with one hash are of one key. An entry that cannot be read counts as being of that key.
 func Deduplicate(ctx context.Context, cfg Config, same func(a, b []byte) bool) (err error) {
 	type current struct {
 		hash uint64

@@ -129,6 +129,6 @@ func (seal surveyedSeal) mayBeRolledBack(next *salvagedSegment) bool {
 			return true
 		}
 	}
-	// The numbers say nothing across a hole. But a summary has a table of its own, which a cut deletes.
+	// Sequence numbers say nothing across a hole. But a summary has a table of its own, which a cut deletes.
 	return !seal.hasSummary
 }

@@ -47,7 +47,7 @@ func TestSalvageIgnoresFramesThatWereRolledBack(t *testing.T) {
 		cfg := testConfig(t, firstSegment)
 		l, _ := open(t, cfg)
 		from := locate(write(t, l, "a kept", 0), firstSegment) + 1
-		for _, key := range strings.Fields("b c d e") {
+		for key := range strings.FieldsSeq("b c d e") {
 			write(t, l, key+" rolled back", 0)
 		}
 		require.NoError(t, l.Close())

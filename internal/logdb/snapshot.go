@@ -81,7 +81,7 @@ func (s *Snapshot) Next(buf []byte) (number uint64, value []byte, err error) {
 	return 0, nil, nil
 }
 
-// read appends the first frame from s.next up to end, which is left out. If there is none, id is zero.
+// read appends the first frame from s.next up to, but not including, end. If there is none, id is zero.
 func (s *Snapshot) read(end frameID, buf []byte) (id frameID, value []byte, err error) {
 	if s.next >= end {
 		return 0, nil, nil

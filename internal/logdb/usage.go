@@ -79,7 +79,7 @@ func (l *Log) accountLocked(b *batch) error {
 		}
 		if u := l.sealedLocked(locate(q.replaces.Position, l.oldest.Load()).segment()); u != nil {
 			u.Live = max(u.Live-int64(q.replaces.Size), 0)
-			// A replaced entry without a size is one that a drop only restates.
+			// A replaced entry has no size if a drop only repeats its tombstone.
 			if q.replaces.Size > 0 && l.ledgers.replace(u.Segment, q.replaces.Position) {
 				u.Settled = max(u.Settled-1, 0)
 			}
@@ -147,7 +147,7 @@ func (u *Usage) due(live []Item) int64 {
 	return latest
 }
 
-// Footprint is what a log has cost the disk.
+// Footprint is a log's size on disk, and how much Pebble has rewritten.
 type Footprint struct {
 	DiskBytes      int64 // of the files in the log's directory
 	RewrittenBytes int64 // by Pebble's own compactions, since Open

@@ -70,7 +70,7 @@ func (p *part) fence(page int) uint32 {
 	return binary.LittleEndian.Uint32(p.head[index.FilterSize(p.count)+page*fenceSize:])
 }
 
-// pageOffset returns where a page begins, or for page p.pages() where the part ends.
+// pageOffset returns where a page begins. Given p.pages(), it returns where the part ends.
 func (p *Pack) pageOffset(pt *part, page int) int64 {
 	if pt.count == 0 {
 		return pt.offset

@@ -61,7 +61,7 @@ func Read(fsys vfs.FS, path string) (*File, error) {
 	return f, nil
 }
 
-// IsPassing reports whether err is the fault of the process rather than of the file.
+// IsPassing reports whether err is temporary: the fault of the process rather than of the file.
 // Such a file is not lost: it can be read by another user, or later.
 func IsPassing(err error) bool {
 	return errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) || errors.Is(err, syscall.ENOMEM)

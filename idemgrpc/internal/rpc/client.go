@@ -190,7 +190,7 @@ func (s *Send) WantsMetadata() bool { return s.call != nil || s.attempt != nil }
 // WantsTries reports whether the tries need counting, with Watch and Try.
 func (s *Send) WantsTries() bool { return s.attempt != nil }
 
-// Watch says that the transport reports its tries. Without that, no tries prove nothing.
+// Watch says that the transport reports its tries. Without that, a count of zero proves nothing.
 func (s *Send) Watch() { s.watched.Store(true) }
 
 // Try counts one try that may have reached a server.

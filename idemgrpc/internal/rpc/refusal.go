@@ -84,7 +84,7 @@ func (r *refusal) about(rec *idem.Record) *refusal {
 	return r.identifying(rec).with("reference", rec.Reference)
 }
 
-// identifying describes the first call to a different one. That may have passed another
+// identifying describes the first call to a call that is no retry of it. That may have passed another
 // method's authorisation, so it learns nothing that came from the payload.
 func (r *refusal) identifying(rec *idem.Record) *refusal {
 	state := rec.State
