@@ -14,14 +14,13 @@ import (
 // A Meter keeps the counters of Stats and calls the observer. It is for
 // implementers of Store, which report each call to it once, holding no lock.
 type Meter struct {
-	observer func(idem.Event)
-
 	claims, takeOvers, replays, conflicts, inFlight, indeterminate atomic.Uint64
 	stale, unavailable, expired, writes                            atomic.Uint64
 	updates                                                        [idem.Void + 1]atomic.Uint64
 	timeInFlight, syncLatency                                      atomicHistogram
 
 	// These are read far more often than written, so they stay away from the counters' cache lines.
+	observer                                         func(idem.Event)
 	clock                                            ranking.Clock
 	byConflicts, byReplays, byUnknown, byStoredBytes ranking.Recent
 }
