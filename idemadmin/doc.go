@@ -22,7 +22,7 @@
 //	erase       Change  scope*, key*, reason*                           a record
 //	compact     Change                                                  {}
 //	backup      Backup                                                  the backup
-//	mark        Backup  only for idemkv copy
+//	mark        Backup  only for the idemkv command
 //	export      Backup  likewise
 //
 // Unless its outcome is void, resolve needs "noResult": true, or a result with the

@@ -15,7 +15,7 @@ import (
 )
 
 type statsCommand struct {
-	Scan bool `help:"Read every record, to rank scopes by the bytes that they hold. Not for an admin URL."`
+	Scan bool `help:"Read every record, to rank scopes by the bytes that they hold. An admin URL needs backup access for that."`
 	target
 }
 
@@ -30,47 +30,47 @@ that is not known exactly is shown as a range.
 
 func (c *statsCommand) Run(ctx context.Context, a *app) error {
 	return c.use(ctx, a, toRead, func(s admin.Service) error {
-		local, isLocal := s.(admin.Local)
-		if c.Scan && !isLocal {
-			return usage("--scan needs a stopped store's directory or a postgres:// URL; without it, an admin URL ranks the bytes stored lately")
-		}
 		stats, err := s.Stats(ctx)
+		if err == nil && c.Scan {
+			stats.BytesByScope, err = scan(ctx, a, s)
+		}
 		if err != nil {
 			return err
 		}
 		var text strings.Builder
 		table := newTable(&text)
 		writeGauges(table, &stats.Stats)
+		_, isLocal := s.(admin.Local)
 		if !isLocal {
 			writeCounters(table, &stats.Stats)
-			table.Flush()
-			writeIndeterminate(&text, &stats)
-			writeRecent(&text, stats.Recent)
-			return show(a, stats, text.String())
 		}
 		table.Flush()
-		writeIndeterminate(&text, &stats)
-		var stored *admin.Ranking
+		writeRanking(&text, "Records that are indeterminate now", stats.IndeterminateByScope, formatCount)
 		if c.Scan {
-			if stored, err = scan(ctx, a, local); err != nil {
-				return err
-			}
-			writeRanking(&text, "Bytes held", stored, formatSize)
-		} else {
+			writeRanking(&text, "Bytes held", stats.BytesByScope, formatSize)
+		} else if isLocal {
 			text.WriteString("\nTo rank scopes by the bytes that they hold, add --scan.")
+		}
+		if !isLocal {
+			writeRecent(&text, stats.Recent)
+			return show(a, stats, text.String())
 		}
 		text.WriteString("\nOnly the service counts conflicts and replays: ask its admin URL.\n")
 		return show(a, gauges{
 			stats.Records, stats.InFlight, stats.Indeterminate, stats.Quarantined, stats.OldestIndeterminate,
-			stats.DiskBytes, stats.IndexBytes, stats.LiveBytes, stats.IndeterminateByScope, stored,
+			stats.DiskBytes, stats.IndexBytes, stats.LiveBytes, stats.IndeterminateByScope, stats.BytesByScope,
 		}, text.String())
 	})
 }
 
-func scan(ctx context.Context, a *app, local admin.Local) (*admin.Ranking, error) {
+func scan(ctx context.Context, a *app, s admin.Service) (*admin.Ranking, error) {
+	store, err := s.Exporter()
+	if err != nil {
+		return nil, err
+	}
 	bar := a.progress("reading", unknownTotal, progressbar.OptionShowCount())
 	defer bar.Close()
-	return local.RankStoredBytes(ctx, func() { _ = bar.Add(1) })
+	return admin.RankStoredBytes(ctx, store, func(records int) { _ = bar.Add(records) })
 }
 
 // gauges are the part of idemkv.Stats that holds for a whole store. The rest would
@@ -128,10 +128,6 @@ func formatQuantiles(h idemkv.Histogram) string {
 		return "-"
 	}
 	return fmt.Sprintf("p50 <= %v, p99 <= %v", h.Quantile(0.5), h.Quantile(0.99))
-}
-
-func writeIndeterminate(w io.Writer, s *admin.Stats) {
-	writeRanking(w, "Records that are indeterminate now", s.IndeterminateByScope, formatCount)
 }
 
 func writeRecent(w io.Writer, top *admin.TopScopes) {

@@ -37,7 +37,7 @@ func TestStatsNamesScopes(t *testing.T) {
 	require.Equal(t, only(107), stats.Recent.StoredBytes)
 	require.Equal(t, only(1), stats.IndeterminateByScope)
 	require.Contains(t, service.ok("stats"), "Conflicts: 0\n\nReplays: 1\n  1  "+shown+"\n")
-	service.exits(exitUsage, "stats", "--scan")
+	require.Equal(t, only(114), decode[admin.Stats](service, "stats", "--scan").BytesByScope)
 
 	require.NoError(t, engine.Close())
 	stopped := newShell(t, "IDEMKV_STORE="+dir)

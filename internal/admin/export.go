@@ -32,7 +32,8 @@ type MarkRequest struct {
 	Track bool `json:"track,omitzero"`
 }
 
-func (l Local) exporter() (idem.Exporter, error) {
+// Exporter implements Service.
+func (l Local) Exporter() (idem.Exporter, error) {
 	for store := idem.Store(l.Store); ; {
 		switch s := store.(type) {
 		case idem.Exporter:
@@ -47,7 +48,7 @@ func (l Local) exporter() (idem.Exporter, error) {
 
 // Mark serves Client.Mark.
 func (l Local) Mark(ctx context.Context, req MarkRequest) (idem.Mark, error) {
-	store, err := l.exporter()
+	store, err := l.Exporter()
 	if err != nil {
 		return idem.Mark{}, err
 	}
@@ -56,7 +57,7 @@ func (l Local) Mark(ctx context.Context, req MarkRequest) (idem.Mark, error) {
 
 // WriteExport serves Client.Export.
 func (l Local) WriteExport(ctx context.Context, w io.Writer, span idem.Span) error {
-	store, err := l.exporter()
+	store, err := l.Exporter()
 	if err != nil {
 		return err
 	}
@@ -71,6 +72,9 @@ func (l Local) WriteExport(ctx context.Context, w io.Writer, span idem.Span) err
 	}
 	return frames.Encode(exportFrame{End: true})
 }
+
+// Exporter implements Service.
+func (c *Client) Exporter() (idem.Exporter, error) { return c, nil }
 
 // Mark implements idem.Exporter.
 func (c *Client) Mark(ctx context.Context, track bool) (idem.Mark, error) {

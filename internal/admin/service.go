@@ -43,7 +43,7 @@ const (
 	Version       = "1"
 )
 
-// A Service answers an operator. Only Backup reveals a result or a checkpoint.
+// A Service answers an operator. Only Backup and Exporter reveal a result or a checkpoint.
 type Service interface {
 	Get(ctx context.Context, id Identity) (Record, error)
 	Find(ctx context.Context, q Query, each func(Record) error) (Summary, error)
@@ -54,6 +54,7 @@ type Service interface {
 	// Backup has written a whole backup if and only if it returns nil.
 	Backup(ctx context.Context, w io.Writer) error
 	Compact(ctx context.Context) error
+	Exporter() (idem.Exporter, error)
 }
 
 // A Search is Find or Unresolved with its query filled in. It calls each for every record.

@@ -16,6 +16,8 @@ type Stats struct {
 	IndeterminateByScope *Ranking `json:"indeterminateByScope,omitzero"`
 	// Recent is Stats.TopScopes.
 	Recent *TopScopes `json:"topScopes,omitzero"`
+	// BytesByScope is for the result of RankStoredBytes. The admin API leaves it out.
+	BytesByScope *Ranking `json:"bytesByScope,omitzero"`
 }
 
 // TopScopes is an idem.TopScopes.
@@ -67,33 +69,38 @@ func (l Local) Stats(ctx context.Context) (stats Stats, err error) {
 
 // rankIndeterminate reads at most limit of the store's total indeterminate records.
 func (l Local) rankIndeterminate(ctx context.Context, total uint64, limit int) (*Ranking, error) {
-	r, err := l.rank(ctx, idem.Query{State: idem.StateIndeterminate, Limit: limit}, func(*idem.Record) uint64 { return 1 })
-	if err == nil && r.Total == uint64(limit) && total > r.Total {
+	var table ranking.Table
+	for rec, err := range l.Store.Find(ctx, idem.Query{State: idem.StateIndeterminate, Limit: limit}) {
+		if err != nil {
+			return nil, err
+		}
+		table.Add(rec.Scope, 1)
+	}
+	r := rankingOf(ranking.Rank(&table))
+	if r.Total == uint64(limit) && total > r.Total {
 		unread := total - r.Total // these can be any scope's
 		r.Total, r.OthersAtMost = total, r.OthersAtMost+unread
 		for i := range r.Top {
 			r.Top[i].AtMost += unread
 		}
 	}
-	return r, err
+	return r, nil
 }
 
-// RankStoredBytes reads every record, and calls progress for each. It is no verb of the
-// admin API, because a search takes memory for each record, which a service may not have.
-func (l Local) RankStoredBytes(ctx context.Context, progress func()) (*Ranking, error) {
-	return l.rank(ctx, idem.Query{WithResults: true}, func(rec *idem.Record) uint64 {
-		progress()
-		return ranking.Size(rec)
-	})
-}
-
-func (l Local) rank(ctx context.Context, q idem.Query, size func(*idem.Record) uint64) (*Ranking, error) {
+// RankStoredBytes reads every record, and tells progress how many more it has read.
+// Unlike a search, an export takes no memory for those that it has yielded.
+func RankStoredBytes(ctx context.Context, store idem.Exporter, progress func(records int)) (*Ranking, error) {
 	var table ranking.Table
-	for rec, err := range l.Store.Find(ctx, q) {
-		if err != nil {
-			return nil, err
+	for _, span := range []idem.Span{{Open: true}, {}} {
+		for page, err := range store.Export(ctx, span) {
+			if err != nil {
+				return nil, err
+			}
+			for i := range page.Records {
+				table.Add(page.Records[i].Scope, ranking.Size(&page.Records[i].Record))
+			}
+			progress(len(page.Records))
 		}
-		table.Add(rec.Scope, size(&rec))
 	}
 	return rankingOf(ranking.Rank(&table)), nil
 }
