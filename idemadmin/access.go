@@ -19,7 +19,7 @@ type Access string
 const (
 	// Read is for get, find, unresolved and stats, which show no result or checkpoint.
 	Read Access = "read"
-	// Change is for resolve, erase and compact.
+	// Change is for resolve, resolve-many, erase and compact.
 	Change Access = "change"
 	// Backup is for backup, which holds every key, checkpoint and result.
 	Backup Access = "backup"

@@ -30,7 +30,7 @@ func TestEachVerbNeedsItsOwnAccess(t *testing.T) {
 
 	for verb, need := range map[string]idemadmin.Access{
 		"get": idemadmin.Read, "find": idemadmin.Read, "unresolved": idemadmin.Read, "stats": idemadmin.Read,
-		"resolve": idemadmin.Change, "erase": idemadmin.Change, "compact": idemadmin.Change, "backup": idemadmin.Backup,
+		"resolve": idemadmin.Change, "resolve-many": idemadmin.Change, "erase": idemadmin.Change, "compact": idemadmin.Change, "backup": idemadmin.Backup,
 	} {
 		for _, kind := range append(kinds, "nothing") {
 			got := s.post(verb, "", "Authorization", "bearer a-long-token-to-"+string(kind))

@@ -134,8 +134,11 @@ type exchange struct {
 
 func (x *exchange) readBody() ([]byte, error) {
 	limit := int64(maxArguments)
-	if x.verb == admin.VerbResolve {
-		limit += longestEscape * int64(x.service.Rules.MaxResultBytes)
+	switch longestResult := longestEscape * int64(x.service.Rules.MaxResultBytes); x.verb {
+	case admin.VerbResolve:
+		limit += longestResult
+	case admin.VerbResolveMany:
+		limit += longestResult + admin.BatchBytes
 	}
 	tooLarge := fmt.Errorf("%w: the request is over its limit of %d bytes", idem.ErrTooLarge, limit)
 	if x.request.ContentLength > limit {
@@ -183,14 +186,15 @@ var verbs = map[string]struct {
 	access Access
 	serve  func(*exchange) error
 }{
-	admin.VerbGet:        {Read, withAnswer(admin.Local.Get)},
-	admin.VerbFind:       {Read, withListing(admin.Local.Find)},
-	admin.VerbUnresolved: {Read, withListing(admin.Local.Unresolved)},
-	admin.VerbStats:      {Read, withAnswer(func(l admin.Local, ctx context.Context, _ nothing) (idem.Stats, error) { return l.Stats(ctx) })},
-	admin.VerbResolve:    {Change, withAnswer(admin.Local.Resolve)},
-	admin.VerbErase:      {Change, withAnswer(admin.Local.Erase)},
-	admin.VerbCompact:    {Change, withAnswer(func(l admin.Local, ctx context.Context, _ nothing) (nothing, error) { return nothing{}, l.Compact(ctx) })},
-	admin.VerbBackup:     {Backup, withRequest(backup)},
+	admin.VerbGet:         {Read, withAnswer(admin.Local.Get)},
+	admin.VerbFind:        {Read, withListing(admin.Local.Find)},
+	admin.VerbUnresolved:  {Read, withListing(admin.Local.Unresolved)},
+	admin.VerbStats:       {Read, withAnswer(func(l admin.Local, ctx context.Context, _ nothing) (idem.Stats, error) { return l.Stats(ctx) })},
+	admin.VerbResolve:     {Change, withAnswer(admin.Local.Resolve)},
+	admin.VerbResolveMany: {Change, withAnswer(admin.Local.ResolveMany)},
+	admin.VerbErase:       {Change, withAnswer(admin.Local.Erase)},
+	admin.VerbCompact:     {Change, withAnswer(func(l admin.Local, ctx context.Context, _ nothing) (nothing, error) { return nothing{}, l.Compact(ctx) })},
+	admin.VerbBackup:      {Backup, withRequest(backup)},
 }
 
 // withRequest decodes the request's body for serve.

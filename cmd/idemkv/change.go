@@ -1,13 +1,11 @@
 package main
 
 import (
-	"cmp"
 	"context"
-	"encoding/json/jsontext"
-	"encoding/json/v2"
-	"net/http"
 	"os"
-	"strings"
+	"slices"
+
+	"github.com/alecthomas/kong"
 
 	"github.com/idemkv/idemkv"
 	"github.com/idemkv/idemkv/internal/admin"
@@ -16,10 +14,12 @@ import (
 // This file has the verbs that write to a store: resolve, erase and compact.
 
 type resolveCommand struct {
-	recordArguments
-	Attempt string `required:"" placeholder:"ID" help:"The attempt that you investigated, as get showed it."`
-	Outcome string `required:"" placeholder:"complete|fail|void" help:"It happened; it was refused for good; or nothing happened, and a retry may run."`
-	Reason  string `required:"" placeholder:"TEXT" help:"What you found, for the audit log."`
+	Scope admin.Name `arg:"" optional:"" help:"The principal, such as a merchant."`
+	Key   admin.Name `arg:"" optional:"" help:"The idempotency key. Put -- before the arguments if it begins with a dash."`
+	quoting
+	Attempt string `placeholder:"ID" help:"The attempt that you investigated, as get showed it."`
+	Outcome string `placeholder:"complete|fail|void" help:"It happened; it was refused for good; or nothing happened, and a retry may run."`
+	Reason  string `placeholder:"TEXT" help:"What you found, for get and the audit log. With --file, it is for the rows that have none."`
 
 	Step       string `placeholder:"NAME" help:"The finding is about this step alone, and the result is its value. A retry takes the remaining steps."`
 	AllSteps   bool   `help:"Complete or fail a whole record that has steps. Its remaining steps never run."`
@@ -32,6 +32,7 @@ type resolveCommand struct {
 	FailureReason string   `group:"What retries get" placeholder:"TEXT" help:"The text of the idemkv.Reason that DoValue returns for a failure."`
 	NoResult      bool     `group:"What retries get" help:"Store nothing: retries only learn the outcome."`
 	AsGiven       bool     `group:"What retries get" help:"Store a result that was refused because its status is temporary, or it does not seem to fit the record's operation."`
+	fileFlags
 	target
 }
 
@@ -47,22 +48,34 @@ A quarantined record may have been completed before it was damaged, so voiding o
     idemkv resolve merchant-42 KEY --attempt 1-hd3k9x2m0a --outcome complete \
         --reason "ticket 4411: the bank shows the charge" --http-status 201 --result-file charge.json
     idemkv resolve merchant-42 KEY --attempt 1-hd3k9x2m0a --outcome void \
-        --reason "ticket 4412: the bank never got it"`
+        --reason "ticket 4412: the bank never got it"
+
+` + fileHelp
 }
 
-func (c *resolveCommand) Run(ctx context.Context, a *app) error {
+func (c *resolveCommand) Run(ctx context.Context, a *app, command *kong.Context) error {
+	if err := c.checkForm(command); err != nil {
+		return err
+	}
+	if c.File != "" {
+		return c.applyFile(ctx, a)
+	}
+	record := recordArguments{c.Scope, c.Key, c.quoting}
+	if err := record.AfterApply(); err != nil {
+		return err
+	}
 	result, err := c.result()
 	if err != nil {
 		return err
 	}
 	resolution := admin.Resolution{
-		Identity: c.identity(), Attempt: c.Attempt, Outcome: c.Outcome, Reason: c.Reason, Result: result, NoResult: c.NoResult,
+		Identity: record.identity(), Attempt: c.Attempt, Outcome: c.Outcome, Reason: c.Reason, Result: result, NoResult: c.NoResult,
 		Step: admin.Name(c.Step), AllSteps: c.AllSteps, AllowRerun: c.AllowRerun,
 	}
 	return c.use(ctx, a, toChange, func(s admin.Service) error {
 		resolved, err := s.Resolve(ctx, resolution)
 		if err != nil {
-			return c.explain(a, err)
+			return record.explain(a, err)
 		}
 		if resolved.State != idemkv.StateFree && !resolved.State.Settled() {
 			return show(a, resolved, "The finding is stored. The record keeps its steps, and stays "+resolved.State.String()+" until a retry resumes it, or you settle it with --all-steps.\n")
@@ -72,6 +85,33 @@ func (c *resolveCommand) Run(ctx context.Context, a *app) error {
 		}
 		return show(a, resolved, "The record is now "+describeState(resolved.State, c.HTTPStatus)+".\n")
 	})
+}
+
+// checkForm keeps the verb's two forms apart. A flag that was ignored, such as --dry-run, could do harm.
+func (c *resolveCommand) checkForm(command *kong.Context) error {
+	if c.File == "" {
+		switch {
+		case c.fileFlags != fileFlags{}:
+			return usage("--dry-run, --format and --encoding need --file")
+		case c.Key == "" || c.Attempt == "" || c.Outcome == "" || c.Reason == "":
+			return usage("resolve needs a scope, a key, --attempt, --outcome and --reason; or else --file (see idemkv resolve --help)")
+		}
+		return nil
+	}
+	for _, given := range command.Path {
+		if given.Positional != nil {
+			return usage("--file takes no scope or key, since its rows name the records")
+		}
+		if flag := given.Flag; flag != nil && slices.Contains(flagsOfOneRecord, flag.Name) {
+			return usage("--%s is for one record; with --file, each row has its own", flag.Name)
+		}
+	}
+	return nil
+}
+
+var flagsOfOneRecord = []string{
+	"quoted", "attempt", "outcome", "step", "all-steps", "allow-rerun",
+	"result-file", "type", "http-status", "header", "failure-reason", "no-result", "as-given",
 }
 
 func (c *resolveCommand) result() (*admin.Result, error) {
@@ -84,7 +124,7 @@ func (c *resolveCommand) result() (*admin.Result, error) {
 		}
 		return nil, nil
 	}
-	headers, err := parseHeaders(c.Header)
+	headers, err := admin.ParseHeaders(c.Header)
 	if err != nil {
 		return nil, err
 	}
@@ -101,14 +141,11 @@ func (c *resolveCommand) failure() (*admin.Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	body, err := json.Marshal(struct {
-		Reason string         `json:"reason"`
-		Value  jsontext.Value `json:"value"`
-	}{c.FailureReason, jsontext.Value(cmp.Or(value, "null"))})
-	if err != nil { // its text can quote the value
-		return nil, usage("--failure-reason must be UTF-8, and --result-file one JSON value")
+	result, err := admin.FailureResult(c.FailureReason, value)
+	if err == nil {
+		result.AsGiven = c.AsGiven
 	}
-	return &admin.Result{Type: admin.FailureType, Body: admin.Opaque(body), AsGiven: c.AsGiven}, nil
+	return result, err
 }
 
 // body returns the content of --result-file, or "" if there is none.
@@ -125,23 +162,6 @@ func (c *resolveCommand) body() (string, error) {
 		err = usage("--result-file is empty; if the result has no body, name %s", os.DevNull)
 	}
 	return body, err
-}
-
-// parseHeaders takes NAME=VALUE, and NAME: VALUE as curl does. A name can hold neither separator.
-func parseHeaders(lines []string) (map[string]admin.HeaderValues, error) {
-	if len(lines) == 0 {
-		return nil, nil
-	}
-	headers := make(map[string]admin.HeaderValues)
-	for _, line := range lines {
-		i := strings.IndexAny(line, "=:")
-		if i < 0 {
-			return nil, usage("--header must be NAME=VALUE")
-		}
-		name := http.CanonicalHeaderKey(strings.TrimSpace(line[:i]))
-		headers[name] = append(headers[name], strings.TrimSpace(line[i+1:]))
-	}
-	return headers, nil
 }
 
 type eraseCommand struct {

@@ -57,7 +57,7 @@ type commandLine struct {
 	Get        getCommand        `cmd:"" help:"Show the record of a key."`
 	Find       findCommand       `cmd:"" help:"Search by reference, request ID, key, state or time."`
 	Unresolved unresolvedCommand `cmd:"" help:"List the records whose outcome is unknown: indeterminate, then quarantined."`
-	Resolve    resolveCommand    `cmd:"" help:"Settle a record whose outcome you have found out."`
+	Resolve    resolveCommand    `cmd:"" help:"Settle a record whose outcome you have found out, or a file of them."`
 	Erase      eraseCommand      `cmd:"" help:"Remove a result, while its key goes on deduplicating."`
 	Stats      statsCommand      `cmd:"" help:"Show the store's gauges and counters."`
 	Compact    compactCommand    `cmd:"" help:"Remove expired records and erased results from the disk now."`
@@ -134,7 +134,7 @@ var exitCodes = []struct {
 	{exitInterrupted, []error{errInterrupted}},
 	{exitDamaged, []error{idemkv.ErrDamaged}},
 	{exitNotFound, []error{idemkv.ErrNotFound}},
-	{exitRefused, []error{idemkv.ErrStale, idemkv.ErrInFlight, idemkv.ErrIndeterminate}},
+	{exitRefused, []error{errRowsRefused, idemkv.ErrStale, idemkv.ErrInFlight, idemkv.ErrIndeterminate}},
 	{exitDenied, []error{admin.ErrDenied, idemkv.ErrEncryptionKey}},
 	{exitUsage, []error{errUsage, idemkv.ErrInvalid, idemkv.ErrTooLarge, idemkv.ErrNotStore, errors.ErrUnsupported}},
 	{exitUnavailable, []error{idemkv.ErrUnavailable, idemkv.ErrInUse, idemkv.ErrClosed}},

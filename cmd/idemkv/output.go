@@ -32,15 +32,24 @@ func show[Answer any](a *app, answer Answer, text string) error {
 // note writes to standard error. The text can come from a server, so control
 // characters are escaped.
 func note(text string) {
+	lines := strings.Split(text, "\n")
+	for i, line := range lines {
+		lines[i] = printableText(line)
+	}
+	fmt.Fprintln(os.Stderr, strings.Join(lines, "\n"))
+}
+
+// printableText escapes all that is not printable in a line of prose.
+func printableText[S ~string](text S) string {
 	var safe strings.Builder
-	for _, r := range text {
-		if r == '\n' || strconv.IsPrint(r) {
+	for _, r := range string(text) {
+		if strconv.IsPrint(r) {
 			safe.WriteRune(r)
 		} else {
 			safe.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
 		}
 	}
-	fmt.Fprintln(os.Stderr, safe.String())
+	return safe.String()
 }
 
 const unknownTotal = -1
@@ -144,6 +153,10 @@ func formatRecord(rec admin.Record) string {
 	}
 	if rec.State == idemkv.StateIndeterminate && len(rec.Steps) > 0 && !slices.ContainsFunc(rec.Steps, func(s admin.Step) bool { return !s.State.Settled() }) {
 		line("step", "none is unknown: the operation waits for a retry to take the rest")
+	}
+	if by := rec.Resolution; by.Actor != "" {
+		line("resolved by", printableText(by.Actor))
+		line("reason", cmp.Or(printableText(by.Reason), "erased, or never given"))
 	}
 	line("created", formatTime(rec.CreatedAt))
 	line("updated", formatTime(rec.UpdatedAt))

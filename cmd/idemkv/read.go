@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/cmd/idemkv/internal/bulk"
 	"github.com/idemkv/idemkv/idemhttp"
 	"github.com/idemkv/idemkv/internal/admin"
 )
@@ -67,8 +69,8 @@ func (c *findCommand) Run(ctx context.Context, a *app) error {
 		return err
 	}
 	query := admin.Query{
-		Backlog: admin.Backlog{Scope: c.Scope, Limit: c.Limit},
-		Key:     c.Key, Reference: c.Reference, RequestID: c.RequestID, State: c.State, Since: c.Since.at, Until: c.Until.at,
+		Backlog: admin.Backlog{Scope: c.Scope, Since: c.Since.at, Until: c.Until.at, Limit: c.Limit},
+		Key:     c.Key, Reference: c.Reference, RequestID: c.RequestID, State: c.State,
 	}
 	return c.use(ctx, a, toRead, func(s admin.Service) error {
 		summary, err := a.list(func(each func(admin.Record) error) (admin.Summary, error) { return s.Find(ctx, query, each) })
@@ -86,8 +88,12 @@ func (c *findCommand) Run(ctx context.Context, a *app) error {
 }
 
 type unresolvedCommand struct {
-	Scope admin.Name `help:"Only this principal's records."`
-	Limit int        `help:"Stop after this many records."`
+	Scope     admin.Name  `help:"Only this principal's records."`
+	Operation admin.Name  `help:"Only this operation's records, such as 'POST /v1/charges'."`
+	Since     moment      `placeholder:"TIME" help:"First claimed at or after a time, or within an age such as 2h."`
+	Until     moment      `placeholder:"TIME" help:"First claimed before a time. A date means the start of that day."`
+	Limit     int         `help:"Stop after this many records."`
+	Format    bulk.Format `placeholder:"csv|jsonl" help:"Print a file to fill in for resolve --file."`
 	quoting
 	target
 }
@@ -95,17 +101,23 @@ type unresolvedCommand struct {
 func (unresolvedCommand) Help() string {
 	return `Retries of these are refused until they are resolved. Quarantined records, which damage has made unreadable, come after the indeterminate ones. A store knows only of damage that it has read; verify reads everything. An empty list is a success. Attempts in flight are counted on standard error, because after a crash they join the list only when their leases run out.
 
-    idemkv unresolved --scope merchant-42`
+    idemkv unresolved --scope merchant-42
+    idemkv unresolved --operation 'POST /v1/charges' --since 6h --format csv > outage.csv`
 }
 
 func (c *unresolvedCommand) Run(ctx context.Context, a *app) error {
-	if err := c.unquote(&c.Scope); err != nil {
+	if err := cmp.Or(c.unquote(&c.Scope, &c.Operation), a.checkFormat(c.Format)); err != nil {
 		return err
+	}
+	query := admin.Backlog{Scope: c.Scope, Operation: c.Operation, Since: c.Since.at, Until: c.Until.at, Limit: c.Limit}
+	list := a.list
+	if c.Format != "" {
+		list = func(search admin.Search) (admin.Summary, error) { return a.exportBacklog(c.Format, search) }
 	}
 	return c.use(ctx, a, toRead, func(s admin.Service) error {
 		nameless := false
-		summary, err := a.list(func(each func(admin.Record) error) (admin.Summary, error) {
-			return s.Unresolved(ctx, admin.Backlog{Scope: c.Scope, Limit: c.Limit}, func(rec admin.Record) error {
+		summary, err := list(func(each func(admin.Record) error) (admin.Summary, error) {
+			return s.Unresolved(ctx, query, func(rec admin.Record) error {
 				nameless = nameless || isNameless(rec)
 				return each(rec)
 			})
@@ -159,7 +171,9 @@ func notFound(q admin.Query, horizon idemkv.Horizon) error {
 
 // backlogNotes returns what a list of unresolved records leaves out, if anything.
 func backlogNotes(scope admin.Name, s admin.Summary, nameless bool) (lines []string) {
-	if s.Count == 0 && scope != "" {
+	if s.FilteredOut > 0 {
+		lines = append(lines, fmt.Sprintf("Unresolved, but left out by --operation, --since or --until: %d.", s.FilteredOut))
+	} else if s.Count == 0 && scope != "" {
 		lines = append(lines, fmt.Sprintf("No record of the scope %s is unresolved. Unresolved in other scopes: %d.", cell(scope), s.OtherScopes))
 		lines = append(lines, spellingHints(admin.Query{Backlog: admin.Backlog{Scope: scope}})...)
 	}

@@ -60,6 +60,15 @@ func (c *Client) Resolve(ctx context.Context, r Resolution) (Resolved, error) {
 	return call[Resolved](ctx, c, VerbResolve, r)
 }
 
+// ResolveMany implements Service.
+func (c *Client) ResolveMany(ctx context.Context, b Batch) (BatchAnswer, error) {
+	answer, err := call[BatchAnswer](ctx, c, VerbResolveMany, b)
+	if err == nil && len(answer.Results) != len(b.Resolutions) {
+		return BatchAnswer{}, unreadable(errors.New("it does not have one result for each resolution"))
+	}
+	return answer, err
+}
+
 // Erase implements Service.
 func (c *Client) Erase(ctx context.Context, e Erasure) (Record, error) {
 	return call[Record](ctx, c, VerbErase, e)

@@ -65,21 +65,34 @@ func (l Local) horizon(ctx context.Context) (idem.Horizon, error) {
 	return horizon, err
 }
 
-// Resolve implements Service. It checks all that it can before the take-over,
-// which fences out the last owner and renames the attempt.
+// Resolve implements Service.
 func (l Local) Resolve(ctx context.Context, r Resolution) (Resolved, error) {
-	u, err := r.update()
+	u, err := l.updateFor(&r)
 	if err != nil {
-		return Resolved{}, err
-	}
-	if u.Reason, err = l.auditReason(r.Reason); err != nil {
 		return Resolved{}, err
 	}
 	rec, err := l.get(ctx, r.Identity)
 	if err != nil {
 		return Resolved{}, err
 	}
-	if err := l.Rules.CheckUpdate((&idem.Stored{Record: rec}).Token(), &u); err != nil {
+	return l.settle(ctx, l.Store, &r, u, rec)
+}
+
+// updateFor returns r's update, with the actor and the reason.
+func (l Local) updateFor(r *Resolution) (idem.Update, error) {
+	u, err := r.update()
+	if err != nil {
+		return u, err
+	}
+	u.Actor, u.Reason, err = l.attribute(r.Reason)
+	return u, err
+}
+
+// settle stores r's update u in store, from which rec was read. It checks all that it can
+// before the take-over, which fences out the last owner and renames the attempt.
+func (l Local) settle(ctx context.Context, store idem.Store, r *Resolution, u idem.Update, rec idem.Record) (Resolved, error) {
+	asStored := idem.Update{Kind: u.Kind, Result: u.Result, NoResult: u.NoResult}
+	if err := l.Rules.CheckUpdate((&idem.Stored{Record: rec}).Token(), &asStored); err != nil {
 		return Resolved{}, err
 	}
 	// If the next attempt is in flight, it may be a reconciler's. One that decides nothing
@@ -95,15 +108,13 @@ func (l Local) Resolve(ctx context.Context, r Resolution) (Resolved, error) {
 	if err := r.checkStep(&u, &rec); err != nil {
 		return Resolved{}, err
 	}
-	u.Actor = Printable(l.Actor)
-	u.Reason = strings.TrimPrefix(u.Reason, u.Actor+": ") // idem.Resolve puts it back
 	if u.Step = string(r.Step); r.Result != nil && !r.Result.AsGiven && u.Step == "" {
 		if err := checkFit(u.Result.Type, &rec); err != nil {
 			return Resolved{}, err
 		}
 	}
 	finding := func(context.Context, idem.Record) (idem.Update, error) { return u, nil }
-	state, err := idem.Resolve(ctx, namedAttempt{l.Store, r.attempt()}, rec, finding,
+	state, err := idem.Resolve(ctx, namedAttempt{store, r.attempt()}, rec, finding,
 		idem.QuietPeriod(cmp.Or(l.QuietPeriod, idem.DefaultQuietPeriod)))
 	switch {
 	case errors.Is(err, idem.ErrTooSoon):
@@ -140,11 +151,11 @@ func (n namedAttempt) Claim(ctx context.Context, req idem.Request) (idem.Claim, 
 
 // Erase implements Service.
 func (l Local) Erase(ctx context.Context, e Erasure) (Record, error) {
-	reason, err := l.auditReason(e.Reason)
+	actor, reason, err := l.attribute(e.Reason)
 	if err != nil {
 		return Record{}, err
 	}
-	rec, err := l.Store.Erase(ctx, string(e.Scope), string(e.Key), reason)
+	rec, err := l.Store.Erase(ctx, string(e.Scope), string(e.Key), actor+actorSeparator+reason)
 	if errors.Is(err, idem.ErrInFlight) || errors.Is(err, idem.ErrIndeterminate) || errors.Is(err, idem.ErrQuarantined) {
 		return Record{}, fmt.Errorf("%w; only a completed or failed record can be erased", err)
 	} else if err != nil {
@@ -153,20 +164,28 @@ func (l Local) Erase(ctx context.Context, e Erasure) (Record, error) {
 	return recordOf(&rec), nil
 }
 
-// auditReason puts the actor before a reason, and makes it one line so that it cannot forge a log entry.
-func (l Local) auditReason(reason string) (string, error) {
+// actorSeparator stands between the actor and the reason in the observer's events.
+const actorSeparator = ": "
+
+// attribute returns the actor and the reason as they are stored and logged. Together they must fit one event.
+func (l Local) attribute(given string) (actor, reason string, err error) {
+	actor = Printable(l.Actor)
+	reason, err = cleanReason(given, idem.MaxReasonBytes-len(actor)-len(actorSeparator))
+	return actor, reason, err
+}
+
+// cleanReason makes a reason one line, so that it cannot forge a log entry.
+func cleanReason(reason string, limit int) (string, error) {
 	reason = strings.Join(strings.Fields(reason), " ")
 	switch {
 	case reason == "":
 		return "", invalid("a reason is required")
 	case !utf8.ValidString(reason) || strings.ContainsFunc(reason, unicode.IsControl):
 		return "", invalid("the reason has control characters, or is not UTF-8")
-	}
-	prefix := Printable(l.Actor) + ": "
-	if limit := idem.MaxReasonBytes - len(prefix); len(reason) > limit {
+	case len(reason) > limit:
 		return "", fmt.Errorf("%w: the reason has %d bytes, and the limit is %d", idem.ErrTooLarge, len(reason), limit)
 	}
-	return prefix + reason, nil
+	return reason, nil
 }
 
 // Stats implements Service.
@@ -195,22 +214,27 @@ func (l Local) Compact(ctx context.Context) error {
 
 // Find implements Service.
 func (l Local) Find(ctx context.Context, q Query, each func(Record) error) (Summary, error) {
-	if !q.Until.IsZero() && !q.Until.After(q.Since) {
-		return Summary{}, invalid("until must be later than since, because it is not included; for one day, until is the next day")
+	if err := q.check(); err != nil {
+		return Summary{}, err
 	}
 	query := idem.Query{
 		Scope: string(q.Scope), Key: string(q.Key), Reference: string(q.Reference), RequestID: string(q.RequestID),
 		State: idem.State(q.State), Since: q.Since, Until: q.Until,
 		WithResults: q.Key != "" || q.Reference != "" || q.RequestID != "", // for Record.HTTPStatus
 	}
-	if q.Limit > 0 {
+	if q.Limit > 0 && q.Operation == "" { // a store cannot filter by operation, so it would stop too early
 		query.Limit = max(q.Limit, q.Limit+1) // one more tells whether there are more
 	}
-	return l.list(ctx, l.Store.Find(ctx, query), q.Backlog, each)
+	summary, err := l.list(ctx, l.Store.Find(ctx, query), q.Backlog, each)
+	summary.FilteredOut = 0 // it would miss those that the store left out
+	return summary, err
 }
 
 // Unresolved implements Service.
 func (l Local) Unresolved(ctx context.Context, q Backlog, each func(Record) error) (Summary, error) {
+	if err := q.check(); err != nil {
+		return Summary{}, err
+	}
 	// Attempts in flight come first, so that one whose lease ends meanwhile is not missed by both searches.
 	var inFlight int
 	var leasesUntil time.Time
@@ -241,17 +265,29 @@ func concat(searches ...iter.Seq2[idem.Record, error]) iter.Seq2[idem.Record, er
 	}
 }
 
+func (q *Backlog) check() error {
+	switch {
+	case q.Limit < 0:
+		return invalid("limit is negative")
+	case !q.Until.IsZero() && !q.Until.After(q.Since):
+		return invalid("until must be later than since, because it is not included; for one day, until is the next day")
+	}
+	return nil
+}
+
 // list applies the parts of q that a store may not have applied.
 func (l Local) list(ctx context.Context, records iter.Seq2[idem.Record, error], q Backlog, each func(Record) error) (summary Summary, err error) {
-	if q.Limit < 0 {
-		return summary, invalid("limit is negative")
-	}
+	period := idem.Query{Since: q.Since, Until: q.Until}
 	for rec, err := range records {
 		if err != nil {
 			return summary, err
 		}
 		if q.Scope != "" && string(q.Scope) != rec.Scope {
 			summary.OtherScopes++
+			continue
+		}
+		if q.Operation != "" && string(q.Operation) != rec.Operation || !period.Matches(&rec) {
+			summary.FilteredOut++
 			continue
 		}
 		if summary.More = q.Limit > 0 && summary.Count == q.Limit; summary.More {

@@ -61,6 +61,54 @@ var outcomes = map[string]idem.UpdateKind{
 	"void": idem.Void, "voided": idem.Void,
 }
 
+// Check returns an error if r is wrong whatever its record holds.
+func (r *Resolution) Check() error {
+	_, err := r.update()
+	if err == nil {
+		_, err = cleanReason(r.Reason, idem.MaxReasonBytes)
+	}
+	return cmp.Or(err, idem.CheckIdentity(string(r.Scope), string(r.Key)))
+}
+
+// Agrees reports whether r and other, which have passed Check, would store the same. Their reasons may differ.
+func (r *Resolution) Agrees(other *Resolution) bool {
+	a, _ := r.update()
+	b, _ := other.update()
+	return a.Kind == b.Kind && r.Step == other.Step && a.AllSteps == b.AllSteps && r.AllowRerun == other.AllowRerun &&
+		a.NoResult == b.NoResult && sameResult(a.Result, b.Result)
+}
+
+func sameResult(a, b idem.Result) bool { return a.Type == b.Type && bytes.Equal(a.Body, b.Body) }
+
+// FailureResult returns the result that DoValue stores for a failure with a Reason. The value is JSON, or empty.
+func FailureResult(reason, value string) (*Result, error) {
+	body, err := json.Marshal(struct {
+		Reason string         `json:"reason"`
+		Value  jsontext.Value `json:"value"`
+	}{reason, jsontext.Value(cmp.Or(value, "null"))})
+	if err != nil { // its text can quote the value
+		return nil, invalid("a failure's reason must be UTF-8, and its result one JSON value")
+	}
+	return &Result{Type: FailureType, Body: Opaque(body)}, nil
+}
+
+// ParseHeaders takes NAME=VALUE, and NAME: VALUE as curl does. A name can hold neither separator.
+func ParseHeaders(lines []string) (map[string]HeaderValues, error) {
+	if len(lines) == 0 {
+		return nil, nil
+	}
+	headers := make(map[string]HeaderValues)
+	for _, line := range lines {
+		i := strings.IndexAny(line, "=:")
+		if i < 0 {
+			return nil, invalid("a header must be NAME=VALUE")
+		}
+		name := http.CanonicalHeaderKey(strings.TrimSpace(line[:i]))
+		headers[name] = append(headers[name], strings.TrimSpace(line[i+1:]))
+	}
+	return headers, nil
+}
+
 // update returns the resolution's update, without the reason.
 func (r *Resolution) update() (u idem.Update, err error) {
 	u.Kind, u.NoResult, u.AllSteps = outcomes[strings.ToLower(strings.TrimSpace(r.Outcome))], r.NoResult, r.AllSteps

@@ -20,14 +20,15 @@ import (
 
 // The verbs, which are also the last segments of their URLs.
 const (
-	VerbGet        = "get"
-	VerbFind       = "find"
-	VerbUnresolved = "unresolved"
-	VerbResolve    = "resolve"
-	VerbErase      = "erase"
-	VerbStats      = "stats"
-	VerbBackup     = "backup"
-	VerbCompact    = "compact"
+	VerbGet         = "get"
+	VerbFind        = "find"
+	VerbUnresolved  = "unresolved"
+	VerbResolve     = "resolve"
+	VerbResolveMany = "resolve-many"
+	VerbErase       = "erase"
+	VerbStats       = "stats"
+	VerbBackup      = "backup"
+	VerbCompact     = "compact"
 )
 
 // The media types of the handler's answers.
@@ -49,6 +50,7 @@ type Service interface {
 	Find(ctx context.Context, q Query, each func(Record) error) (Summary, error)
 	Unresolved(ctx context.Context, q Backlog, each func(Record) error) (Summary, error)
 	Resolve(ctx context.Context, r Resolution) (Resolved, error)
+	ResolveMany(ctx context.Context, b Batch) (BatchAnswer, error)
 	Erase(ctx context.Context, e Erasure) (Record, error)
 	Stats(ctx context.Context) (idem.Stats, error)
 	// Backup has written a whole backup if and only if it returns nil.
@@ -67,7 +69,11 @@ type Identity struct {
 
 // A Backlog selects indeterminate and quarantined records.
 type Backlog struct {
-	Scope Name `json:"scope,omitzero"`
+	Scope     Name `json:"scope,omitzero"`
+	Operation Name `json:"operation,omitzero"`
+	// Since and Until select Since <= Record.CreatedAt < Until.
+	Since time.Time `json:"since,omitzero"`
+	Until time.Time `json:"until,omitzero"`
 	// Limit ends the search after that many records. Zero is no limit.
 	Limit int `json:"limit,omitzero"`
 }
@@ -75,12 +81,10 @@ type Backlog struct {
 // A Query is an idem.Query that cannot ask for results.
 type Query struct {
 	Backlog
-	Key       Name      `json:"key,omitzero"`
-	Reference Name      `json:"reference,omitzero"`
-	RequestID Name      `json:"requestId,omitzero"`
-	State     State     `json:"state,omitzero"`
-	Since     time.Time `json:"since,omitzero"`
-	Until     time.Time `json:"until,omitzero"`
+	Key       Name  `json:"key,omitzero"`
+	Reference Name  `json:"reference,omitzero"`
+	RequestID Name  `json:"requestId,omitzero"`
+	State     State `json:"state,omitzero"`
 }
 
 // A State is a query's filter on state. It refuses idem.StateFree, which would match every record.
@@ -115,6 +119,8 @@ type Summary struct {
 	LeasesUntil time.Time `json:"leasesUntil,omitzero"`
 	// OtherScopes counts the unresolved records that the scope left out, before any limit was reached.
 	OtherScopes int `json:"otherScopes,omitzero"`
+	// FilteredOut counts those of the scope that the operation or the times left out.
+	FilteredOut int `json:"filteredOut,omitzero"`
 }
 
 // An Erasure asks for a record's result and checkpoint to be removed.
@@ -148,6 +154,14 @@ type Record struct {
 	UpdatedAt  time.Time `json:"updatedAt"`
 	LeaseUntil time.Time `json:"leaseUntil,omitzero"`
 	ExpiresAt  time.Time `json:"expiresAt,omitzero"`
+	// Resolution tells of the latest finding about the record or one of its steps.
+	Resolution Attribution `json:"resolution,omitzero"`
+}
+
+// An Attribution is an idem.Resolution whose JSON is safe on a terminal. A reconciler can store any text.
+type Attribution struct {
+	Actor  Opaque `json:"actor"`
+	Reason Opaque `json:"reason,omitzero"`
 }
 
 // Printable returns s as it is if a reader can see exactly what it holds, and
@@ -174,6 +188,7 @@ func recordOf(rec *idem.Record) Record {
 		HTTPStatus: response.Status, Steps: stepsOf(rec), Restored: rec.Restored,
 		CreatedAt: rec.CreatedAt.UTC(), UpdatedAt: rec.UpdatedAt.UTC(),
 		LeaseUntil: rec.LeaseUntil.UTC(), ExpiresAt: rec.ExpiresAt.UTC(),
+		Resolution: Attribution{Opaque(rec.Resolution.Actor), Opaque(rec.Resolution.Reason)},
 	}
 }
 
