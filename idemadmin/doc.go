@@ -14,8 +14,8 @@
 //	verb        access  members                                         answer
 //	get         Read    scope*, key*                                    a record
 //	find        Read    scope, key, reference, requestId, state,        a listing
-//	                    since, until, limit
-//	unresolved  Read    scope, limit                                    a listing
+//	                    operation, since, until, limit
+//	unresolved  Read    scope, operation, since, until, limit           a listing
 //	stats       Read                                                    idem.Stats
 //	resolve     Change  scope*, key*, attempt*, outcome*, reason*,      {"state": "completed"}
 //	                    result, noResult, step, allSteps, allowRerun
@@ -29,6 +29,16 @@
 // others take none. A status that asks for a retry, such as 429, is refused.
 // "asGiven": true overrides both rules. During the record's quiet period, void is
 // refused as too-soon. docs/format.md has the type and body of a failure for DoValue.
+//
+// The verb resolve-many needs Change access. It takes "resolutions", a list of up to 1,000
+// requests of resolve for different records, in up to 1 MiB plus one result. Each stands or
+// falls alone, and with "dryRun": true none changes anything. The answer's "results" has, for
+// each in order, a "status", and where they apply the record's "state", a "code" and a "detail".
+// docs/operations.md explains the statuses. A resolution can add "listedAt", a time at which
+// its record was still unresolved. A void of a missing record is "already so" only if the store
+// sees back to that time, which by default is the attempt's.
+//
+// A record that was resolved has "resolution", with the "actor" and the "reason".
 //
 // A record of an operation with steps has "steps", each with a name and a state. With "step",
 // a resolution is about that step alone, and its result is the step's value in JSON. To complete
@@ -61,9 +71,10 @@
 // "httpStatus" is the status of a stored response; a search reports it only if it
 // names a key, a reference or a request ID.
 //
-// The summary of unresolved has three more members, unless they are zero: "inFlight"
+// The summary of unresolved has four more members, unless they are zero: "inFlight"
 // counts the scope's attempts in flight, "leasesUntil" is when their last lease ends,
-// and "otherScopes" counts the unresolved records outside the scope.
+// "otherScopes" counts the unresolved records outside the scope, and "filteredOut" those
+// within it that the operation or the times left out.
 //
 //	{
 //	  "records": [{

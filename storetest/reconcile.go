@@ -194,6 +194,43 @@ var reconcileTests = []test{
 		}, idem.Concurrency(n)))
 	}},
 
+	{"a record keeps who resolved it, and why until it is erased", func(f *fixture) {
+		f.put("operator", idem.Abandon)
+		f.put("job", idem.Abandon)
+		f.advance(quiet)
+		_, err := idem.Resolve(f.ctx, f.store, f.get("operator"), func(context.Context, idem.Record) (idem.Update, error) {
+			return idem.Update{Kind: idem.Complete, NoResult: true, Actor: "Zoë", Reason: "ticket 1: \"paid\""}, nil
+		})
+		f.NoError(err)
+		_, err = idem.Resolve(f.ctx, f.store, f.get("job"), finding(idem.Fail))
+		f.NoError(err)
+		f.put("owner", idem.Complete)
+		f.beforeAndAfterReopen(func() {
+			f.Equal(idem.Resolution{Actor: "Zoë", Reason: `ticket 1: "paid"`}, f.get("operator").Resolution)
+			f.Equal(idem.DefaultActor, f.get("job").Resolution.Actor)
+			f.Zero(f.get("owner").Resolution)
+		})
+		_, err = as[idem.Operable](f).Erase(f.ctx, scope, "operator", "asked")
+		f.NoError(err)
+		f.beforeAndAfterReopen(func() { f.Equal(idem.Resolution{Actor: "Zoë"}, f.get("operator").Resolution) })
+	}},
+
+	{"a record keeps who decided on a step, and nobody who decided nothing", func(f *fixture) {
+		s := f.interruptCharge()
+		s.find(idem.Update{Actor: "idle", Reason: "no answer"})
+		f.Zero(f.get("k").Resolution)
+		s.find(idem.Update{Kind: idem.Complete, Step: "charge", Result: idem.Result{Type: idem.JSONType, Body: []byte(`"ch;"`)}, Actor: "on-call", Reason: "paid"})
+		want := idem.Resolution{Actor: "on-call", Reason: `paid [step "charge": complete]`}
+		f.Equal(want, f.get("k").Resolution)
+		_, err := idem.Resolve(f.ctx, f.store, f.get("k"), func(context.Context, idem.Record) (idem.Update, error) {
+			return idem.Update{Kind: idem.Abandon, Actor: "idle", Reason: "no answer"}, nil
+		})
+		f.NoError(err)
+		_, err = s.run("")
+		f.NoError(err)
+		f.beforeAndAfterReopen(func() { f.Equal(want, f.get("k").Resolution) })
+	}},
+
 	{"Resolve takes over first and investigates second", func(f *fixture) {
 		owner := f.arrange()["lapsed"]
 		seen := f.get("lapsed")

@@ -37,9 +37,11 @@ func textCell(text string) string {
 	return defuse(text, func(sign rune) string { return "'" + string(sign) })
 }
 
+const months = `(jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?|oct(ober)?|(nov|dec)(ember)?)`
+
 // convertible matches what a spreadsheet may take for a number, a date, a time or a truth value.
 var convertible = regexp.MustCompile(`(?i)^(true|false|[\d\s.,:/%$€£()+-]*\d[\d\s.,:/%$€£()+-]*(e[+-]?\d+|[ap]m?)?|` +
-	`\d{4}-\d\d-\d\dt[\d:.]+|[\d\s./-]*(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}[\s,./-]*\d{0,4}([\s,./-]+\d{1,4})?)$`)
+	`\d{4}-\d\d-\d\dt[\d:.]+|[\d\s./-]*` + months + `[\s,./-]*\d{0,4}([\s,./-]+\d{1,4})?)$`)
 
 // nameCell returns a name of any bytes as a cell. An apostrophe keeps 007 from becoming 7,
 // which the operator would then look up at the provider.
@@ -77,9 +79,11 @@ func couldBecome(exported, got string) bool {
 	if number, err := strconv.ParseFloat(exported, 64); err == nil {
 		return isRounded(number, got)
 	}
-	// Dates and amounts come back in the spelling of some locale, so any such value passes.
-	return convertible.MatchString(got)
+	// Dates and amounts come back in the spelling of some locale. The same spelling with other digits is another name.
+	return convertible.MatchString(got) && digits.ReplaceAllString(got, "0") != digits.ReplaceAllString(exported, "0")
 }
+
+var digits = regexp.MustCompile(`\d+`)
 
 // asciiPart returns what survives every encoding. Saving in a narrow one turns the rest into question marks.
 func asciiPart(cell string) string {
@@ -91,8 +95,11 @@ func asciiPart(cell string) string {
 	}, cell)
 }
 
-// spreadsheetPrecision is the relative error of a number that is cut to 15 digits.
-const spreadsheetPrecision = 1e-14
+// A spreadsheet keeps this many digits of a number, which leaves this relative error.
+const (
+	spreadsheetDigits    = 15
+	spreadsheetPrecision = 1e-14
+)
 
 // isRounded reports whether text is number, to as many digits as it shows.
 func isRounded(number float64, text string) bool {
@@ -101,8 +108,15 @@ func isRounded(number float64, text string) bool {
 	if err != nil {
 		return false
 	}
-	tolerance := math.Abs(number) * spreadsheetPrecision
-	if mantissa, exponent, scientific := strings.Cut(text, "E"); scientific {
+	mantissa, exponent, scientific := strings.Cut(text, "E")
+	if len(strings.Trim(fold(mantissa), "0")) > spreadsheetDigits {
+		return false
+	}
+	var tolerance float64
+	if math.Abs(number) >= math.Pow10(spreadsheetDigits) {
+		tolerance = math.Abs(number) * spreadsheetPrecision
+	}
+	if scientific {
 		_, decimals, _ := strings.Cut(mantissa, ".")
 		power, _ := strconv.Atoi(exponent)
 		tolerance += math.Pow10(power-len(decimals)) / 2
