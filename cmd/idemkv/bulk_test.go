@@ -199,7 +199,7 @@ func TestFilesAsSpreadsheetsSaveThem(t *testing.T) {
 		"\ufeff" + plain, utf16, "sep=;\r\n" + s.saved(';'), strings.ReplaceAll(plain, "\n", "\r"), reversed.saved(','),
 		strings.ReplaceAll(plain, "\n", ",,\r\n") + ",,,\r\n\r\n", "Outage\n\n" + plain, s.without("key", "scope", "attempt").saved(','),
 		strings.Replace(plain, "outcome", " OutCome ", 1), "note," + strings.ReplaceAll(plain, "\n2", "\nseen,2"),
-		s.with("café", "key", "caf?").saved(','),
+		s.with("café", "key", "caf?").saved(','), s.with("café", "key", "cafe\u0301").saved(','),
 	} {
 		require.Equal(t, want, sh.apply(exitOK, file, "--dry-run"), "%q", file)
 	}
@@ -317,4 +317,16 @@ func TestApplyAgainAfterALostAnswer(t *testing.T) {
 	}
 	require.Equal(t, map[string]string{"k0": "resolved", "k1": "unknown unavailable", "k2": "not tried"}, sh.apply(exitUnavailable, s.saved(',')))
 	require.Equal(t, map[string]string{"k0": "already so", "k1": "already so", "k2": "resolved"}, sh.apply(exitOK, s.saved(',')))
+}
+
+func TestQuarantinedRecordsInAFile(t *testing.T) {
+	onDamagedStores(t, damageTwoBlocks, func(t *testing.T, d deployment) {
+		file := d.sheet().with("http-paid", "outcome", "void").with("open", "outcome", "void", "allow_rerun", "yes").saved(',')
+		for _, run := range [][]string{{"would resolve", "--dry-run"}, {"resolved"}, {"already so"}} {
+			statuses := d.apply(exitRefused, file, run[1:]...)
+			require.Equal(t, "refused invalid", statuses["http-paid"])
+			require.Equal(t, run[0], statuses["open"])
+		}
+		d.retryGets("http-paid", idemkv.ErrQuarantined)
+	})
 }

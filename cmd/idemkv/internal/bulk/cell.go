@@ -7,6 +7,8 @@ import (
 	"strings"
 	"unicode"
 
+	"golang.org/x/text/unicode/norm"
+
 	"github.com/idemkv/idemkv/internal/admin"
 )
 
@@ -92,7 +94,7 @@ func asciiPart(cell string) string {
 			return -1
 		}
 		return r
-	}, cell)
+	}, norm.NFC.String(cell))
 }
 
 // A spreadsheet keeps this many digits of a number, which leaves this relative error.
