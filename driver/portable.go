@@ -3,6 +3,8 @@ package driver
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"iter"
@@ -23,7 +25,7 @@ type Portable interface {
 	// NoResult, which is the only trace of an erasure, or whose UpdatedAt is not before since.
 	// The first call has an empty after, and each further one gets next, which is empty at the end.
 	Changed(ctx context.Context, since time.Time, after string) (keys []ID, next string, err error)
-	// Bookmark and SetBookmark are those of idem.Portable.
+	// Bookmark and SetBookmark are those of idem.Portable. Bookmark must work on a store that is only read.
 	Bookmark(ctx context.Context, source string) (string, error)
 	SetBookmark(ctx context.Context, source, text string) error
 }
@@ -38,23 +40,24 @@ func (s *Store) portable(ctx context.Context) (Portable, error) {
 	return backend, s.usable(ctx)
 }
 
-// A point is an idem.Mark.Point: a time of the backend, and how far its clock was ahead of this machine's.
+// A point is an idem.Mark.Point.
 type point struct {
-	durable time.Time
-	lead    time.Duration
+	Durable time.Time `json:"durable"`
+	// Lead is how far the backend's clock was ahead of this machine's.
+	Lead time.Duration `json:"lead"`
+	// Imports is the bookmark importsMark.
+	Imports string `json:"imports,omitzero"`
 }
 
-const pointFormat = "%d %d"
+// importsMark names a bookmark that changes when records are imported. Those keep their
+// earlier times, so an export cannot tell them from the records that have not changed.
+const importsMark = "imports"
 
 func parsePoint(text string) (p point, err error) {
-	if text == "" {
-		return p, nil
+	if text != "" && json.Unmarshal([]byte(text), &p) != nil {
+		return p, fmt.Errorf("%w: the span is not of this store", idem.ErrInvalid)
 	}
-	var nanos int64
-	if _, err := fmt.Sscanf(text, pointFormat, &nanos, &p.lead); err != nil {
-		return p, fmt.Errorf("%w: the span has a point of another store", idem.ErrInvalid)
-	}
-	return point{time.Unix(0, nanos), p.lead}, nil
+	return p, nil
 }
 
 // Mark implements idem.Exporter.
@@ -67,9 +70,13 @@ func (s *Store) Mark(ctx context.Context, track bool) (idem.Mark, error) {
 	if err := backend.Gauges(ctx, &stats); err != nil {
 		return idem.Mark{}, err
 	}
+	imports, err := backend.Bookmark(ctx, importsMark)
+	if err != nil {
+		return idem.Mark{}, err
+	}
 	store, now, durable, err := backend.Watermark(ctx, track)
-	point := fmt.Sprintf(pointFormat, durable.UnixNano(), time.Until(now))
-	return idem.Mark{Store: store, Point: point, Now: now, Shared: s.remote != nil, Records: stats.Records}, err
+	text, _ := json.Marshal(point{durable.UTC(), time.Until(now), imports}) // no field can fail
+	return idem.Mark{Store: store, Point: string(text), Now: now, Shared: s.remote != nil, Records: stats.Records}, err
 }
 
 // Export implements idem.Exporter.
@@ -112,7 +119,7 @@ func (s *Store) exportOpen(ctx context.Context, yield func(idem.Page, error) boo
 }
 
 func (s *Store) exportSettled(ctx context.Context, backend Portable, span idem.Span, yield func(idem.Page, error) bool) error {
-	since, err := s.startOf(ctx, span.From)
+	since, err := s.startOf(ctx, backend, span.From)
 	to, toErr := parsePoint(span.To)
 	if err = cmp.Or(err, toErr); err != nil {
 		return err
@@ -129,7 +136,7 @@ func (s *Store) exportSettled(ctx context.Context, backend Portable, span idem.S
 				return err
 			}
 			for _, row := range rows {
-				wanted := row.Live(row.Now) && row.State.Settled() && (span.To == "" || row.UpdatedAt.Before(to.durable))
+				wanted := row.Live(row.Now) && row.State.Settled() && (span.To == "" || row.UpdatedAt.Before(to.Durable))
 				if wanted && pager.Add(&row.Stored) && !yield(pager.Take(""), nil) {
 					return nil
 				}
@@ -143,16 +150,19 @@ func (s *Store) exportSettled(ctx context.Context, backend Portable, span idem.S
 
 // startOf returns the earliest time that a write after a point can bear. That is earlier than the
 // point if the backend's clock was set back since, which shows in its lead over this machine's.
-func (s *Store) startOf(ctx context.Context, text string) (time.Time, error) {
+func (s *Store) startOf(ctx context.Context, backend Portable, text string) (time.Time, error) {
 	from, err := parsePoint(text)
 	if text == "" || err != nil {
+		return time.Time{}, err
+	}
+	if imports, err := backend.Bookmark(ctx, importsMark); err != nil || imports != from.Imports {
 		return time.Time{}, err
 	}
 	clock, err := s.load(ctx, ID{"idemkv", "clock"})
 	if err != nil {
 		return time.Time{}, err
 	}
-	return from.durable.Add(min(time.Until(clock.Now)-from.lead, 0)), nil
+	return from.Durable.Add(min(time.Until(clock.Now)-from.Lead, 0)), nil
 }
 
 // loadAll is loadWith for many keys.
@@ -174,7 +184,8 @@ func (s *Store) loadAll(ctx context.Context, b *batcher[*Row], keys []ID) ([]*Ro
 
 // Import implements idem.Portable.
 func (s *Store) Import(ctx context.Context, records []idem.Stored, compareOnly bool) ([]idem.Match, error) {
-	if _, err := s.portable(ctx); err != nil {
+	backend, err := s.portable(ctx)
+	if err != nil {
 		return nil, err
 	}
 	matches := make([]idem.Match, len(records))
@@ -200,6 +211,12 @@ func (s *Store) Import(ctx context.Context, records []idem.Stored, compareOnly b
 				held[len(lacking)] = held[n]
 				lacking = append(lacking, i)
 			}
+		}
+		if len(lacking) > 0 && !s.importing.Load() {
+			if err := backend.SetBookmark(ctx, importsMark, rand.Text()); err != nil {
+				return nil, err
+			}
+			s.importing.Store(true)
 		}
 		if pending, err = s.adopt(ctx, records, lacking, held); err != nil {
 			return nil, err
@@ -258,6 +275,11 @@ func (s *Store) SetBookmark(ctx context.Context, source, text string) error {
 	backend, err := s.portable(ctx)
 	if err != nil {
 		return err
+	}
+	if s.importing.Swap(false) { // once more, for a mark that was taken during the import
+		if err := backend.SetBookmark(ctx, importsMark, rand.Text()); err != nil {
+			return err
+		}
 	}
 	return backend.SetBookmark(ctx, source, text)
 }

@@ -35,6 +35,7 @@ type Store struct {
 	lastWasRetry atomic.Bool  // see acquire
 	writing      atomic.Int64 // claims, undos, updates and transactions under way, which Shutdown waits for
 	draining     atomic.Bool
+	importing    atomic.Bool // records were imported since the last bookmark
 
 	life    context.Context // ends when Close begins
 	endLife context.CancelFunc

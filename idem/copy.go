@@ -135,7 +135,10 @@ func (c *copier) begin(ctx context.Context) (err error) {
 	if skew := target.Now.Sub(c.start.Now).Abs(); skew > maxClockSkew+time.Since(c.began) {
 		return fmt.Errorf("%w: the clocks of the two stores are %v apart, so keys would expire at the wrong time", ErrInvalid, skew.Round(time.Second))
 	}
-	return c.loadBookmark(ctx, &target)
+	if err := c.loadBookmark(ctx, &target); err != nil {
+		return err
+	}
+	return c.saveBookmark(ctx) // a destination that cannot keep it fails before anything is copied
 }
 
 func (c *copier) copySettled(ctx context.Context) error {
@@ -195,46 +198,60 @@ func (c *copier) copyOpen(ctx context.Context) error {
 		case <-ctx.Done():
 		}
 	}
-	// The first look writes nothing, so that a source in use leaves no open record behind.
-	digest, err := c.digestOpen(ctx)
-	if err == nil {
-		err = c.transfer(ctx, Span{From: c.bookmark.From}, true, func(s *Stored, match Match) error {
-			if match == MatchSame || match == MatchNewer { // the round has counted it
-				return nil
-			}
-			return c.expectCopied(s, match)
-		}, nil)
-	}
-	if err == nil {
-		err = c.checkUnused(ctx)
-	}
+	// This first look writes nothing, so that a source in use leaves no open record behind.
+	digest, open, err := c.lookForWrites(ctx)
 	if err != nil {
 		return err
 	}
 	visit := c.expectCopied
-	if digest != c.bookmark.Open {
+	if c.report.Open = open; digest != c.bookmark.Open {
 		err = c.transfer(ctx, Span{Open: true}, false, c.countCopied, nil)
-	} else { // An earlier pass has copied these very records. One that is gone was released or voided since.
+	} else { // An earlier pass has copied these very records, so whatever differs has happened to them since.
 		visit = func(s *Stored, match Match) error {
-			if match == MatchLacking {
+			if match == MatchLacking || match == MatchConflict {
 				match = MatchNewer
 			}
 			return c.expectCopied(s, match)
 		}
 	}
+	conflicts := c.report.Conflicts
 	if err == nil {
 		err = c.transfer(ctx, Span{Open: true}, true, visit, nil)
 	}
-	if err == nil {
+	if err != nil {
+		return err
+	}
+	// A record that was settled after the first look was in neither export.
+	if again, _, err := c.lookForWrites(ctx); err != nil || again != digest {
+		return cmp.Or(err, errSourceInUse)
+	}
+	if c.report.Conflicts == conflicts {
 		c.bookmark.Open = digest
 	}
-	return err
+	return nil
 }
 
-func (c *copier) digestOpen(ctx context.Context) (digest uint64, err error) {
+// lookForWrites returns an error if the source was written to since the pass began, and otherwise sums up its open records.
+func (c *copier) lookForWrites(ctx context.Context) (digest uint64, open int64, err error) {
+	if digest, open, err = c.digestOpen(ctx); err != nil {
+		return 0, 0, err
+	}
+	err = c.transfer(ctx, Span{From: c.bookmark.From}, true, func(s *Stored, match Match) error {
+		if match == MatchSame || match == MatchNewer { // the round has counted it
+			return nil
+		}
+		return c.expectCopied(s, match)
+	}, nil)
+	if err == nil {
+		err = c.checkUnused(ctx)
+	}
+	return digest, open, err
+}
+
+func (c *copier) digestOpen(ctx context.Context) (digest uint64, open int64, err error) {
 	for page, err := range c.src.Export(ctx, Span{Open: true}) {
 		if err != nil {
-			return 0, fmt.Errorf("the source: %w", err)
+			return 0, 0, fmt.Errorf("the source: %w", err)
 		}
 		for i := range page.Records {
 			s := &page.Records[i]
@@ -245,10 +262,10 @@ func (c *copier) digestOpen(ctx context.Context) (digest uint64, err error) {
 			}
 			sum := sha256.Sum256(state)
 			digest += binary.BigEndian.Uint64(sum[:]) // a sum, since they come in any order
-			c.report.Open++
+			open++
 		}
 	}
-	return digest, nil
+	return digest, open, nil
 }
 
 func (c *copier) noteWrite(s *Stored) {

@@ -29,7 +29,7 @@ type Portable interface {
 	Import(ctx context.Context, records []Stored, compareOnly bool) ([]Match, error)
 	// Bookmark returns the last text that SetBookmark got for a source's Mark.Store, or "".
 	Bookmark(ctx context.Context, source string) (string, error)
-	// SetBookmark durably keeps a short text, once Bookmark was called. It also moves Horizon.Since to the
+	// SetBookmark durably keeps a short text that holds no key. It also moves Horizon.Since to the
 	// present, since the store cannot know what the source had forgotten.
 	SetBookmark(ctx context.Context, source, text string) error
 }
@@ -124,22 +124,28 @@ func (s *Stored) Match(held *Stored, now time.Time) Match {
 func (s *Stored) matchAttempt(held *Stored) Match {
 	var order int
 	switch settled := s.State.Settled(); {
+	case settled != held.State.Settled() && settled:
+		order = 1
 	case settled != held.State.Settled():
-		return lackingIf(settled)
+		order = -1
 	case !settled:
 		order = compareTimes(s.UpdatedAt, held.UpdatedAt)
 	case s.State != held.State:
 		return MatchConflict
-	case s.isErased() != held.isErased():
-		return lackingIf(s.isErased())
+	case s.isErased() && !held.isErased():
+		order = 1
+	case held.isErased() && !s.isErased():
+		order = -1
 	}
 	switch {
-	case order != 0:
-		return lackingIf(order > 0)
-	case !s.hasContentOf(held):
+	case order > 0 && s.hasStepsOf(held):
+		return MatchLacking
+	case order < 0 && held.hasStepsOf(s):
+		return MatchNewer
+	case order != 0 || !s.hasContentOf(held):
 		return MatchConflict
-	case !held.ExpiresAt.IsZero() && (s.ExpiresAt.IsZero() || compareTimes(held.ExpiresAt, s.ExpiresAt) < 0):
-		return MatchLacking // the source's clock has stepped, or it has kept the key for longer
+	case !held.ExpiresAt.IsZero() && (s.ExpiresAt.IsZero() || s.ExpiresAt.Sub(held.ExpiresAt) > maxClockSkew):
+		return MatchLacking // the source has been off for long, and keeps the key for longer
 	}
 	return MatchSame
 }
@@ -147,27 +153,40 @@ func (s *Stored) matchAttempt(held *Stored) Match {
 // matchTakeOver compares two attempts that go back to the same first claim.
 func (s *Stored) matchTakeOver(held *Stored, now time.Time) Match {
 	switch {
-	case s.Attempt < held.Attempt && !s.State.Settled() && s.isOvertakenBy(held):
+	case s.leadsTo(held):
 		return MatchNewer
-	case s.Attempt > held.Attempt && held.StateAt(now) == StateIndeterminate && held.isOvertakenBy(s):
+	case held.leadsTo(s) && held.StateAt(now) == StateIndeterminate:
 		return MatchLacking
-	case s.Attempt == held.Attempt && s.Restored && !s.State.Settled() && s.hasContentOf(held):
+	case s.Restored && !s.State.Settled() && s.hasContentOf(held):
 		return MatchSame // each restore of one backup makes up new fences
 	}
 	return MatchConflict
 }
 
-// isOvertakenBy reports whether later can have come from s by a take-over. It cannot if s was still
-// written to afterwards. A restore dates its open records anew, so their times prove nothing.
-func (s *Stored) isOvertakenBy(later *Stored) bool {
-	return s.Restored && later.Restored || compareTimes(s.UpdatedAt, later.UpdatedAt) <= 0
+// leadsTo reports whether later, which has another fence, is sure to have come from s.
+func (s *Stored) leadsTo(later *Stored) bool {
+	// Each store numbers its own take-overs, so only a request ID shows that both have had the same one.
+	sharesAttempt := s.Attempt == 1 || len(s.RequestIDs) == s.Attempt && slices.Contains(later.RequestIDs, s.RequestID())
+	if s.State.Settled() || !sharesAttempt || !later.hasStepsOf(s) {
+		return false
+	}
+	if s.Restored { // which has changed the attempt's fence and times, but not its number
+		return later.Attempt > s.Attempt || later.Attempt == s.Attempt && later.State.Settled()
+	}
+	return later.Attempt > s.Attempt && compareTimes(s.UpdatedAt, later.UpdatedAt) <= 0
 }
 
-func lackingIf(sourceIsLater bool) Match {
-	if sourceIsLater {
-		return MatchLacking
+// hasStepsOf reports whether s knows how each step of an earlier state has ended.
+func (s *Stored) hasStepsOf(earlier *Stored) bool {
+	if earlier.Steps == "" || s.isErased() {
+		return true
 	}
-	return MatchNewer
+	before, err := earlier.Steps.All()
+	after, _ := s.Steps.decode()
+	return err == nil && !slices.ContainsFunc(before, func(step StepRecord) bool {
+		now := after.find(step.Name)
+		return step.State.Settled() && (now == nil || now.State != step.State)
+	})
 }
 
 // hasContentOf compares all but the fences and the times.

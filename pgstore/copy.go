@@ -138,6 +138,7 @@ func (db *database) Changed(ctx context.Context, since time.Time, after string) 
 const (
 	bookmarksTable     = "{schema}.idemkv_copies"
 	createBookmarksSQL = "CREATE TABLE IF NOT EXISTS " + bookmarksTable + " (source text PRIMARY KEY, bookmark text NOT NULL)"
+	bookmarkSQL        = "SELECT coalesce((SELECT bookmark FROM " + bookmarksTable + " WHERE source = $1::text), '')"
 	setBookmarkSQL     = "INSERT INTO " + bookmarksTable + " SELECT $1::text, $2::text WHERE " + commitDurably +
 		" ON CONFLICT (source) DO UPDATE SET bookmark = excluded.bookmark"
 	// To Horizon, the time before a copy is one with a retention of zero.
@@ -145,21 +146,28 @@ const (
 		ON CONFLICT (retention_ns) DO UPDATE SET used_until = greatest(r.used_until, excluded.used_until)`
 )
 
-// Bookmark makes the table, so that a role which may not do so fails before anything is copied.
-func (db *database) Bookmark(ctx context.Context, source string) (text string, err error) {
-	var exists bool
+func (db *database) hasBookmarks(ctx context.Context) (exists bool, err error) {
 	err = db.query(ctx, step{"SELECT to_regclass($1::text) IS NOT NULL", []any{db.names.Replace(bookmarksTable)}, into(&exists)})
-	if err == nil && !exists {
-		if err = db.query(ctx, command(db.names.Replace(createBookmarksSQL))); err != nil {
-			err = fmt.Errorf("%w; the first copy to a store makes the table idemkv_copies, which takes the right to create one", err)
-		}
-	}
-	if err == nil {
-		err = db.query(ctx, step{db.names.Replace("SELECT coalesce((SELECT bookmark FROM " + bookmarksTable + " WHERE source = $1::text), '')"), []any{source}, into(&text)})
+	return exists, err
+}
+
+func (db *database) Bookmark(ctx context.Context, source string) (text string, err error) {
+	exists, err := db.hasBookmarks(ctx)
+	if err == nil && exists {
+		err = db.query(ctx, step{db.names.Replace(bookmarkSQL), []any{source}, into(&text)})
 	}
 	return text, err
 }
 
 func (db *database) SetBookmark(ctx context.Context, source, text string) error {
+	exists, err := db.hasBookmarks(ctx)
+	if err != nil {
+		return err
+	}
+	if !exists { // even IF NOT EXISTS needs the right to create one
+		if err := db.query(ctx, command(db.names.Replace(createBookmarksSQL))); err != nil {
+			return fmt.Errorf("%w; the first copy to a store makes the table idemkv_copies, which takes the right to create one", err)
+		}
+	}
 	return db.transact(ctx, command(db.names.Replace(setBookmarkSQL), source, text), command(db.names.Replace(forgetSQL), db.clock()))
 }

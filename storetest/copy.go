@@ -3,6 +3,7 @@ package storetest
 import (
 	"context"
 	"errors"
+	"iter"
 	"slices"
 	"time"
 
@@ -19,6 +20,9 @@ var copyTests = slices.Concat(
 	bothWays("reports conflicts until they are gone", copyReportsConflicts),
 	bothWays("goes on after an interruption", copyResumes),
 	bothWays("refuses a source that is in use", copyNoticesWrites),
+	bothWays("notices a record that is settled at the last moment", copyNoticesALateCompletion),
+	bothWays("passes on what a third store has added", copyPassesOnImports),
+	bothWays("takes diverging take-overs for a conflict", copyReportsDivergence),
 	[]test{{"refuses to copy a store to itself", func(f *fixture) {
 		store := as[idem.Portable](f)
 		_, err := idem.Copy(f.ctx, store, store, idem.CopyOptions{})
@@ -30,22 +34,24 @@ var copyTests = slices.Concat(
 type move struct{ from, to *fixture }
 
 func bothWays(name string, run func(move)) []test {
-	other := func(f *fixture) *fixture {
-		as[idem.Portable](f)
-		var store *memstore.Store
-		return newFixtureOn(f.t, f.elapsed, func(c Config) (_ Store, err error) {
-			if store == nil {
-				store, err = memstore.New(c)
-			} else {
-				store, err = store.Reopen(c)
-			}
-			return store, err
-		})
-	}
 	return []test{
-		{name + ", from it", func(f *fixture) { run(move{f, other(f)}) }},
-		{name + ", to it", func(f *fixture) { run(move{other(f), f}) }},
+		{name + ", from it", func(f *fixture) { run(move{f, f.another()}) }},
+		{name + ", to it", func(f *fixture) { run(move{f.another(), f}) }},
 	}
+}
+
+// another returns a memstore on f's clock.
+func (f *fixture) another() *fixture {
+	as[idem.Portable](f)
+	var store *memstore.Store
+	return newFixtureOn(f.t, f.elapsed, func(c Config) (_ Store, err error) {
+		if store == nil {
+			store, err = memstore.New(c)
+		} else {
+			store, err = store.Reopen(c)
+		}
+		return store, err
+	})
 }
 
 // unshared spares each final pass the second in which it watches for other processes.
@@ -274,4 +280,59 @@ func copyNoticesWrites(m move) {
 	f.report(late, idem.Complete)
 	m.pass(idem.CopyOptions{})
 	m.agreeOn("old", "late")
+}
+
+// beforeOpen calls a function before each export of the open records.
+type beforeOpen struct {
+	idem.Exporter
+	call func()
+}
+
+func (b beforeOpen) Export(ctx context.Context, span idem.Span) iter.Seq2[idem.Page, error] {
+	if span.Open {
+		b.call()
+	}
+	return b.Exporter.Export(ctx, span)
+}
+
+func copyNoticesALateCompletion(m move) {
+	f := m.from
+	owner, exports := f.acquire("slow"), 0
+	m.age()
+	_, err := idem.Copy(f.ctx, as[idem.Portable](m.to), beforeOpen{unshared{as[idem.Portable](f)}, func() {
+		if exports++; exports == 2 {
+			_, _ = f.store.Update(f.ctx, owner.Token, updateOf(idem.Complete, "slow")) // the pass below shows whether it worked
+		}
+	}}, idem.CopyOptions{})
+	f.ErrorIs(err, idem.ErrInUse)
+	m.pass(idem.CopyOptions{})
+	m.to.inState(idem.StateCompleted, "slow")
+}
+
+func copyPassesOnImports(m move) {
+	f, third := m.from, m.from.another()
+	f.putAll(numbered("own-", 1100)) // more than the sample that a pass compares first
+	f.advance(time.Second)
+	third.put("zzz", idem.Complete)
+	m.age()
+	m.pass(idem.CopyOptions{Live: true})
+	move{third, f}.pass(idem.CopyOptions{})
+	m.pass(idem.CopyOptions{})
+	m.agreeOn("zzz")
+}
+
+func copyReportsDivergence(m move) {
+	f := m.from
+	f.put("key", idem.Abandon)
+	m.pass(idem.CopyOptions{})
+	for _, side := range []*fixture{m.to, f, f} {
+		f.advance(time.Second)
+		side.put("key", idem.Abandon, takeOver)
+	}
+	held := m.to.get("key")
+	_, err := m.try(f.ctx, idem.CopyOptions{})
+	f.ErrorIs(err, idem.ErrConflict)
+	_, err = m.try(f.ctx, idem.CopyOptions{Full: true})
+	f.ErrorIs(err, idem.ErrConflict)
+	f.same(held, m.to.get("key"))
 }

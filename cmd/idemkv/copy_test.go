@@ -60,7 +60,8 @@ func TestCopyFromABackup(t *testing.T) {
 	sh := newShell(t, "TMPDIR="+temporary, "IDEMKV_ENCRYPTION_KEY="+key)
 	engine := openEngine(t, sh.path("old"), idemkv.Options{EncryptionKey: []byte(key)})
 	require.NoError(t, put(t.Context(), engine, "done", idemkv.Complete))
-	require.NoError(t, put(t.Context(), engine, "open", idemkv.Renew))
+	owner, err := engine.Claim(t.Context(), request("open"))
+	require.NoError(t, err)
 	require.NoError(t, engine.Close())
 	sh.ok("backup", "--store", "old", "backup")
 
@@ -72,6 +73,12 @@ func TestCopyFromABackup(t *testing.T) {
 	sh.ok("copy", "--from", "backup", "--to", database, "--to-schema", "from_backup", "--create")
 	rec := decode[admin.Record](sh, "get", "--store", database, "--schema", "from_backup", scope, "open")
 	assert.True(t, rec.Restored && rec.State == idemkv.StateIndeterminate)
+
+	engine = openEngine(t, sh.path("old"), idemkv.Options{EncryptionKey: []byte(key)})
+	require.NoError(t, engine.Complete(t.Context(), owner.Token, idemkv.Result{}))
+	require.NoError(t, engine.Close())
+	sh.ok("backup", "--store", "old", "later")
+	assert.Equal(t, copyAnswer{Copied: 1, Same: 2, Whole: true}, decode[copyAnswer](sh, "copy", "--from", "later", "--to", "new"))
 
 	sh.exits(exitUsage, "copy", "--from", sh.file("other", "not a backup"), "--to", "never", "--create")
 	assert.NoDirExists(t, sh.path("never"))
