@@ -9,6 +9,7 @@ require (
 	github.com/dustin/go-humanize v1.1.0
 	github.com/gofiber/fiber/v3 v3.7.0
 	github.com/idemkv/idemkv v0.0.0-20270104212405-e92ca2d7bd10
+	github.com/idemkv/idemkv/mongostore v0.0.0-20270104212405-e92ca2d7bd10
 	github.com/jackc/pgx/v5 v5.14.1
 	github.com/prometheus/procfs v0.23.0
 	github.com/redis/rueidis v1.0.80
@@ -16,6 +17,7 @@ require (
 	github.com/valyala/fasthttp v1.81.0
 	github.com/zeebo/xxh3 v1.2.1
 	go.etcd.io/bbolt v1.5.1
+	go.mongodb.org/mongo-driver/v2 v2.11.0
 	golang.org/x/sync v0.25.0
 	golang.org/x/sys v0.51.0
 	gonum.org/v1/plot v0.17.0
@@ -74,6 +76,9 @@ require (
 	github.com/rogpeppe/go-internal v1.14.1 // indirect
 	github.com/tinylib/msgp v1.6.5 // indirect
 	github.com/valyala/bytebufferpool v1.0.0 // indirect
+	github.com/xdg-go/scram v1.4.0 // indirect
+	github.com/xdg-go/stringprep v1.0.4 // indirect
+	github.com/youmark/pkcs8 v0.0.0-20240726163527-a2c0da244d78 // indirect
 	go.opentelemetry.io/auto/sdk v1.2.1 // indirect
 	go.opentelemetry.io/otel v1.41.0 // indirect
 	go.opentelemetry.io/otel/metric v1.41.0 // indirect
@@ -88,3 +93,5 @@ require (
 )
 
 replace github.com/idemkv/idemkv => ../..
+
+replace github.com/idemkv/idemkv/mongostore => ../../mongostore

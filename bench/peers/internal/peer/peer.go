@@ -36,6 +36,8 @@ var All = []Peer{
 	{report.Identity{ID: "redis", Name: "Redis", Durable: true}, openRedis},
 	{report.Identity{ID: "postgres", Name: "PostgreSQL by hand", Durable: true}, openHandWritten},
 	{report.Identity{ID: "pgstore", Name: "pgstore", Ours: true, Durable: true}, openPGStore},
+	{report.Identity{ID: "mongodb", Name: "MongoDB by hand", Durable: true}, openMongoByHand},
+	{report.Identity{ID: "mongostore", Name: "mongostore", Ours: true, Durable: true}, openMongoStore},
 	{report.Identity{ID: "idemhttp", Name: "idemhttp", Ours: true, Durable: true, HTTP: true}, openIdemHTTP},
 	{report.Identity{ID: "fiber", Name: "Fiber", HTTP: true}, openFiber},
 }
@@ -62,6 +64,8 @@ type Store struct {
 	Version string
 	// DataDir holds the records. It is empty if they are only in memory.
 	DataDir string
+	// KeyDivisor, if set, divides the number of keys for a store that is too slow to load them all.
+	KeyDivisor int
 	// Preload, if set, leaves the records that serving the requests would, but sooner.
 	Preload func(ctx context.Context, completed Completed) error
 	// Tidy, if set, does the upkeep that the store is spared while it is timed.

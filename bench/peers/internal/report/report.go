@@ -58,6 +58,7 @@ func (id Identity) Label() string {
 type Peer struct {
 	Identity
 	Version string   `json:"version,omitempty"`
+	Keys    int      `json:"keys,omitzero"` // if it got fewer than Sizes.Keys
 	Figures []Figure `json:"figures"`
 }
 
@@ -95,8 +96,14 @@ const (
 
 // Conditions describes the run in one line.
 func (r *Report) Conditions() string {
-	return fmt.Sprintf("%s keys; median of %d; %d cores of %s; fdatasync %.0f µs; %s; %s",
-		Number(float64(r.Sizes.Keys)), r.Rounds, r.Machine.Cores, r.Machine.CPU, r.Machine.SyncMicros, r.Machine.Go, r.Date)
+	keys := Number(float64(r.Sizes.Keys)) + " keys"
+	for _, p := range r.Peers {
+		if p.Keys > 0 {
+			keys += fmt.Sprintf(", %s for %s", Number(float64(p.Keys)), p.Name)
+		}
+	}
+	return fmt.Sprintf("%s; median of %d; %d cores of %s; fdatasync %.0f µs; %s; %s",
+		keys, r.Rounds, r.Machine.Cores, r.Machine.CPU, r.Machine.SyncMicros, r.Machine.Go, r.Date)
 }
 
 // Save writes the results file.

@@ -68,6 +68,33 @@ func family() ([]procfs.ProcStat, error) {
 	return members, nil
 }
 
+// A cpuTime is the seconds that this process and its servers have run for.
+type cpuTime struct{ client, servers float64 }
+
+// measureCPU returns what work takes. It leaves out a server process that ends meanwhile.
+func measureCPU(work func() error) (used cpuTime, err error) {
+	before, err := family()
+	if err != nil {
+		return used, err
+	}
+	if err := work(); err != nil {
+		return used, err
+	}
+	after, err := family()
+	earlier := map[int]float64{}
+	for _, process := range before {
+		earlier[process.PID] = process.CPUTime()
+	}
+	for _, process := range after {
+		if spent := process.CPUTime() - earlier[process.PID]; process.PID == os.Getpid() {
+			used.client = spent
+		} else {
+			used.servers += spent
+		}
+	}
+	return used, err
+}
+
 // awaitIdle gives background work, such as compactions, up to patience to end, so
 // that one phase does not pay for the last.
 func awaitIdle(patience time.Duration) error {

@@ -62,6 +62,11 @@ func Run(ctx context.Context, p peer.Peer, sizes report.Sizes) (_ report.Peer, e
 		return report.Peer{}, err
 	}
 	defer func() { err = errors.Join(err, t.store.Close()) }()
+	measured := report.Peer{Identity: p.Identity, Version: t.store.Version}
+	if t.store.KeyDivisor > 0 {
+		t.Keys = max(t.Keys/t.store.KeyDivisor, 1)
+		measured.Keys = t.Keys
+	}
 
 	// The phases that add keys for a fixed time come last, so that the others find
 	// the same number of keys in every peer.
@@ -70,7 +75,8 @@ func Run(ctx context.Context, p peer.Peer, sizes report.Sizes) (_ report.Peer, e
 			return report.Peer{}, err
 		}
 	}
-	return report.Peer{Identity: p.Identity, Version: t.store.Version, Figures: slices.Concat(t.figures[:]...)}, nil
+	measured.Figures = slices.Concat(t.figures[:]...)
+	return measured, nil
 }
 
 func (t *trial) note(in section, name string, unit report.Unit, value float64) {
@@ -179,11 +185,19 @@ func (t *trial) firstTimes(context.Context) error {
 		case crowd:
 			duration *= 3 // long enough to meet flushes and compactions
 		}
-		s, err := runFor(duration, &t.served, callers, closedLoop(callers, t.firstTime()))
+		var s workload.Sample
+		used, err := measureCPU(func() (err error) {
+			s, err = runFor(duration, &t.served, callers, closedLoop(callers, t.firstTime()))
+			return err
+		})
 		if err != nil {
 			return fmt.Errorf("%s: %w", name, err)
 		}
 		t.note(firstTimeRates, name, report.RequestsPerSecond, s.Rate())
+		if callers == crowd {
+			t.note(costs, "CPU a request, client", report.Microseconds, used.client*1e6/float64(s.Requests))
+			t.note(costs, "CPU a request, servers", report.Microseconds, used.servers*1e6/float64(s.Requests))
+		}
 	}
 	return t.checkReplays(t.Keys, t.served)
 }

@@ -28,6 +28,8 @@ func TestEveryPeerAnswersCorrectly(t *testing.T) {
 			for _, f := range measured.Figures {
 				switch f.Name {
 				case "memory": // means nothing in a process that the peers share
+				case "CPU a request, client", "CPU a request, servers": // a quick phase can take less than a tick
+					require.GreaterOrEqual(t, f.Value, 0.0)
 				case "disk":
 					require.Equal(t, p.Durable, f.Value > 0)
 				default:
