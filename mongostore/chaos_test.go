@@ -1,7 +1,6 @@
 package mongostore_test
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -77,8 +76,6 @@ const (
 	serviceVariable = "IDEMKV_MONGOSTORE_SERVICE"
 	services        = 3
 	callers         = 24 // in each service
-	// receiptBytes fills the sockets of a paused secondary soon. What fits in them survives even with w: 1.
-	receiptBytes = 8 << 10
 	// patience only ends a test that would otherwise hang.
 	patience = 2 * time.Minute
 )
@@ -136,7 +133,7 @@ func (s service) charge(ctx context.Context, store idem.Store, key string) error
 	result, _, err := idem.Do(ctx, store, request(key), func(context.Context, *idem.Attempt) (idem.Result, error) {
 		receipt := fmt.Sprint(os.Getpid(), "-", time.Now().UnixNano())
 		ledgerErr = s.note("ledger", key, receipt)
-		return idem.Result{Type: receipt, Body: bytes.Repeat([]byte(receipt), receiptBytes/len(receipt))}, ledgerErr
+		return idem.Result{Type: receipt, Body: []byte(key)}, ledgerErr
 	})
 	switch {
 	case ledgerErr != nil:
@@ -215,17 +212,22 @@ func (c *chaos) awaitProgress() {
 }
 
 // losePrimary first lets the primary get ahead of its secondaries. On loopback they would
-// otherwise have every write, whether it waited for them or not.
+// otherwise have every write, whether it waited for them or not. They stop fetching before they
+// are paused, or their sockets would take up to 32 MB of writes and deliver them afterwards.
 func (c *chaos) losePrimary(set *mongotest.Set) {
 	primary, secondaries, err := set.Primary(c.t.Context())
 	require.NoError(c.t, err)
 	for _, n := range secondaries {
+		setFailPoint(c.t, n.Client, "stopReplProducer", "alwaysOn", bson.M{})
 		require.NoError(c.t, n.Pause())
 	}
+	before := len(c.receipts("answers"))
 	time.Sleep(3 * time.Second)
 	primary.Kill()
+	c.t.Logf("%d keys were answered while the secondaries of %s were paused", len(c.receipts("answers"))-before, set.Name)
 	for _, n := range secondaries {
 		require.NoError(c.t, n.Resume())
+		setFailPoint(c.t, n.Client, "stopReplProducer", "off", bson.M{})
 	}
 	_, _, err = set.Primary(c.t.Context())
 	require.NoError(c.t, err)

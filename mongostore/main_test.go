@@ -59,18 +59,19 @@ func failingDatabase(t *testing.T) (db *mongo.Database, fail func(times int, dat
 	name := newDatabase(t).Name()
 	return connect(t, options.Client().ApplyURI(shared.URI).SetAppName(name)).Database(name), func(times int, data bson.M) {
 		data["appName"] = name
-		setFailPoint(t, "failCommand", bson.M{"times": times}, data)
+		failDuring(t, "failCommand", bson.M{"times": times}, data)
 	}
 }
 
-// setFailPoint sets one in the shared set, until the end of the test.
-func setFailPoint(t *testing.T, name string, mode any, data bson.M) {
-	set := func(mode any) {
-		command := bson.D{{Key: "configureFailPoint", Value: name}, {Key: "mode", Value: mode}, {Key: "data", Value: data}}
-		require.NoError(t, shared.Client.Database("admin").RunCommand(context.Background(), command).Err())
-	}
-	set(mode)
-	t.Cleanup(func() { set("off") })
+// failDuring sets a fail point in the shared set, until the end of the test.
+func failDuring(t *testing.T, name string, mode any, data bson.M) {
+	setFailPoint(t, shared.Client, name, mode, data)
+	t.Cleanup(func() { setFailPoint(t, shared.Client, name, "off", data) })
+}
+
+func setFailPoint(t *testing.T, server *mongo.Client, name string, mode any, data bson.M) {
+	command := bson.D{{Key: "configureFailPoint", Value: name}, {Key: "mode", Value: mode}, {Key: "data", Value: data}}
+	require.NoError(t, server.Database("admin").RunCommand(context.Background(), command).Err())
 }
 
 func open(t *testing.T, db *mongo.Database, opts mongostore.Options) *mongostore.Store {

@@ -133,7 +133,7 @@ func TestAWatermarkStaysBeforeARunningUpdate(t *testing.T) {
 	ctx, store := t.Context(), open(t, newDatabase(t), mongostore.Options{Timeout: patience})
 	token, done := claim(t, store, "slow"), make(chan error, 1)
 	t.Run("while it hangs", func(t *testing.T) {
-		setFailPoint(t, "hangDuringBatchUpdate", "alwaysOn", bson.M{})
+		failDuring(t, "hangDuringBatchUpdate", "alwaysOn", bson.M{})
 		go func() { done <- store.Complete(ctx, token, idem.Result{}) }()
 		time.Sleep(3 * time.Second) // longer than the watermark's margin
 		_, now, durable, err := mongostore.BackendOf(store).(driver.Portable).Watermark(ctx, false)
