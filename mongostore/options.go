@@ -44,7 +44,7 @@ type Options struct {
 	Tool bool
 
 	// ShardClient has the credentials and TLS settings with which Open connects to each shard
-	// to check it, since mongos does not tell their settings. Its hosts are ignored.
+	// to check it, since mongos does not tell their settings. Leave out the hosts.
 	ShardClient *options.ClientOptions
 	// AssumeDurable vouches for the settings that the client may not read, and for those of the
 	// shards. Without it, Open refuses what it cannot check with ErrNotDurable. It never admits
