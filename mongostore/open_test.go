@@ -19,11 +19,11 @@ import (
 	"github.com/idemkv/idemkv/mongostore/mongotest"
 )
 
-func refused(t *testing.T, want error, db *mongo.Database, opts mongostore.Options) error {
+func refused(t *testing.T, want error, db *mongo.Database, opts mongostore.Options) (text string) {
 	t.Helper()
 	_, err := mongostore.Open(t.Context(), db, opts)
 	require.ErrorIs(t, err, want)
-	return err
+	return err.Error()
 }
 
 func TestOpenRefusesBadOptions(t *testing.T) {
@@ -42,33 +42,33 @@ func TestOpenRefusesWhatCanLoseWrites(t *testing.T) {
 		"--replSet": {Standalone: true}, "writeConcernMajorityJournalDefault": {Unjournaled: true},
 	} {
 		db := mongotest.New(t, config).Client.Database("payments")
-		require.ErrorContains(t, refused(t, mongostore.ErrNotDurable, db, mongostore.Options{AssumeDurable: true}), complaint)
+		require.Contains(t, refused(t, mongostore.ErrNotDurable, db, mongostore.Options{AssumeDurable: true}), complaint)
 	}
 	db := newDatabase(t)
-	require.ErrorContains(t, refused(t, mongostore.ErrNotDurable, db.Client().Database("local"), mongostore.Options{}), "not replicated")
+	require.Contains(t, refused(t, mongostore.ErrNotDurable, db.Client().Database("local"), mongostore.Options{}), "not replicated")
 	require.NoError(t, db.CreateCollection(t.Context(), "idemkv", options.CreateCollection().SetCapped(true).SetSizeInBytes(1<<20)))
-	require.ErrorContains(t, refused(t, mongostore.ErrNotDurable, db, mongostore.Options{}), "capped")
+	require.Contains(t, refused(t, mongostore.ErrNotDurable, db, mongostore.Options{}), "capped")
 }
 
 func TestShardedOpenRefusesWhatCanLoseWrites(t *testing.T) {
 	needsShards(t)
 	cluster := mongotest.New(t, mongotest.Config{Shards: 1, Unjournaled: true})
 	db := cluster.Client.Database("payments")
-	require.ErrorContains(t, refused(t, mongostore.ErrNotDurable, db, mongostore.Options{}), "writeConcernMajorityJournalDefault")
+	require.Contains(t, refused(t, mongostore.ErrNotDurable, db, mongostore.Options{}), "writeConcernMajorityJournalDefault")
 
 	cluster = mongotest.New(t, mongotest.Config{Shards: 1})
 	db = cluster.Client.Database("payments")
 	direct := connect(t, options.Client().ApplyURI(cluster.Sets[0].URI())).Database("payments")
-	require.ErrorContains(t, refused(t, mongostore.ErrNotDurable, direct, mongostore.Options{}), "connect to mongos")
+	require.Contains(t, refused(t, mongostore.ErrNotDurable, direct, mongostore.Options{}), "connect to mongos")
 	byScope := bson.D{{Key: "shardCollection", Value: "payments.idemkv"}, {Key: "key", Value: bson.M{"reference": 1}}}
 	require.NoError(t, cluster.Client.Database("admin").RunCommand(t.Context(), byScope).Err())
-	require.ErrorContains(t, refused(t, mongostore.ErrNotDurable, db, mongostore.Options{}), "shard key")
+	require.Contains(t, refused(t, mongostore.ErrNotDurable, db, mongostore.Options{}), "shard key")
 }
 
 func TestOpenRefusesWhatItMayNotCheck(t *testing.T) {
 	db, fail := failingDatabase(t)
 	fail(2, bson.M{"failCommands": bson.A{"replSetGetConfig"}, "errorCode": 13})
-	require.ErrorContains(t, refused(t, mongostore.ErrNotDurable, db, mongostore.Options{}), "clusterMonitor")
+	require.Contains(t, refused(t, mongostore.ErrNotDurable, db, mongostore.Options{}), "clusterMonitor")
 	open(t, db, mongostore.Options{AssumeDurable: true})
 }
 
