@@ -119,6 +119,7 @@ func (r *restoration) run(backup io.Reader, dir string, opts Options) (err error
 	if r.dir.Found == storedir.HoldsStore {
 		return fmt.Errorf("%w: %s already holds a store; restore into an empty directory", ErrInvalid, dir)
 	}
+	desc.Bookmarks = nil // they can be ahead of the backup's records
 	r.desc, r.desc.ID, r.restoring = desc, storedir.RandomUint64(), true
 	if err := r.dir.Begin(storedir.Restoring); err != nil {
 		return err

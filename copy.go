@@ -286,7 +286,10 @@ func (e *Engine) Bookmark(_ context.Context, source string) (string, error) {
 	e.savedMu.Lock()
 	text := e.saved.Bookmarks[source]
 	e.savedMu.Unlock()
-	return text, e.usable()
+	if e.keyring != nil {
+		text, _ = e.keyring.Decrypt(nil, 0, text) // without it, a copy starts from the beginning
+	}
+	return string(text), e.usable()
 }
 
 // SetBookmark implements Portable.
@@ -302,9 +305,11 @@ func (e *Engine) SetBookmark(_ context.Context, source, text string) error {
 	} else if e.opts.ReadOnly {
 		return fmt.Errorf("%w: opened read-only", ErrUnavailable)
 	}
-	bookmarks := map[string]string{} // a new one, since copies of the descriptor share the old
+	bookmarks := map[string][]byte{} // a new one, since copies of the descriptor share the old
 	maps.Copy(bookmarks, e.saved.Bookmarks)
-	bookmarks[source] = text
+	if bookmarks[source] = []byte(text); e.keyring != nil {
+		bookmarks[source] = e.keyring.NewEncrypter().Encrypt(nil, 0, []byte(text))
+	}
 	e.saved.Bookmarks, e.saved.Copied = bookmarks, now.UTC()
 	return unavailable(e.dir.WriteDescriptor(&e.saved))
 }

@@ -206,3 +206,13 @@ func TestCopyStopsAtAFullDestination(t *testing.T) {
 	dst.copyFrom(src.Engine, CopyOptions{})
 	dst.requireEach("key-", 20)
 }
+
+func TestAnEncryptedStoreHidesItsBookmarks(t *testing.T) {
+	f := newFixture(t, Options{EncryptionKey: testKey(1)})
+	require.NoError(t, f.SetBookmark(ctx, "source", "after the-key"))
+	f.reopen()
+	require.NotContains(t, string(f.desc.Bookmarks["source"]), "the-key")
+	text, err := f.Bookmark(ctx, "source")
+	require.NoError(t, err)
+	require.Equal(t, "after the-key", text)
+}

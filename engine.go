@@ -10,6 +10,7 @@ import (
 
 	"github.com/idemkv/idemkv/driver"
 	"github.com/idemkv/idemkv/idem"
+	"github.com/idemkv/idemkv/internal/crypt"
 	"github.com/idemkv/idemkv/internal/ctxwait"
 	"github.com/idemkv/idemkv/internal/disk"
 	"github.com/idemkv/idemkv/internal/index"
@@ -23,15 +24,16 @@ import (
 type Engine struct {
 	driver.Shorthands // Complete, Fail, Release and Abandon
 
-	opts   Options
-	rules  Rules
-	clock  storetime.Clock
-	meter  *Meter
-	dir    *storedir.Dir
-	desc   storedir.Descriptor // as it was at Open
-	caches *logdb.Caches
-	shards []shard
-	opened time.Time
+	opts    Options
+	rules   Rules
+	clock   storetime.Clock
+	meter   *Meter
+	dir     *storedir.Dir
+	desc    storedir.Descriptor // as it was at Open
+	keyring *crypt.Keyring      // nil unless the store is encrypted
+	caches  *logdb.Caches
+	shards  []shard
+	opened  time.Time
 
 	// Lock order: compacting, then reservations of keys (see operation), then a shard's
 	// quarantining, then one of savedMu, spawning, a stripe's mutex, the clock's mutex and the locks of a log.

@@ -159,6 +159,7 @@ func (e *Engine) logConfig(shard int, keys *crypt.Keyring) logdb.Config {
 // openShards opens the logs, and loads the index from its packs and their summaries. The clock
 // goes on from the logs' last time, or from latest if that is later.
 func (e *Engine) openShards(keys *crypt.Keyring, latest int64) error {
+	e.keyring = keys
 	if _, err := e.dir.Disk.Stat(e.dir.Disk.PathJoin(e.dir.ShardPath(e.desc.Shards), logdb.HeadName)); err == nil {
 		return errWrongDescriptor
 	}

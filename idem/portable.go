@@ -29,7 +29,7 @@ type Portable interface {
 	Import(ctx context.Context, records []Stored, compareOnly bool) ([]Match, error)
 	// Bookmark returns the last text that SetBookmark got for a source's Mark.Store, or "".
 	Bookmark(ctx context.Context, source string) (string, error)
-	// SetBookmark durably keeps a short text that holds no key. It also moves Horizon.Since to the
+	// SetBookmark durably keeps a short text, which can hold a key of the source. It also moves Horizon.Since to the
 	// present, since the store cannot know what the source had forgotten.
 	SetBookmark(ctx context.Context, source, text string) error
 }

@@ -87,7 +87,7 @@ func (b *backend) durableBefore(ctx context.Context) (time.Time, error) {
 }
 
 // A walk goes through the settled records that match a filter, in the order of an indexed field.
-// Where it stands is a value of that field, so a bookmark that keeps it holds no key.
+// Where it stands is a value of that field.
 type walk struct {
 	field  string
 	filter bson.M

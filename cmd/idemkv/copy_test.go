@@ -14,6 +14,7 @@ import (
 	"github.com/idemkv/idemkv/idemadmin"
 	"github.com/idemkv/idemkv/internal/admin"
 	"github.com/idemkv/idemkv/internal/pgtest"
+	"github.com/idemkv/idemkv/mongostore/mongotest"
 )
 
 type copyAnswer struct {
@@ -52,6 +53,23 @@ func TestAServiceMovesFromItsDirectoryToPostgresAndBack(t *testing.T) {
 		assert.Equal(t, sh.ok("get", "--store", "old", scope, key), sh.ok("get", "--store", "new", scope, key))
 	}
 	require.NoError(t, openEngine(t, sh.path("new"), idemkv.Options{}).Complete(t.Context(), owner.Token, idemkv.Result{}))
+}
+
+func TestAStoreMovesThroughMongoDB(t *testing.T) {
+	t.Parallel()
+	address := strings.Replace(mongotest.New(t, mongotest.Config{Members: 1}).URI, "/?", "/payments?", 1)
+	sh := newShell(t)
+	stoppedStore(t, sh.path("old"), 20, idemkv.Options{})
+	sh.exits(exitUsage, "stats", "--store", address)
+	assert.Equal(t, copyAnswer{Copied: 20, Same: 20, Whole: true}, decode[copyAnswer](sh, "copy", "--from", "old", "--to", address, "--create"))
+	assert.Equal(t, sh.ok("get", "--store", "old", scope, "7"), sh.ok("get", "--store", address, scope, "7"))
+	assert.Equal(t, copyAnswer{Copied: 20, Same: 20, Whole: true}, decode[copyAnswer](sh, "copy", "--from", address, "--to", "new", "--create"))
+
+	for _, password := range []string{"hid@den", "12/hidden"} {
+		withPassword := strings.Replace(address, "//", "//user:"+password+"@", 1)
+		assert.NotContains(t, sh.with("IDEMKV_STORE="+withPassword).exits(exitUsage, "stats").stderr, "den")
+		assert.NotContains(t, sh.exits(exitUsage, "copy", "--from", "old", "--to", withPassword).stderr, "den")
+	}
 }
 
 func TestCopyFromABackup(t *testing.T) {

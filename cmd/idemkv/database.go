@@ -8,8 +8,12 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/connstring"
 
 	"github.com/idemkv/idemkv"
+	"github.com/idemkv/idemkv/mongostore"
 	"github.com/idemkv/idemkv/pgstore"
 )
 
@@ -64,6 +68,32 @@ func parsePostgres(address string) (*pgxpool.Config, error) {
 	return config, nil
 }
 
-func (l *location) openMongo(context.Context, string) (store, error) {
-	return nil, errors.ErrUnsupported
+func (l *location) openMongo(ctx context.Context, address string) (store, error) {
+	parsed, err := connstring.ParseAndValidate(address)
+	switch {
+	// An unescaped @ or / moves a part of the password to where the driver's errors would show it.
+	case passwordForm.MatchString(address) && (err != nil || strings.Count(address, "@") > 1 || !parsed.PasswordSet):
+		return nil, usage("the MongoDB address is not valid; escape @, :, / and ? in its password as in any URL")
+	case err != nil:
+		return nil, usage("%w", err)
+	case parsed.Database == "":
+		return nil, usage("a MongoDB address names the store's database, as in mongodb://host/payments")
+	}
+	client, err := mongo.Connect(options.Client().SetServerSelectionTimeout(connectTimeout).ApplyURI(address))
+	if err != nil {
+		return nil, usage("%w", err)
+	}
+	disconnect := func() { _ = client.Disconnect(context.WithoutCancel(ctx)) } // every write is acknowledged by then
+	// The service checks the shards when it opens the store, with credentials that the command lacks.
+	opts := mongostore.Options{Tool: true, AssumeDurable: true, Collection: l.schema.value, Observer: audit}
+	opened, err := mongostore.Open(ctx, client.Database(parsed.Database), opts)
+	if l.create && errors.Is(err, idemkv.ErrNotStore) {
+		opts.Tool = false
+		opened, err = mongostore.Open(ctx, client.Database(parsed.Database), opts)
+	}
+	if err != nil {
+		disconnect()
+		return nil, err
+	}
+	return connectedStore{opened, disconnect}, nil
 }

@@ -45,8 +45,8 @@ type Descriptor struct {
 
 	storetime.Timeline
 
-	// Bookmarks are those of idem.Portable, by their source.
-	Bookmarks map[string]string `json:"bookmarks,omitempty"`
+	// Bookmarks are those of idem.Portable, by their source. They can hold a key, so they are encrypted if the store is.
+	Bookmarks map[string][]byte `json:"bookmarks,omitempty"`
 
 	// The rest only serves Horizon. Gaps are in wall time, and the other times in store time.
 	Retention time.Duration   `json:"retention"`
