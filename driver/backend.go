@@ -35,7 +35,7 @@ type Backend interface {
 	Search(ctx context.Context, q idem.Query) iter.Seq2[*Row, error]
 	// Horizon tells how far back a missing record proves anything.
 	Horizon(ctx context.Context) (idem.Horizon, error)
-	// Gauges adds to stats what only the backend knows: Expired, and all gauges but Waiters.
+	// Gauges adds to stats what only the backend knows: all gauges but Waiters, and Expired unless it is a Sweeper.
 	Gauges(ctx context.Context, stats *idem.Stats) error
 	// Close is called once, when no Load or Swap is running.
 	Close() error
@@ -43,7 +43,7 @@ type Backend interface {
 
 // A Remote is a Backend on a server that other processes share. Its Store groups
 // concurrent calls into one Load or Swap, and polls for the keys that claims wait on.
-// With any other Backend, a Store starts no goroutine of its own.
+// Apart from that and from a Sweeper's sweeps, a Store starts no goroutine of its own.
 type Remote interface {
 	Backend
 	// Limits is asked once.

@@ -67,6 +67,11 @@ func New(backend Backend, opts Options) (*Store, error) {
 		s.confirms = newBatcher(s, 1, s.remote.Confirm)
 	}
 	s.loads, s.swaps = newBatcher(s, s.limits.Writers, backend.Load), newBatcher(s, s.limits.Writers, s.sendSwaps)
+	if sweeper, ok := backend.(Sweeper); ok {
+		if every := sweeper.SweepEvery(); every > 0 {
+			s.working.Go(func() { s.keepSweeping(sweeper, every) })
+		}
+	}
 	return s, nil
 }
 

@@ -77,7 +77,7 @@ func (b *backend) prepare(ctx context.Context) error {
 		err = b.checkCollection(ctx)
 	}
 	if err == nil {
-		err = b.noteRetention(ctx)
+		err = b.NoteRetention(ctx)
 	}
 	if err == nil {
 		_, err = b.now(ctx)

@@ -31,9 +31,8 @@ type backend struct {
 	// These are one collection, with the read concerns local, majority and linearizable.
 	records, committed, confirmed *mongo.Collection
 
-	clock   atomic.Pointer[reading]
-	doubts  sync.Map // driver.ID to the *doubt of its last swap that may still be under way
-	expired atomic.Uint64
+	clock  atomic.Pointer[reading]
+	doubts sync.Map // driver.ID to the *doubt of its last swap that may still be under way
 
 	life       context.Context // ends when Close begins
 	endLife    context.CancelFunc
@@ -42,6 +41,7 @@ type backend struct {
 
 var (
 	_ driver.Remote   = (*backend)(nil)
+	_ driver.Sweeper  = (*backend)(nil)
 	_ driver.Portable = (*backend)(nil)
 )
 
@@ -65,9 +65,6 @@ func Open(ctx context.Context, db *mongo.Database, opts Options) (*Store, error)
 	b.life, b.endLife = context.WithCancel(context.Background())
 	if opts.Now == nil {
 		b.background.Go(b.followClock)
-	}
-	if !opts.Tool {
-		b.background.Go(b.maintain)
 	}
 	store, err := driver.New(b, shared)
 	return &Store{store, b}, err

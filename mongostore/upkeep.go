@@ -2,7 +2,6 @@ package mongostore
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"slices"
 	"strconv"
@@ -10,8 +9,8 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"github.com/idemkv/idemkv/driver"
 	"github.com/idemkv/idemkv/idem"
-	"github.com/idemkv/idemkv/internal/ctxwait"
 )
 
 // Beside the records, the store keeps house: it sweeps, notes its retention for Horizon, and counts.
@@ -21,24 +20,25 @@ const sweepBatch = 1000
 // Sweep deletes expired records, a thousand to a command, and returns how many.
 // The store calls it in the background. It only frees space: an expired record is
 // absent whether or not it has been swept. Any number of processes can sweep at once.
-func (s *Store) Sweep(ctx context.Context) (swept int, err error) { return s.backend.sweep(ctx) }
+func (s *Store) Sweep(ctx context.Context) (swept int, err error) { return driver.Sweep(ctx, s.Store) }
 
-func (b *backend) sweep(ctx context.Context) (swept int, err error) {
-	for more := true; more && err == nil; {
-		if b.life.Err() != nil {
-			return swept, idem.ErrClosed
-		}
-		err = b.within(ctx, func(ctx context.Context) error {
-			found, deleted, err := b.sweepSome(ctx)
-			b.expired.Add(uint64(deleted))
-			swept, more = swept+deleted, found == sweepBatch
-			return err
-		})
+func (b *backend) SweepEvery() time.Duration {
+	if b.opts.Tool {
+		return 0
 	}
-	return swept, err
+	return b.opts.SweepEvery
 }
 
-func (b *backend) sweepSome(ctx context.Context) (found, deleted int, err error) {
+func (b *backend) SweepSome(ctx context.Context) (deleted int, more bool, err error) {
+	var found int
+	err = b.within(ctx, func(ctx context.Context) (err error) {
+		found, deleted, err = b.deleteExpired(ctx)
+		return err
+	})
+	return deleted, found == sweepBatch, err
+}
+
+func (b *backend) deleteExpired(ctx context.Context) (found, deleted int, err error) {
 	now, err := b.now(ctx)
 	if err != nil {
 		return 0, 0, err
@@ -58,16 +58,6 @@ func (b *backend) sweepSome(ctx context.Context) (found, deleted int, err error)
 	return len(batches[0].IDs), int(result.DeletedCount), nil
 }
 
-func (b *backend) maintain() {
-	for ctxwait.Sleep(b.life, b.opts.SweepEvery) {
-		noteErr := b.noteRetention(b.life)
-		_, sweepErr := b.sweep(b.life)
-		if err := errors.Join(noteErr, sweepErr); err != nil && b.life.Err() == nil {
-			b.opts.Logger.Warn("mongostore: sweeping expired records failed", "error", err)
-		}
-	}
-}
-
 // lastUse returns the time until which the latest retention was in use.
 func (d *descriptor) lastUse() int64 {
 	return slices.Max(slices.AppendSeq([]int64{0}, maps.Values(d.Retentions)))
@@ -83,9 +73,9 @@ func (b *backend) describedNow(ctx context.Context) (descriptor, int64, error) {
 	return d, now.UnixMicro(), err
 }
 
-// noteRetention records that this store's retention is in use until the next sweep. The latest one
+// NoteRetention records that this store's retention is in use until the next sweep. The latest one
 // before it is taken to have been in use until now, in case its processes could not say so.
-func (b *backend) noteRetention(ctx context.Context) error {
+func (b *backend) NoteRetention(ctx context.Context) error {
 	if b.opts.Tool {
 		return nil
 	}
@@ -129,7 +119,6 @@ func (b *backend) Horizon(ctx context.Context) (idem.Horizon, error) {
 // Gauges takes Records from the servers' statistics, which can be off after a crash or while
 // a chunk moves. IndexBytes is a part of DiskBytes.
 func (b *backend) Gauges(ctx context.Context, stats *idem.Stats) error {
-	stats.Expired = b.expired.Load()
 	return b.within(ctx, func(ctx context.Context) error {
 		shards, err := aggregate[struct {
 			Records    int64 `bson:"count"`

@@ -41,7 +41,6 @@ type database struct {
 
 	place      atomic.Pointer[string] // see placeSQL
 	replicated atomic.Pointer[watermark]
-	expired    atomic.Uint64
 
 	life       context.Context // ends when Close begins
 	endLife    context.CancelFunc
@@ -50,6 +49,7 @@ type database struct {
 
 var (
 	_ driver.Remote   = (*database)(nil)
+	_ driver.Sweeper  = (*database)(nil)
 	_ driver.Portable = (*database)(nil)
 )
 
@@ -61,7 +61,7 @@ func (db *database) open(ctx context.Context) (err error) {
 		err = db.prepareDatabase(ctx)
 	}
 	if err == nil {
-		err = db.noteRetention(ctx)
+		err = db.NoteRetention(ctx)
 	}
 	if err == nil {
 		err = db.findPlace(ctx)
@@ -72,9 +72,6 @@ func (db *database) open(ctx context.Context) (err error) {
 	}
 	db.life, db.endLife = context.WithCancel(context.Background())
 	db.background.Go(db.monitor)
-	if !db.opts.Tool {
-		db.background.Go(db.maintain)
-	}
 	return nil
 }
 

@@ -2,13 +2,13 @@ package pgstore
 
 import (
 	"context"
-	"errors"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
 
+	"github.com/idemkv/idemkv/driver"
 	"github.com/idemkv/idemkv/idem"
-	"github.com/idemkv/idemkv/internal/ctxwait"
 )
 
 // Beside the records, the store keeps house: it sweeps, notes its retention for Horizon, and counts.
@@ -23,37 +23,28 @@ const sweepSQL = `DELETE FROM {records} WHERE ctid = ANY (ARRAY(
 // Sweep deletes expired records, a thousand to a transaction, and returns how many.
 // The store calls it in the background. It only frees space: an expired record is
 // absent whether or not it has been swept. Any number of replicas can sweep at once.
-func (s *Store) Sweep(ctx context.Context) (swept int, err error) { return s.db.sweep(ctx) }
+func (s *Store) Sweep(ctx context.Context) (swept int, err error) { return driver.Sweep(ctx, s.Store) }
 
-func (db *database) sweep(ctx context.Context) (swept int, err error) {
-	sql := db.names.Replace(sweepSQL)
-	for deleted := sweepBatch; deleted == sweepBatch; swept += deleted {
-		if db.life.Err() != nil {
-			return swept, idem.ErrClosed
-		}
-		err := db.query(ctx, step{sql, []any{db.clock(), sweepBatch}, func(rows pgx.Rows) error {
-			rows.Close()
-			deleted = int(rows.CommandTag().RowsAffected())
-			return rows.Err()
-		}})
-		if isContention(err) { // with another sweeper, if the default isolation was raised after Open
-			return swept, nil
-		} else if err != nil {
-			return swept, err
-		}
-		db.expired.Add(uint64(deleted))
+func (db *database) SweepEvery() time.Duration {
+	if db.opts.Tool {
+		return 0
 	}
-	return swept, nil
+	return db.opts.SweepEvery
 }
 
-func (db *database) maintain() {
-	for ctxwait.Sleep(db.life, db.opts.SweepEvery) {
-		noteErr := db.noteRetention(db.life)
-		_, sweepErr := db.sweep(db.life)
-		if err := errors.Join(noteErr, sweepErr); err != nil && db.life.Err() == nil {
-			db.opts.Logger.Warn("pgstore: sweeping expired records failed", "error", err)
-		}
+func (db *database) SweepSome(ctx context.Context) (deleted int, more bool, err error) {
+	err = db.query(ctx, step{db.names.Replace(sweepSQL), []any{db.clock(), sweepBatch}, func(rows pgx.Rows) error {
+		rows.Close()
+		deleted = int(rows.CommandTag().RowsAffected())
+		return rows.Err()
+	}})
+	switch {
+	case isContention(err): // with another sweeper, if the default isolation was raised after Open
+		return 0, false, nil
+	case err != nil:
+		return 0, false, err
 	}
+	return deleted, deleted == sweepBatch, nil
 }
 
 // A retention bounds the horizon while it is in use: this store's and the latest
@@ -85,8 +76,8 @@ const noteRetentionSQL = `WITH latest AS (
 	VALUES ($2::bigint, {now} + $3::bigint * interval '1 microsecond')
 	ON CONFLICT (retention_ns) DO UPDATE SET used_until = greatest(r.used_until, excluded.used_until)`
 
-// noteRetention records that this store's retention is in use until the next sweep.
-func (db *database) noteRetention(ctx context.Context) error {
+// NoteRetention records that this store's retention is in use until the next sweep.
+func (db *database) NoteRetention(ctx context.Context) error {
 	if db.opts.Tool {
 		return nil
 	}
@@ -108,7 +99,6 @@ const gaugesSQL = `SELECT
 // Gauges counts up to 100,000 records, and past that takes PostgreSQL's estimate.
 // IndexBytes is a part of DiskBytes.
 func (db *database) Gauges(ctx context.Context, stats *idem.Stats) error {
-	stats.Expired = db.expired.Load()
 	var now, oldest pgtype.Timestamptz
 	err := db.query(ctx, step{
 		db.names.Replace(gaugesSQL), []any{db.clock(), db.names.Replace("{records}")},
