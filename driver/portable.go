@@ -18,9 +18,8 @@ import (
 // in any state, and keep all times as they are if Restamp is not set.
 type Portable interface {
 	Backend
-	// Watermark returns the store's name for idem.Mark.Store, and its time. All writes that it has
-	// stamped before durable have ended, and show in every later read. For track, see idem.Exporter.
-	Watermark(ctx context.Context, track bool) (store string, now, durable time.Time, err error)
+	// Watermark describes the store as it is now. For track, see idem.Exporter.
+	Watermark(ctx context.Context, track bool) (Watermark, error)
 	// Changed returns the next keys, some thousand at a time, of the settled records that have
 	// NoResult, which is the only trace of an erasure, or whose UpdatedAt is not before since.
 	// The first call has an empty after, and each further one gets next, which is empty at the end.
@@ -28,6 +27,16 @@ type Portable interface {
 	// Bookmark and SetBookmark are those of idem.Portable. Bookmark must work on a store that is only read.
 	Bookmark(ctx context.Context, source string) (string, error)
 	SetBookmark(ctx context.Context, source, text string) error
+}
+
+// A Watermark is a point in the history of a Portable.
+type Watermark struct {
+	// Store is idem.Mark.Store.
+	Store string
+	// Server differs between a database and its clone or promoted replica, which share all else.
+	Server string
+	// All writes that were stamped before Durable have ended, and show in every later read.
+	Now, Durable time.Time
 }
 
 var _ idem.Portable = (*Store)(nil)
@@ -45,13 +54,17 @@ type point struct {
 	Durable time.Time `json:"durable"`
 	// Lead is how far the backend's clock was ahead of this machine's.
 	Lead time.Duration `json:"lead"`
-	// Imports is the bookmark importsMark.
+	// Server is that of the Watermark, and Imports the bookmark importsMark.
+	Server  string `json:"server"`
 	Imports string `json:"imports,omitzero"`
 }
 
-// importsMark names a bookmark that changes when records are imported. Those keep their
-// earlier times, so an export cannot tell them from the records that have not changed.
-const importsMark = "imports"
+// Imported records keep their earlier times, so an export cannot tell them from those that have not changed. The
+// bookmark importsMark therefore says importing from before such a write, and gets a new random text afterwards.
+const (
+	importsMark = "imports"
+	importing   = "under way"
+)
 
 func parsePoint(text string) (p point, err error) {
 	if text != "" && json.Unmarshal([]byte(text), &p) != nil {
@@ -70,13 +83,18 @@ func (s *Store) Mark(ctx context.Context, track bool) (idem.Mark, error) {
 	if err := backend.Gauges(ctx, &stats); err != nil {
 		return idem.Mark{}, err
 	}
+	present, mark, err := presentPoint(ctx, backend, track)
+	text, _ := json.Marshal(present) // no field can fail
+	return idem.Mark{Store: mark.Store, Point: string(text), Now: mark.Now, Shared: s.remote != nil, Records: stats.Records}, err
+}
+
+func presentPoint(ctx context.Context, backend Portable, track bool) (point, Watermark, error) {
 	imports, err := backend.Bookmark(ctx, importsMark)
 	if err != nil {
-		return idem.Mark{}, err
+		return point{}, Watermark{}, err
 	}
-	store, now, durable, err := backend.Watermark(ctx, track)
-	text, _ := json.Marshal(point{durable.UTC(), time.Until(now), imports}) // no field can fail
-	return idem.Mark{Store: store, Point: string(text), Now: now, Shared: s.remote != nil, Records: stats.Records}, err
+	mark, err := backend.Watermark(ctx, track)
+	return point{mark.Durable.UTC(), time.Until(mark.Now), mark.Server, imports}, mark, err
 }
 
 // Export implements idem.Exporter.
@@ -119,7 +137,7 @@ func (s *Store) exportOpen(ctx context.Context, yield func(idem.Page, error) boo
 }
 
 func (s *Store) exportSettled(ctx context.Context, backend Portable, span idem.Span, yield func(idem.Page, error) bool) error {
-	since, err := s.startOf(ctx, backend, span.From)
+	since, err := startOf(ctx, backend, span.From)
 	to, toErr := parsePoint(span.To)
 	if err = cmp.Or(err, toErr); err != nil {
 		return err
@@ -148,21 +166,18 @@ func (s *Store) exportSettled(ctx context.Context, backend Portable, span idem.S
 	}
 }
 
-// startOf returns the earliest time that a write after a point can bear. That is earlier than the
-// point if the backend's clock was set back since, which shows in its lead over this machine's.
-func (s *Store) startOf(ctx context.Context, backend Portable, text string) (time.Time, error) {
+// startOf returns the earliest time that a write after a point can bear, or zero if nothing bounds that.
+func startOf(ctx context.Context, backend Portable, text string) (time.Time, error) {
 	from, err := parsePoint(text)
 	if text == "" || err != nil {
 		return time.Time{}, err
 	}
-	if imports, err := backend.Bookmark(ctx, importsMark); err != nil || imports != from.Imports {
+	present, _, err := presentPoint(ctx, backend, false)
+	if err != nil || present.Server != from.Server || present.Imports != from.Imports || present.Imports == importing {
 		return time.Time{}, err
 	}
-	clock, err := s.load(ctx, ID{"idemkv", "clock"})
-	if err != nil {
-		return time.Time{}, err
-	}
-	return from.Durable.Add(min(time.Until(clock.Now)-from.Lead, 0)), nil
+	// A clock that was set back shows in its lead over this machine's.
+	return from.Durable.Add(min(present.Lead-from.Lead, 0)), nil
 }
 
 // loadAll is loadWith for many keys.
@@ -213,7 +228,7 @@ func (s *Store) Import(ctx context.Context, records []idem.Stored, compareOnly b
 			}
 		}
 		if len(lacking) > 0 && !s.importing.Load() {
-			if err := backend.SetBookmark(ctx, importsMark, rand.Text()); err != nil {
+			if err := backend.SetBookmark(ctx, importsMark, importing); err != nil {
 				return nil, err
 			}
 			s.importing.Store(true)
@@ -276,10 +291,13 @@ func (s *Store) SetBookmark(ctx context.Context, source, text string) error {
 	if err != nil {
 		return err
 	}
-	if s.importing.Swap(false) { // once more, for a mark that was taken during the import
-		if err := backend.SetBookmark(ctx, importsMark, rand.Text()); err != nil {
-			return err
-		}
+	// The mark can also be left from a process that was killed, or have been renewed by another that imports too.
+	imports, err := backend.Bookmark(ctx, importsMark)
+	if err == nil && (s.importing.Swap(false) || imports == importing) {
+		err = backend.SetBookmark(ctx, importsMark, rand.Text())
+	}
+	if err != nil {
+		return err
 	}
 	return backend.SetBookmark(ctx, source, text)
 }

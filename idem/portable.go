@@ -152,28 +152,44 @@ func (s *Stored) matchAttempt(held *Stored) Match {
 
 // matchTakeOver compares two attempts that go back to the same first claim.
 func (s *Stored) matchTakeOver(held *Stored, now time.Time) Match {
+	restored := s.Restored && !s.State.Settled()
 	switch {
+	case restored && s.hasContentOf(held):
+		return MatchSame // each restore of one backup makes up new fences
+	case restored && !held.Restored && !held.State.Settled() && s.Attempt == held.Attempt:
+		return MatchConflict // the attempt may have gone on after both, of which held would not warn
 	case s.leadsTo(held):
 		return MatchNewer
 	case held.leadsTo(s) && held.StateAt(now) == StateIndeterminate:
 		return MatchLacking
-	case s.Restored && !s.State.Settled() && s.hasContentOf(held):
-		return MatchSame // each restore of one backup makes up new fences
 	}
 	return MatchConflict
 }
 
 // leadsTo reports whether later, which has another fence, is sure to have come from s.
 func (s *Stored) leadsTo(later *Stored) bool {
-	// Each store numbers its own take-overs, so only a request ID shows that both have had the same one.
-	sharesAttempt := s.Attempt == 1 || len(s.RequestIDs) == s.Attempt && slices.Contains(later.RequestIDs, s.RequestID())
-	if s.State.Settled() || !sharesAttempt || !later.hasStepsOf(s) {
+	// Each store numbers its own take-overs, so only request IDs show that both have had the same ones.
+	ids := len(s.RequestIDs)
+	sharesAttempt := (s.Attempt == 1 || ids == s.Attempt) && slices.Equal(s.RequestIDs, later.RequestIDs[:min(ids, len(later.RequestIDs))])
+	if s.State.Settled() || !sharesAttempt || !later.hasProgressOf(s) {
 		return false
 	}
 	if s.Restored { // which has changed the attempt's fence and times, but not its number
-		return later.Attempt > s.Attempt || later.Attempt == s.Attempt && later.State.Settled()
+		return later.Attempt >= s.Attempt
 	}
 	return later.Attempt > s.Attempt && compareTimes(s.UpdatedAt, later.UpdatedAt) <= 0
+}
+
+// hasProgressOf reports whether s shows all that an earlier attempt has noted. If it does not,
+// that attempt may have gone on in one store after it was taken over in the other.
+func (s *Stored) hasProgressOf(earlier *Stored) bool {
+	if earlier.Reference != "" && earlier.Reference != s.Reference || !s.hasStepsOf(earlier) {
+		return false
+	}
+	after, _ := s.Steps.decode()
+	vanished := slices.ContainsFunc(earlier.Steps.Unknown(), func(name string) bool { return after.find(name) == nil })
+	return s.isErased() || (len(earlier.Checkpoint) == 0 || bytes.Equal(earlier.Checkpoint, s.Checkpoint)) &&
+		(!vanished || s.Resolution != earlier.Resolution) // a finding can void a step
 }
 
 // hasStepsOf reports whether s knows how each step of an earlier state has ended.

@@ -161,11 +161,11 @@ func (b *backend) Gauges(_ context.Context, stats *idem.Stats) error {
 	return nil
 }
 
-func (b *backend) Watermark(context.Context, bool) (store string, now, durable time.Time, err error) {
+func (b *backend) Watermark(context.Context, bool) (driver.Watermark, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	now = b.now()
-	return b.name, now, now, nil
+	now := b.now()
+	return driver.Watermark{Store: b.name, Now: now, Durable: now}, nil
 }
 
 func (b *backend) Changed(_ context.Context, since time.Time, _ string) (keys []driver.ID, next string, err error) {

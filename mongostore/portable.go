@@ -1,6 +1,7 @@
 package mongostore
 
 import (
+	"cmp"
 	"context"
 	"encoding/hex"
 	"fmt"
@@ -43,23 +44,38 @@ func (s *Store) Import(ctx context.Context, records []idem.Stored, compareOnly b
 	return s.Store.Import(ctx, records, compareOnly)
 }
 
-func (b *backend) Watermark(ctx context.Context, track bool) (store string, now, durable time.Time, err error) {
+func (b *backend) Watermark(ctx context.Context, track bool) (mark driver.Watermark, err error) {
 	if track { // without Timeout, since it reads every record the first time
 		if _, err := b.records.Indexes().CreateMany(withoutSession(ctx), trackingIndexes()); err != nil {
-			return "", now, durable, unavailable(ctx, err)
+			return mark, unavailable(ctx, err)
 		}
 	}
 	d, err := b.descriptor(ctx)
 	if err != nil {
-		return "", now, durable, err
+		return mark, err
 	}
+	mark.Store = "mongostore " + d.Name
 	err = b.within(ctx, func(ctx context.Context) (err error) {
-		if durable, err = b.durableBefore(ctx); err == nil {
-			now, err = b.now(ctx)
+		if mark.Server, err = b.metaPrimary(ctx); err != nil {
+			return err
+		}
+		if mark.Durable, err = b.durableBefore(ctx); err == nil {
+			mark.Now, err = b.now(ctx)
 		}
 		return err
 	})
-	return "mongostore " + d.Name, now, durable, err
+	return mark, err
+}
+
+// metaPrimary returns the address of the primary that holds the meta collection.
+func (b *backend) metaPrimary(ctx context.Context) (string, error) {
+	servers, err := aggregate[struct {
+		Host string `bson:"host"`
+	}](ctx, b.meta, bson.M{"$collStats": bson.M{}})
+	if len(servers) == 0 {
+		return "", cmp.Or(err, errDescriptorGone)
+	}
+	return servers[0].Host, nil
 }
 
 // durableBefore reads the clocks first, so that an update which it then finds is not older than it seems.

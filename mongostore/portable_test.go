@@ -100,6 +100,7 @@ func checkExport(t *testing.T, db *mongo.Database) {
 		old[i] = stored(fmt.Sprint("old-", i), idem.StateCompleted, then.Add(time.Duration(i/7)*time.Microsecond))
 	}
 	importAll(t, store, idem.MatchLacking, old...)
+	require.NoError(t, store.SetBookmark(ctx, "source", "done"))
 	all, resumes := export(t, store, idem.Span{})
 	require.Len(t, all, len(old))
 	require.Len(t, exportedKeys(t, store, idem.Span{Resume: resumes[0]}), len(old)-1001, "a page ends between two times")
@@ -113,7 +114,7 @@ func checkExport(t *testing.T, db *mongo.Database) {
 	claim(t, store, "open")
 	_, err := store.Erase(ctx, scope, "old-7", "asked for")
 	require.NoError(t, err)
-	importAll(t, store, idem.MatchLacking, stored("late", idem.StateCompleted, then)) // like a write that was long on its way
+	complete(t, open(t, db, mongostore.Options{Now: func() time.Time { return then }}), "late") // like a write that was long on its way
 	changed := []string{"new", "old-7", "late"}
 	require.ElementsMatch(t, changed, exportedKeys(t, store, idem.Span{From: from}))
 	require.NotContains(t, exportedKeys(t, store, idem.Span{From: from, To: from}), "new")
@@ -136,7 +137,8 @@ func TestAWatermarkStaysBeforeARunningUpdate(t *testing.T) {
 		failDuring(t, "hangDuringBatchUpdate", "alwaysOn", bson.M{})
 		go func() { done <- store.Complete(ctx, token, idem.Result{}) }()
 		time.Sleep(3 * time.Second) // longer than the watermark's margin
-		_, now, durable, err := mongostore.BackendOf(store).(driver.Portable).Watermark(ctx, false)
+		mark, err := mongostore.BackendOf(store).(driver.Portable).Watermark(ctx, false)
+	now, durable := mark.Now, mark.Durable
 		require.NoError(t, err)
 		require.Greater(t, now.Sub(durable), 3*time.Second)
 	})

@@ -25,6 +25,9 @@ const (
 	// The index is invalid if its building was interrupted, and NULL here if it is missing.
 	changesIndexSQL = `SELECT (SELECT indisvalid FROM pg_index WHERE indexrelid = to_regclass($1::text))`
 
+	// Only the time of its start tells a server from its clone.
+	serverSQL = `SELECT {now}, encode(timestamptz_send(pg_postmaster_start_time()), 'hex'), 'postgres ' || `
+
 	// A transaction holds this lock from its first write of a record to its end.
 	writersSQL = `SELECT coalesce(array_agg(virtualtransaction), '{}') FROM pg_locks
 		WHERE relation = $1::text::regclass AND mode = 'RowExclusiveLock'
@@ -32,38 +35,44 @@ const (
 			AND ($2::text[] IS NULL OR virtualtransaction = ANY ($2::text[]))`
 	// stampLead is far more than the time from a statement's timestamp to its request for that lock.
 	stampLead = time.Second
-	// writersPoll is how often Watermark looks whether those transactions have ended.
+	// writersPoll is how often awaitWriters looks whether those transactions have ended.
 	writersPoll = 10 * time.Millisecond
 
 	changedPage = 4096
 )
 
 // Watermark waits for the transactions that are writing records, such as a caller's after UpdateTx.
-func (db *database) Watermark(ctx context.Context, track bool) (store string, now, durable time.Time, err error) {
+func (db *database) Watermark(ctx context.Context, track bool) (mark driver.Watermark, err error) {
 	if track {
 		if err := db.indexChanges(ctx); err != nil {
-			return "", now, durable, err
+			return mark, err
 		}
 	}
-	var start pgtype.Timestamptz
-	readClock := step{db.names.Replace("SELECT {now}, ") + db.placeSQL, []any{db.clock()}, into(&start, &store)}
-	if err := db.query(ctx, readClock); err != nil {
-		return "", now, durable, err
+	var now pgtype.Timestamptz
+	describe := step{db.names.Replace(serverSQL) + db.placeSQL, []any{db.clock()}, into(&now, &mark.Server, &mark.Store)}
+	if err := db.query(ctx, describe); err != nil {
+		return mark, err
 	}
-	durable = timeOf(start).Add(-stampLead)
+	mark.Durable = timeOf(now).Add(-stampLead)
+	if err := db.awaitWriters(ctx); err != nil {
+		return mark, err
+	}
+	err = db.query(ctx, describe)
+	mark.Now = timeOf(now)
+	return mark, err
+}
+
+// awaitWriters returns once the transactions that are now writing records have ended.
+func (db *database) awaitWriters(ctx context.Context) error {
 	for writers := []string(nil); ; {
-		if err := db.query(ctx, step{writersSQL, []any{db.names.Replace("{records}"), writers}, into(&writers)}); err != nil {
-			return "", now, durable, err
-		}
-		if len(writers) == 0 {
-			break
+		err := db.query(ctx, step{writersSQL, []any{db.names.Replace("{records}"), writers}, into(&writers)})
+		if err != nil || len(writers) == 0 {
+			return err
 		}
 		if !ctxwait.Sleep(ctx, writersPoll) {
-			return "", now, durable, ctx.Err()
+			return ctx.Err()
 		}
 	}
-	err = db.query(ctx, readClock)
-	return "postgres " + store, timeOf(start), durable, err
 }
 
 // hasChangesIndex is not Valid if there is no such index, and false if that is unusable.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/idemkv/idemkv"
 	"github.com/idemkv/idemkv/idem"
+	"github.com/idemkv/idemkv/internal/pgtest"
 	"github.com/idemkv/idemkv/pgstore"
 )
 
@@ -83,4 +84,25 @@ func TestCopyPagesByKeyAndByTimeAndNoticesAnEmptiedDestination(t *testing.T) {
 	require.EqualValues(t, records, report.Copied)
 	require.EqualValues(t, records, report.Same)
 	require.Equal(t, 1, src.count("pg_indexes WHERE indexname = 'idemkv_records_changed' AND schemaname = '"+src.schema+"'"))
+}
+
+func TestCopyTellsAPromotedStandbyFromItsPrimary(t *testing.T) {
+	t.Parallel()
+	primary := pgtest.Start(t)
+	start, elapsed := time.Now(), new(atomic.Int64)
+	opts := pgstore.Options{Schema: "branched", Now: func() time.Time { return start.Add(time.Duration(elapsed.Load())) }}
+	first := newServiceOn(t, primary.Pool(t, 2), opts)
+	first.fill(1100) // more than the sample that a pass compares first
+	standby := primary.Standby(t)
+	standby.Promote(t)
+	primary.Exec(t, "ALTER SYSTEM RESET synchronous_standby_names")
+	primary.Exec(t, "SELECT pg_reload_conf()")
+	second := newServiceOn(t, standby.Pool(t, 2), opts)
+	elapsed.Add(int64(time.Minute))
+	second.serves("only on the standby")
+	elapsed.Add(int64(time.Minute))
+
+	dst := newService(t, pgstore.Options{Now: opts.Now})
+	dst.copyFrom(first, idem.CopyOptions{})
+	require.EqualValues(t, 100, dst.copyFrom(second, idem.CopyOptions{}).Copied)
 }

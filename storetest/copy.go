@@ -24,7 +24,7 @@ var copyTests = slices.Concat(
 	bothWays("passes on what a third store has added", copyPassesOnImports),
 	bothWays("takes diverging take-overs for a conflict", copyReportsDivergence),
 	[]test{{"refuses to copy a store to itself", func(f *fixture) {
-		store := as[idem.Portable](f)
+		store := f.portable()
 		_, err := idem.Copy(f.ctx, store, store, idem.CopyOptions{})
 		f.ErrorIs(err, idem.ErrInvalid)
 	}}},
@@ -40,9 +40,18 @@ func bothWays(name string, run func(move)) []test {
 	}
 }
 
+// portable skips the test unless the store can be copied. One on package driver has the methods whatever its backend.
+func (f *fixture) portable() idem.Portable {
+	store := as[idem.Portable](f)
+	if _, err := store.Mark(f.ctx, false); errors.Is(err, errors.ErrUnsupported) {
+		f.t.Skip(err)
+	}
+	return store
+}
+
 // another returns a memstore on f's clock.
 func (f *fixture) another() *fixture {
-	as[idem.Portable](f)
+	f.portable()
 	var store *memstore.Store
 	return newFixtureOn(f.t, f.elapsed, func(c Config) (_ Store, err error) {
 		if store == nil {
@@ -324,14 +333,19 @@ func copyPassesOnImports(m move) {
 func copyReportsDivergence(m move) {
 	f := m.from
 	f.put("key", idem.Abandon)
+	owner := f.acquire("went on")
 	m.pass(idem.CopyOptions{})
 	for _, side := range []*fixture{m.to, f, f} {
 		f.advance(time.Second)
 		side.put("key", idem.Abandon, takeOver)
 	}
+	m.to.update(owner, idem.Update{Kind: idem.Abandon, Checkpoint: []byte("charged")})
+	f.advance(lease)
+	f.put("went on", idem.Fail, takeOver)
 	held := m.to.get("key")
-	_, err := m.try(f.ctx, idem.CopyOptions{})
+	report, err := m.try(f.ctx, idem.CopyOptions{})
 	f.ErrorIs(err, idem.ErrConflict)
+	f.EqualValues(2, report.Conflicts)
 	_, err = m.try(f.ctx, idem.CopyOptions{Full: true})
 	f.ErrorIs(err, idem.ErrConflict)
 	f.same(held, m.to.get("key"))

@@ -35,7 +35,7 @@ func TestBadArgumentsNameTheCause(t *testing.T) {
 		"whole Go string":       {"get", "--quoted", scope, `"a`},
 		"did you mean":          {"resolv"},
 		`\x1b`:                  {"stats", "--\x1b[2J"},
-		"or postgres://":        {"stats", "-s", "redis://"},
+		"postgres:// or mongodb://":        {"stats", "-s", "redis://"},
 	} {
 		require.Contains(t, sh.exits(exitUsage, args...).stderr, want)
 	}

@@ -86,6 +86,8 @@ func describeKeptResult(u *idem.Update, rec *idem.Record) string {
 	switch {
 	case rec.Resolution.Actor == "":
 		return "the service settled it, and it keeps that result"
+	case rec.Steps != "": // the finding may have been about a step, after which the service went on
+		return "it keeps the result that it has"
 	case rec.NoResult && !u.NoResult:
 		return "its result was erased, or never stored"
 	case rec.NoResult != u.NoResult || !sameResult(rec.Result, u.Result):
@@ -97,16 +99,17 @@ func describeKeptResult(u *idem.Update, rec *idem.Record) string {
 func (item *BatchItem) judgeStep(u *idem.Update, rec *idem.Record) (ItemResult, bool) {
 	steps, err := rec.Steps.All()
 	i := slices.IndexFunc(steps, func(s idem.StepRecord) bool { return s.Name == string(item.Step) })
+	isLatestFinding := strings.HasSuffix(rec.Resolution.Reason, "[step "+strconv.Quote(string(item.Step))+": "+u.Kind.String()+"]")
 	switch {
 	case err != nil:
 		return ItemResult{}, false
 	case i < 0: // a void removes the step, but a mistyped name is missing too
-		return already(rec.State, ""), u.Kind == idem.Void && strings.HasSuffix(rec.Resolution.Reason, "[step "+strconv.Quote(string(item.Step))+": void]")
+		return already(rec.State, ""), u.Kind == idem.Void && isLatestFinding
 	case !steps[i].State.Settled():
 		return ItemResult{}, false
 	case steps[i].State != settledAs[u.Kind]:
 		return contradicted(rec.State, "the step has "+steps[i].State.String()+", which is final"), true
-	case u.Kind == idem.Complete && rec.Resolution.Actor != "" && !sameJSON(steps[i].Value, u.Result.Body):
+	case u.Kind == idem.Complete && isLatestFinding && !sameJSON(steps[i].Value, u.Result.Body):
 		return already(rec.State, otherResult), true
 	}
 	return already(rec.State, ""), true

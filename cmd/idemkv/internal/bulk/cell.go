@@ -7,6 +7,7 @@ import (
 	"strings"
 	"unicode"
 
+	"golang.org/x/text/encoding/charmap"
 	"golang.org/x/text/unicode/norm"
 
 	"github.com/idemkv/idemkv/internal/admin"
@@ -72,7 +73,7 @@ func fold(text string) string {
 
 // couldBecome reports whether a spreadsheet may have turned one bare cell into the other.
 func couldBecome(exported, got string) bool {
-	if asciiPart(exported) == asciiPart(got) {
+	if asciiPart(exported) == asciiPart(got) && !hasForeignLetter(exported, got) {
 		return true
 	}
 	if !convertible.MatchString(exported) {
@@ -95,6 +96,24 @@ func asciiPart(cell string) string {
 		}
 		return r
 	}, norm.NFC.String(cell))
+}
+
+// hasForeignLetter reports whether got has a character that no change of encoding can have made of exported.
+func hasForeignLetter(exported, got string) bool {
+	misread, _ := charmap.Windows1252.NewDecoder().String(exported) // it takes every byte
+	if got == misread {
+		return false
+	}
+	rest := norm.NFC.String(exported)
+	for _, r := range norm.NFC.String(got) {
+		if r > unicode.MaxASCII && r != unicode.ReplacementChar {
+			var found bool
+			if _, rest, found = strings.Cut(rest, string(r)); !found {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // A spreadsheet keeps this many digits of a number, which leaves this relative error.

@@ -65,8 +65,9 @@ func checkLookalikes(rows []Row) {
 	groups := make(map[names][]*Row)
 	for i := range rows {
 		if row := &rows[i]; row.Item.Key != "" {
-			groups[row.shown] = append(groups[row.shown], row)
-			if exported := row.exported(); exported != row.shown {
+			shown, exported := row.shown.forProvider(), row.exported().forProvider()
+			groups[shown] = append(groups[shown], row)
+			if exported != shown {
 				groups[exported] = append(groups[exported], row)
 			}
 		}
@@ -84,10 +85,10 @@ func checkLookalikes(rows []Row) {
 		// An intact row is in doubt too, if an altered one now reads the same.
 		altered := false
 		for _, row := range group {
-			altered = altered || row.shown == look && row.exported() != look
+			altered = altered || row.shown.forProvider() == look && row.exported().forProvider() != look
 		}
 		for _, row := range group {
-			if altered && row.shown == look && row.pending() {
+			if altered && row.shown.forProvider() == look && row.pending() {
 				doubtful = append(doubtful, row)
 			}
 		}

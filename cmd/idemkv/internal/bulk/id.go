@@ -25,6 +25,12 @@ const (
 	atRequestID
 )
 
+// forProvider leaves out the attempt, by which nobody can look a payment up.
+func (n names) forProvider() names {
+	n[atAttempt] = ""
+	return n
+}
+
 func namesOf(rec *admin.Record) names {
 	n := names{string(rec.Scope), string(rec.Key), rec.Attempt, string(rec.Reference)}
 	if len(rec.RequestIDs) > 0 {
