@@ -138,7 +138,7 @@ func TestAWatermarkStaysBeforeARunningUpdate(t *testing.T) {
 		go func() { done <- store.Complete(ctx, token, idem.Result{}) }()
 		time.Sleep(3 * time.Second) // longer than the watermark's margin
 		mark, err := mongostore.BackendOf(store).(driver.Portable).Watermark(ctx, false)
-	now, durable := mark.Now, mark.Durable
+		now, durable := mark.Now, mark.Durable
 		require.NoError(t, err)
 		require.Greater(t, now.Sub(durable), 3*time.Second)
 	})

@@ -45,7 +45,7 @@ func TestMarkWaitsForATransactionThatHasSettledARecord(t *testing.T) {
 	src.serves("other")
 	tx, err := src.pool.Begin(t.Context())
 	require.NoError(t, err)
-	defer tx.Rollback(t.Context())
+	defer func() { _ = tx.Rollback(t.Context()) }() // for a test that fails before the commit
 	_, err = src.UpdateTx(t.Context(), tx, src.acquire(request("slow")), complete)
 	require.NoError(t, err)
 	advance(10 * time.Second)

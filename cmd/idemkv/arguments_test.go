@@ -29,13 +29,13 @@ func TestBadArgumentsNameTheCause(t *testing.T) {
 	require.Contains(t, newShell(t).exits(exitUsage, "stats").stderr, "--store")
 	sh := newShell(t, "IDEMKV_STORE=store")
 	for want, args := range map[string][]string{
-		"--reference: is empty": {"find", "--reference", ""},
-		"--since: must be":      {"find", "--since", "01/03/2026"},
-		"--state: must be":      {"find", "--state", "done"},
-		"whole Go string":       {"get", "--quoted", scope, `"a`},
-		"did you mean":          {"resolv"},
-		`\x1b`:                  {"stats", "--\x1b[2J"},
-		"postgres:// or mongodb://":        {"stats", "-s", "redis://"},
+		"--reference: is empty":     {"find", "--reference", ""},
+		"--since: must be":          {"find", "--since", "01/03/2026"},
+		"--state: must be":          {"find", "--state", "done"},
+		"whole Go string":           {"get", "--quoted", scope, `"a`},
+		"did you mean":              {"resolv"},
+		`\x1b`:                      {"stats", "--\x1b[2J"},
+		"postgres:// or mongodb://": {"stats", "-s", "redis://"},
 	} {
 		require.Contains(t, sh.exits(exitUsage, args...).stderr, want)
 	}
