@@ -68,7 +68,7 @@ func (x *exchange) conflict(holder *idem.Record) *Problem {
 		moved.RequestURI += "?" + query
 	}
 	if held == own || !x.matches(&moved, holder) {
-		return keyReused(holder, "a retry must have the same method, URL and body")
+		return keyReused(holder, "a retry must have the same method, URL, media type and body")
 	}
 
 	// Routers redirect between the spellings of one path. Any other may be another resource.

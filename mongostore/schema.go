@@ -97,7 +97,7 @@ func index(name string, fields ...string) mongo.IndexModel {
 // create can be repeated after a failure, and can run in several processes at once.
 func (b *backend) create(ctx context.Context, sharded bool) error {
 	if b.opts.MustExist {
-		return fmt.Errorf("%w: %s has no descriptor", idem.ErrNotStore, b.namespace()+metaSuffix)
+		return fmt.Errorf("%w: there is none in %s", idem.ErrNotStore, b.namespace())
 	}
 	if err := b.records.FindOne(ctx, bson.M{}).Err(); err == nil {
 		// The documents are someone else's, unless another process has just made the store.

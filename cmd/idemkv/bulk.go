@@ -29,8 +29,8 @@ type fileFlags struct {
 const fileHelp = `To resolve many records, export them, fill in the columns that are named like these flags, and keep the id column. Rows without an outcome are skipped. If a row is malformed, nothing changes and the exit code is 2. If the store refuses some rows, the others are applied and the exit code is 4. A file can be applied again. Its limit is 256 MiB.
 
     idemkv unresolved --since 6h --format csv > outage.csv
-    idemkv resolve --file outage.csv --dry-run
-    idemkv resolve --file outage.csv --format csv > results.csv`
+    idemkv resolve --file outage.csv --reason "incident 88" --dry-run
+    idemkv resolve --file outage.csv --reason "incident 88" --format csv > results.csv`
 
 func (a *app) checkFormat(format bulk.Format) error {
 	if a.JSON && format != "" {

@@ -67,6 +67,15 @@ func (c *copyCommand) Run(ctx context.Context, a *app) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, src.close()) }()
+	start, err := src.Mark(ctx, false)
+	if errors.Is(err, admin.ErrDenied) {
+		return fmt.Errorf("--from: %w\nA copy needs a token with backup access, in --token-file or IDEMKV_TOKEN", err)
+	} else if err != nil {
+		return fmt.Errorf("--from: %w", err)
+	}
+	if start.Records == 0 {
+		note("The source has no records. Is it the store that the service uses?")
+	}
 	dst, err := to.open(ctx, a, kind, address)
 	if errors.Is(err, idemkv.ErrNotStore) && !c.Create {
 		return fmt.Errorf("--to: %w\nIf the destination is meant to be new, add --create", err)
@@ -219,6 +228,9 @@ func (c *copied) describe(live bool) string {
 		text.WriteString(describeGap(*c.Forgotten) + "\n")
 	}
 	if live {
+		if c.Same+c.Newer+c.Conflicts < c.Copied {
+			text.WriteString("The next pass compares those that were written in the last moments.\n")
+		}
 		fmt.Fprintf(&text, "The latest changes took %v. The destination is not whole yet: stop the service, and copy again without --live.\n", c.LastRound.Round(time.Millisecond))
 	} else if c.Whole {
 		text.WriteString("The service can start on the destination. Do not start it on the source again.\n")

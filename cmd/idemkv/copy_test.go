@@ -126,6 +126,7 @@ func TestCopyNeedsBackupAccessAndAWholeStream(t *testing.T) {
 	restricted, err := idemadmin.New(engine, idemadmin.Options{Authorize: authorize})
 	require.NoError(t, err)
 	sh.exits(exitDenied, "copy", "--live", "--from", urlOf(t, restricted), "--to", "new", "--create")
+	assert.NoDirExists(t, sh.path("new"))
 
 	handler := adminHandler(t, engine)
 	truncating := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

@@ -15,7 +15,7 @@ import (
 )
 
 type statsCommand struct {
-	Scan bool `help:"Read every record, to rank scopes by the bytes that they hold. An admin URL needs backup access for that."`
+	Scan bool `help:"Read every record, to rank scopes by the bytes that they hold. An admin URL needs backup access too."`
 	target
 }
 

@@ -131,8 +131,21 @@ func (l Local) resolveItem(ctx context.Context, item *BatchItem, dryRun bool) It
 	result := ItemResult{Status: status, State: &resolved.State}
 	if resolved.State != idem.StateFree && !resolved.State.Settled() {
 		result.Detail = "the record keeps its steps, and waits for a retry to resume it"
+	} else if dryRun && resolved.State.Settled() {
+		result.Detail = item.describeReplay()
 	}
 	return result
+}
+
+// describeReplay shows a result that is empty by mistake, before that is final.
+func (r *Resolution) describeReplay() string {
+	switch {
+	case r.Result == nil:
+		return "retries get no result"
+	case r.Result.Status != 0:
+		return fmt.Sprintf("retries get status %d with a body of %d bytes", r.Result.Status, len(r.Result.Body))
+	}
+	return fmt.Sprintf("retries get a result of %d bytes", len(r.Result.Body))
 }
 
 // ResultOfError tells a refusal, which has changed nothing, from a failure.

@@ -144,6 +144,8 @@ func (c csvRow) parse(number, width int) Row {
 		if err := c.fill(&row.Item.Resolution); err != nil {
 			row.reject(err)
 		}
+	} else if row.Result.Status == StatusBlank && slices.ContainsFunc(findingColumns, func(column string) bool { return c.cell(column) != "" }) {
+		row.Result.Detail = "it has no outcome, though other cells are filled in"
 	}
 	return row
 }
