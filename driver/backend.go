@@ -65,6 +65,9 @@ type Limits struct {
 	// Timeout is how long a call may queue, and how long any update is tried. The
 	// Remote bounds its own calls.
 	Timeout time.Duration
+	// StaleLoads says that a deposed primary can answer a Load, but not a Confirm. An update is
+	// then refused only on the word of Confirm.
+	StaleLoads bool
 }
 
 // A Failure is an error of a backend that knows more than that it failed. After any

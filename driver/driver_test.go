@@ -315,3 +315,23 @@ func TestCloseRacesWithFailingCalls(t *testing.T) {
 		assert.ErrorIs(t, store.Health(), idem.ErrClosed)
 	}
 }
+
+// A deposed remote has seen no write, and only its Confirm reaches the new primary.
+type deposed struct{ *remote }
+
+func (d deposed) Limits() driver.Limits { return driver.Limits{StaleLoads: true} }
+
+func (d deposed) Load(_ context.Context, rows []*driver.Row) error {
+	for _, row := range rows {
+		row.Now = d.now()
+	}
+	return nil
+}
+
+func TestAStaleLoadDoesNotCostAnOutcome(t *testing.T) {
+	s := newServer()
+	claim, err := open(t, s.connect(driver.Options{}), driver.Options{}).Claim(t.Context(), idem.Request{Scope: "s", Key: "k", Fingerprint: idem.KeyOnly})
+	require.NoError(t, err)
+	other := open(t, deposed{s.connect(driver.Options{})}, driver.Options{})
+	require.NoError(t, other.Complete(t.Context(), claim.Token, idem.Result{}))
+}

@@ -227,17 +227,26 @@ func (s *Store) Import(ctx context.Context, records []idem.Stored, compareOnly b
 				lacking = append(lacking, i)
 			}
 		}
-		if len(lacking) > 0 && !s.importing.Load() {
-			if err := backend.SetBookmark(ctx, importsMark, importing); err != nil {
+		if len(lacking) > 0 {
+			if err := s.noteImport(ctx, backend); err != nil {
 				return nil, err
 			}
-			s.importing.Store(true)
 		}
 		if pending, err = s.adopt(ctx, records, lacking, held); err != nil {
 			return nil, err
 		}
 	}
 	return matches, nil
+}
+
+// noteImport looks at the mark each time, since another process that imports can have renewed it.
+func (s *Store) noteImport(ctx context.Context, backend Portable) error {
+	s.importing.Store(true)
+	imports, err := backend.Bookmark(ctx, importsMark)
+	if err != nil || imports == importing {
+		return err
+	}
+	return backend.SetBookmark(ctx, importsMark, importing)
 }
 
 // adopt writes the records with these indexes in place of the rows held, and returns the indexes that missed.

@@ -62,7 +62,7 @@ func New(backend Backend, opts Options) (*Store, error) {
 	if s.remote, _ = backend.(Remote); s.remote != nil {
 		s.limits = s.remote.Limits()
 	}
-	s.limits = Limits{max(s.limits.Writers, 1), max(s.limits.Group, 1), cmp.Or(s.limits.Timeout, time.Second)}
+	s.limits.Writers, s.limits.Group, s.limits.Timeout = max(s.limits.Writers, 1), max(s.limits.Group, 1), cmp.Or(s.limits.Timeout, time.Second)
 	if s.remote != nil {
 		s.confirms = newBatcher(s, 1, s.remote.Confirm)
 	}

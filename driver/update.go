@@ -107,6 +107,12 @@ func (s *Store) try(ctx context.Context, c *change) (err error) {
 		}
 	}
 	next, changed, refusal := c.rule(&cur.Stored, cur.Now)
+	if refusal != nil && isCurrent && s.limits.StaleLoads {
+		if cur, err = loadWith(context.Background(), s.confirms, c.id); err != nil {
+			return err
+		}
+		next, changed, refusal = c.rule(&cur.Stored, cur.Now)
+	}
 	switch {
 	case !changed && !isCurrent: // only the backend's own row can refuse
 		return s.try(ctx, c)

@@ -158,6 +158,8 @@ func (s *Stored) matchTakeOver(held *Stored, now time.Time) Match {
 		return MatchSame // each restore of one backup makes up new fences
 	case restored && !held.Restored && !held.State.Settled() && s.Attempt == held.Attempt:
 		return MatchConflict // the attempt may have gone on after both, of which held would not warn
+	case held.Restored && !held.State.Settled() && !s.Restored && !s.State.Settled():
+		return MatchConflict // likewise, and s would let a retry resume
 	case s.leadsTo(held):
 		return MatchNewer
 	case held.leadsTo(s) && held.StateAt(now) == StateIndeterminate:

@@ -60,6 +60,10 @@ func (b *backend) now(ctx context.Context) (time.Time, error) {
 func (b *backend) readClock(ctx context.Context) error {
 	asked := time.Now()
 	server, err := earliestClock(ctx, b.meta)
+	if err == nil && time.Since(asked) > clockEvery { // as after an election; so slow an answer would let a wrong clock pass
+		asked = time.Now()
+		server, err = earliestClock(ctx, b.meta)
+	}
 	if err == nil {
 		b.clock.Store(b.clock.Load().corrected(server, asked, time.Now()))
 	}

@@ -7,6 +7,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/idemkv/idemkv/idem"
 	"github.com/idemkv/idemkv/mongostore"
@@ -44,6 +46,8 @@ func TestGoldenDocuments(t *testing.T) {
 
 	opts.Collection, opts.MustExist = "golden", true
 	_, err = db.Collection("golden").InsertMany(ctx, golden.Records)
+	require.NoError(t, err)
+	_, err = db.Collection("golden").Indexes().CreateOne(ctx, mongo.IndexModel{Keys: bson.M{"expires": 1}, Options: options.Index().SetName("expires")})
 	require.NoError(t, err)
 	_, err = db.Collection("golden.meta").InsertOne(ctx, golden.Descriptor)
 	require.NoError(t, err)

@@ -20,6 +20,7 @@ const (
 	unauthorized    = 13
 	pathNotViable   = 28
 	namespaceExists = 48
+	uuidMismatch    = 361
 	duplicateKey    = 11000
 )
 
@@ -36,6 +37,8 @@ func unavailable(ctx context.Context, err error) error {
 		return err
 	case ctx.Err() != nil:
 		return ctx.Err()
+	case hasCode(err, uuidMismatch):
+		return fmt.Errorf("%w: %w: the collection was dropped or replaced since the store was opened", idem.ErrUnavailable, idem.ErrDamaged)
 	}
 	_, noServer := errors.AsType[topology.ServerSelectionError](err)
 	disconnected := errors.Is(err, mongo.ErrClientDisconnected)

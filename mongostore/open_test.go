@@ -176,3 +176,22 @@ func TestPebbleIsNotCompiled(t *testing.T) {
 	require.Contains(t, string(packages), "mongo-driver")
 	require.NotContains(t, string(packages), "pebble")
 }
+
+func TestADroppedCollectionFreesNoKey(t *testing.T) {
+	ctx, db := t.Context(), newDatabase(t)
+	store, records := open(t, db, mongostore.Options{}), db.Collection(mongostore.DefaultCollection)
+	complete(t, store, "paid")
+	_, err := records.Indexes().CreateOne(ctx, mongo.IndexModel{Keys: bson.M{"written": 1}, Options: options.Index().SetExpireAfterSeconds(3600)})
+	require.NoError(t, err)
+	_, err = mongostore.Open(ctx, db, mongostore.Options{})
+	require.ErrorIs(t, err, mongostore.ErrNotDurable)
+
+	require.NoError(t, records.Drop(ctx))
+	_, err = store.Claim(ctx, request("paid"))
+	require.ErrorIs(t, err, idem.ErrDamaged)
+	require.NoError(t, db.CreateCollection(ctx, records.Name()))
+	_, err = store.Claim(ctx, request("paid"))
+	require.ErrorIs(t, err, idem.ErrDamaged)
+	_, err = mongostore.Open(ctx, db, mongostore.Options{})
+	require.ErrorIs(t, err, idem.ErrDamaged)
+}

@@ -67,15 +67,19 @@ func (b *backend) Watermark(ctx context.Context, track bool) (mark driver.Waterm
 	return mark, err
 }
 
-// metaPrimary returns the address of the primary that holds the meta collection.
+// metaPrimary names the primary that holds the meta collection. A clone can have the same address, so
+// the name includes since when that process has been counting the uses of an index.
 func (b *backend) metaPrimary(ctx context.Context) (string, error) {
 	servers, err := aggregate[struct {
-		Host string `bson:"host"`
-	}](ctx, b.meta, bson.M{"$collStats": bson.M{}})
+		Host     string `bson:"host"`
+		Accesses struct {
+			Since time.Time `bson:"since"`
+		} `bson:"accesses"`
+	}](ctx, b.meta, bson.M{"$indexStats": bson.M{}}, bson.M{"$match": bson.M{"name": idIndex}})
 	if len(servers) == 0 {
 		return "", cmp.Or(err, errDescriptorGone)
 	}
-	return servers[0].Host, nil
+	return fmt.Sprint(servers[0].Host, " ", servers[0].Accesses.Since.UnixMilli()), nil
 }
 
 // durableBefore reads the clocks first, so that an update which it then finds is not older than it seems.

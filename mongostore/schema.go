@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
@@ -138,18 +139,31 @@ func (b *backend) createCollections(ctx context.Context, sharded bool) error {
 // checkCollection refuses a store that has lost its records, or would lose them.
 func (b *backend) checkCollection(ctx context.Context) error {
 	var found []mongo.CollectionSpecification
+	var indexes []mongo.IndexSpecification
 	err := b.within(ctx, func(ctx context.Context) (err error) {
 		found, err = b.db.ListCollectionSpecifications(ctx, bson.M{"name": b.records.Name()})
+		if err == nil && len(found) > 0 {
+			indexes, err = b.records.Indexes().ListSpecifications(ctx)
+		}
 		return err
 	})
 	if err != nil {
 		return err
 	}
+	dropped := fmt.Errorf("%w: %s was dropped, or has lost its indexes; to start with an empty store, drop its meta collection too", idem.ErrDamaged, b.namespace())
 	if len(found) == 0 {
-		return fmt.Errorf("%w: %s was dropped; to start with an empty store, drop its meta collection too", idem.ErrDamaged, b.namespace())
+		return dropped
 	}
-	if capped, _ := found[0].Options.Lookup("capped").BooleanOK(); capped {
-		return fmt.Errorf("%w: %s is capped", ErrNotDurable, b.namespace())
+	capped, _ := found[0].Options.Lookup("capped").BooleanOK()
+	harmful := func(i mongo.IndexSpecification) bool { // a duplicate in another index would pass for a key that is taken
+		return i.ExpireAfterSeconds != nil || i.Name != idIndex && i.Unique != nil && *i.Unique
 	}
+	if capped || slices.ContainsFunc(indexes, harmful) {
+		return fmt.Errorf("%w: %s is capped, or has a TTL index or a unique one", ErrNotDurable, b.namespace())
+	}
+	if !slices.ContainsFunc(indexes, func(i mongo.IndexSpecification) bool { return i.Name == "expires" }) { // a stray write has made it anew
+		return dropped
+	}
+	b.uuid = found[0].UUID
 	return nil
 }

@@ -30,6 +30,8 @@ type backend struct {
 	meta *mongo.Collection
 	// These are one collection, with the read concerns local, majority and linearizable.
 	records, committed, confirmed *mongo.Collection
+	// uuid goes with each write. Without it, MongoDB would make a dropped collection anew, in which every key is free.
+	uuid *bson.Binary
 
 	clock  atomic.Pointer[reading]
 	doubts sync.Map // driver.ID to the *doubt of its last swap that may still be under way
@@ -81,7 +83,7 @@ func ownDatabase(client *mongo.Client, name string, opts *Options) *mongo.Databa
 func withoutSession(ctx context.Context) context.Context { return mongo.NewSessionContext(ctx, nil) }
 
 // within runs work for at most Options.Timeout, and gives its error the public kind.
-// The Go driver passes the deadline on to the server, as maxTimeMS.
+// The Go driver passes the deadline of a write on to the server, as maxTimeMS.
 func (b *backend) within(ctx context.Context, work func(context.Context) error) error {
 	limited, cancel := context.WithTimeout(withoutSession(ctx), b.opts.Timeout)
 	defer cancel()
@@ -93,7 +95,7 @@ func (b *backend) namespace() string { return b.db.Name() + "." + b.records.Name
 
 // Limits allows for large groups, since each one waits for a majority's journals.
 func (b *backend) Limits() driver.Limits {
-	return driver.Limits{Writers: 4, Group: 256, Timeout: b.opts.Timeout}
+	return driver.Limits{Writers: 4, Group: 256, Timeout: b.opts.Timeout, StaleLoads: true}
 }
 
 func (b *backend) Close() error {

@@ -171,7 +171,7 @@ func (b *backend) send(ctx context.Context, c *command) error {
 	concern := b.opts.acknowledge
 	reply, err := b.db.RunCommand(ctx, bson.D{
 		{Key: c.verb.name, Value: b.records.Name()}, {Key: c.verb.list, Value: c.statements}, {Key: "ordered", Value: false},
-		{Key: "writeConcern", Value: bson.M{"w": concern.W, "j": *concern.Journal}},
+		{Key: "collectionUUID", Value: b.uuid}, {Key: "writeConcern", Value: bson.M{"w": concern.W, "j": *concern.Journal}},
 	}).Raw()
 	exception, isAnswer := errors.AsType[mongo.WriteException](err)
 	if err != nil && (!isAnswer || exception.WriteConcernError != nil) {
