@@ -85,6 +85,20 @@ type Contender interface {
 	Close() error
 }
 
+// ServeThroughDo is Contender.Serve as a user of a database's store would write it.
+func ServeThroughDo(ctx context.Context, store idemkv.Store, req idemkv.Request, result []byte) (Outcome, []byte, error) {
+	res, replayed, err := idemkv.Do(ctx, store, req, func(context.Context, *idemkv.Attempt) (idemkv.Result, error) {
+		return idemkv.Result{Body: result}, nil
+	})
+	switch {
+	case errors.Is(err, idemkv.ErrInFlight):
+		return InFlight, nil, nil
+	case replayed:
+		return Replayed, res.Body, err
+	}
+	return Won, nil, err
+}
+
 // Engine makes an idemkv engine a Contender.
 type Engine struct{ *idemkv.Engine }
 

@@ -5,7 +5,6 @@ package contender
 import (
 	"bytes"
 	"context"
-	"errors"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
@@ -19,16 +18,7 @@ type Store struct{ *pgstore.Store }
 
 // Serve implements workload.Contender.
 func (s Store) Serve(ctx context.Context, req idemkv.Request, result []byte) (workload.Outcome, []byte, error) {
-	res, replayed, err := idemkv.Do(ctx, s.Store, req, func(context.Context, *idemkv.Attempt) (idemkv.Result, error) {
-		return idemkv.Result{Body: result}, nil
-	})
-	switch {
-	case errors.Is(err, idemkv.ErrInFlight):
-		return workload.InFlight, nil, nil
-	case replayed:
-		return workload.Replayed, res.Body, err
-	}
-	return workload.Won, nil, err
+	return workload.ServeThroughDo(ctx, s.Store, req, result)
 }
 
 // HandWritten is the baseline: INSERT ... ON CONFLICT and then UPDATE, as prepared

@@ -85,16 +85,7 @@ func (c onMongo) Close() error { return errors.Join(c.Contender.Close(), c.disco
 type throughDo struct{ *mongostore.Store }
 
 func (s throughDo) Serve(ctx context.Context, req idemkv.Request, result []byte) (workload.Outcome, []byte, error) {
-	res, replayed, err := idemkv.Do(ctx, s.Store, req, func(context.Context, *idemkv.Attempt) (idemkv.Result, error) {
-		return idemkv.Result{Body: result}, nil
-	})
-	switch {
-	case errors.Is(err, idemkv.ErrInFlight):
-		return workload.InFlight, nil, nil
-	case replayed:
-		return workload.Replayed, res.Body, err
-	}
-	return workload.Won, nil, err
+	return workload.ServeThroughDo(ctx, s.Store, req, result)
 }
 
 // mongoByHand inserts a claim, and then updates or reads it. Its only index is that on _id.
