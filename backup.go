@@ -32,7 +32,7 @@ func (e *Engine) Backup(ctx context.Context, w io.Writer) (time.Time, error) {
 		defer snapshot.Close()
 		snapshots[i] = snapshot
 	}
-	// Read after the snapshots, so that it has every step of the clock that they need.
+	// Read the descriptor after the snapshots, so that it has every step of the wall clock that their entries need.
 	desc, err := e.refreshDescriptor()
 	if err != nil {
 		return time.Time{}, unavailable(err)
@@ -86,6 +86,7 @@ func Restore(ctx context.Context, backup io.Reader, dir string, opts Options) (R
 	return r.report, nil
 }
 
+// A restoration is one call of Restore.
 type restoration struct {
 	*Engine
 	ctx        context.Context
@@ -135,6 +136,7 @@ func (r *restoration) run(backup io.Reader, dir string, opts Options) (err error
 	return r.dir.Finish()
 }
 
+// fill writes the backup's logs, which source decrypts, and opens them to fence and count their records.
 func (r *restoration) fill(source *crypt.Keyring) error {
 	keys := r.desc.NewKeys(r.opts.EncryptionKey) // fresh data keys, which no old master key can decrypt
 	if err := r.importLogs(source, keys); err != nil {
@@ -144,7 +146,7 @@ func (r *restoration) fill(source *crypt.Keyring) error {
 		return err
 	}
 	r.report.Forgotten = Gap{From: r.clock.WallOf(timeOf(r.backup.Taken)).UTC(), To: r.clock.WallOf(r.clock.Now()).UTC()}
-	// In this order, or the sweep of a drop would judge open records by their old expiry.
+	// Fence first. Dropping a segment sweeps it, which would evict open records by their old expiry.
 	if err := r.fenceAll(); err != nil {
 		return err
 	}
@@ -192,7 +194,8 @@ func (r *restoration) confineIncomplete() (err error) {
 func (r *restoration) fenceAll() error {
 	var open []Token
 	for s := range openRecords(r.stripes[:]) {
-		if !s.Quarantined || s.State == StateInFlight || s.ExpiresAt.IsZero() { // the others were settled, and keep their expiry
+		// A stand-in for a settled record is left as it is, so that it keeps its expiry.
+		if !s.Quarantined || s.State == StateInFlight || s.ExpiresAt.IsZero() {
 			open = append(open, s.Token())
 		}
 	}

@@ -40,7 +40,7 @@ func (e *Engine) ClaimBatch(ctx context.Context, reqs []Request) []ClaimAnswer {
 func (e *Engine) UpdateBatch(ctx context.Context, updates []TokenUpdate) []UpdateAnswer {
 	answers := make([]UpdateAnswer, len(updates))
 	changed := make([]bool, len(updates))
-	var retrying []bool // nil in the first try
+	var retrying []bool // the items to try again; nil in the first try
 	e.persevere(func() (again bool) {
 		// An item must not overtake an earlier one for its key that is to be tried again.
 		var failed map[uint64]error
@@ -90,6 +90,8 @@ func (e *Engine) UpdateBatch(ctx context.Context, updates []TokenUpdate) []Updat
 	return answers
 }
 
+// batchSteps is what runBatch does with item i. If begin returns a channel, the item's key
+// is held, and begin is called again in a later round.
 type batchSteps struct {
 	hash   func(i int) uint64
 	begin  func(i int, op *operation) (busy <-chan struct{})
@@ -148,8 +150,8 @@ func runBatch(ctx context.Context, n int, steps batchSteps) {
 	}
 }
 
-// rewrite runs a batch of the store's own writes, and stops at the first error. It sets
-// each operation's route before it calls begin.
+// rewrite runs a batch of the store's own writes, such as compaction's copies, and stops
+// at the first error. It sets each operation's route before it calls begin.
 func (e *Engine) rewrite(ctx context.Context, n int, hash func(i int) uint64, begin func(i int, op *operation) (busy <-chan struct{}, err error)) (err error) {
 	runBatch(ctx, n, batchSteps{
 		hash: hash,

@@ -37,13 +37,17 @@ func (e *Engine) admit(op *operation) error {
 	return err
 }
 
+// headroomShare lets open records grow past MaxIndexBytes by 1/headroomShare of it, and
+// take-overs by twice that, so that attempts which were admitted can finish.
+const headroomShare = 8
+
 // admitUpdate decides whether there is room for an owner's update, and counts it.
 func (e *Engine) admitUpdate(op *operation, u *Update, next *Stored) error {
 	// A checkpoint or steps can make an open record hundreds of times larger than its claim.
 	// Take-overs get more room, so that first attempts cannot use up what reconciling needs.
-	limit := e.opts.MaxIndexBytes + e.opts.MaxIndexBytes/8
+	limit := e.opts.MaxIndexBytes + e.opts.MaxIndexBytes/headroomShare
 	if next.Attempt > 1 {
-		limit += e.opts.MaxIndexBytes / 8
+		limit += e.opts.MaxIndexBytes / headroomShare
 	}
 	if u.Kind == Renew && e.held.bytes(e.held.records.Load()) > limit && startsMoreWork(op.oldEntry, next) {
 		return e.errNoMemory()
@@ -95,7 +99,7 @@ type occupancy struct {
 	records     atomic.Int64 // in the tables, or reserved for them
 	openBytes   atomic.Int64 // the memory of the open records
 	attempts    atomic.Int64 // open records that were in flight when they were written, and queued claims
-	lapsed      atomic.Int64 // those of attempts whose lease had run out when they were last counted
+	lapsed      atomic.Int64 // how many of those attempts were past their lease when tendSpace last counted
 	quarantined atomic.Int64
 	// The packed records and the memory of their filters, as last counted.
 	packedRecords, packedBytes atomic.Int64
@@ -124,7 +128,8 @@ func (o *occupancy) bytes(records int64) int64 {
 	return records*recordBytes + o.openBytes.Load() + o.packedBytes.Load()/2
 }
 
-// checkMemory returns ErrFull unless the tables can hold that many records, or zero for the present number.
+// checkMemory returns ErrFull unless the tables can hold that many records. With zero, it checks
+// the present number, and only against MaxIndexBytes.
 func (e *Engine) checkMemory(records int64) error {
 	switch {
 	case records > 0 && records > e.opts.MaxRecords-e.held.packedRecords.Load():

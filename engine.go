@@ -36,8 +36,8 @@ type Engine struct {
 	opened  time.Time
 
 	// Lock order: compacting, then reservations of keys (see operation), then a shard's
-	// quarantining, then one of savedMu, spawning, a stripe's mutex, the clock's mutex and the locks of a log.
-	// No lock of that last group is held while another one of it is taken.
+	// quarantining, then one of savedMu, spawning, a stripe's mutex and the clock's mutex.
+	// A log's own locks come last: a stripe asks the log about packed entries under its mutex.
 	compacting chan struct{} // held for a compaction; a channel, so that a context can end the wait
 
 	savedMu   sync.Mutex
@@ -46,11 +46,11 @@ type Engine struct {
 	restoring bool                // the descriptor must not be written yet, since it would complete the store
 
 	outage     atomic.Pointer[error] // set while the store heals
-	untidy     atomic.Bool           // tidy has work left
+	untidy     atomic.Bool           // the last call of tidy failed, so maintain repeats it
 	recoveries atomic.Uint64
 
-	undoing    atomic.Int64 // cancelled claims that wait for the disk
-	phase      atomic.Uint32
+	undoing    atomic.Int64    // cancelled claims that wait for the disk
+	phase      atomic.Uint32   // phaseOpen, phaseDraining or phaseClosed
 	life       context.Context // ends when Close begins
 	endLife    context.CancelFunc
 	background sync.WaitGroup
@@ -149,7 +149,8 @@ func (e *Engine) beginClaim(ctx context.Context, op *operation, req *Request, cl
 		return nil, err
 	}
 	op.route = e.routeOf(e.hashOf(req.Scope, req.Key))
-	// Refusals take no reservation, so that retries of one key do not queue up.
+	// Refusals take no reservation, so that retries of one key do not queue up. A key that has
+	// a record is therefore loaded twice: to see if it refuses the claim, and then under the reservation.
 	now := e.clock.Now()
 	if recent := e.recent(op, req.Scope, req.Key); recent != nil {
 		if err := recent.Refuse(req, now, &claim.Record); err != nil {
@@ -219,6 +220,7 @@ func (e *Engine) Update(ctx context.Context, tok Token, u Update) (rec Record, e
 	return rec, err
 }
 
+// beginUpdate is beginClaim for an update. One that changes nothing queues no write.
 func (e *Engine) beginUpdate(op *operation, tok Token, u *Update, rec *Record) (busy <-chan struct{}, err error) {
 	w := newWorkspace()
 	defer w.release()

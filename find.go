@@ -21,9 +21,9 @@ func (e *Engine) Indeterminate(ctx context.Context) iter.Seq2[Record, error] {
 	return e.Find(ctx, Query{State: StateIndeterminate, WithResults: true})
 }
 
-// Find implements Finder. A lookup without a scope reads seven bytes for each key, reference
-// and request ID in the store. To yield no record twice, Find keeps about 40 bytes
-// for each one that it has yielded.
+// Find implements Finder. A lookup reads seven bytes for each key, reference and request ID
+// in the store, unless it has both Scope and Key. To yield no record twice, Find keeps
+// about 40 bytes for each one that it has yielded.
 func (e *Engine) Find(ctx context.Context, q Query) iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
 		s := search{Engine: e, ctx: ctx, query: q, yield: yield, seen: make(map[[2]uint64]struct{})}
@@ -52,14 +52,14 @@ type search struct {
 	ctx   context.Context
 	query Query
 	yield func(Record, error) bool
-	seen  map[[2]uint64]struct{}
+	seen  map[[2]uint64]struct{} // 128-bit hashes of the scopes and keys that were yielded
 }
 
 func (s *search) run() error {
 	if err := cmp.Or(s.query.Check(), s.ctx.Err(), s.usable()); err != nil {
 		return err
 	}
-	s.now() // picks up any step of the wall clock, since the query's times are from after it
+	s.now() // notices a step of the wall clock, which the query's times may already include
 	if q := &s.query; q.Scope != "" && q.Key != "" {
 		cur, err := s.read(s.ctx, q.Scope, q.Key, new(Stored))
 		if err != nil {

@@ -17,22 +17,22 @@ import (
 //
 // The index is kept. It shows only acknowledged writes, and each log is cut back to exactly
 // those before it takes another. So tokens stay valid, a write that failed has not happened,
-// and healing takes no longer for a billion keys than their tables take to list.
+// and healing a billion keys takes only as long as Pebble needs to list its tables.
 //
 // What must stay true:
 //   - Every acknowledged entry gets into the index, even if a failure comes in between.
-//   - No position is passed to the log before its entry is acknowledged, since the
-//     position of one that fails is used again.
+//   - Nobody reads or replaces an entry by its position before it is acknowledged, since
+//     the position of a failed write is used again.
 //   - No compaction spans a healing.
 
 const (
 	// The pause between two tries to heal doubles from minHealPause to maxHealPause.
 	minHealPause = 5 * time.Millisecond
 	maxHealPause = time.Second
-	// relapseWindow is how long after healing a new failure goes on with the last pause.
+	// A failure within relapseWindow of the last healing does not reset the pause to minHealPause.
 	relapseWindow = 10 * time.Second
-	// maxSettlePause is the longest pause between two tries of an update.
-	maxSettlePause = 100 * time.Millisecond
+	// maxUpdatePause is the longest pause between two tries of an update.
+	maxUpdatePause = 100 * time.Millisecond
 )
 
 func newBackOff(limit time.Duration) *backoff.ExponentialBackOff {
@@ -120,13 +120,13 @@ func (e *Engine) persevere(try func() (again bool)) {
 	if !try() {
 		return
 	}
-	pauses, start := newBackOff(maxSettlePause), time.Now()
+	pauses, start := newBackOff(maxUpdatePause), time.Now()
 	for time.Since(start) < e.opts.tuning.patience && ctxwait.Sleep(e.life, pauses.NextBackOff()/e.opts.tuning.healSpeedup) && try() { //nolint:revive // the condition does the work
 	}
 }
 
 // worthRetrying reports whether an update that got err should be tried again. A renewal is
-// not, since its sender repeats it, and must not be held up by it.
+// not: its sender repeats it anyway, and the attempt's next update would have to wait for it.
 func worthRetrying(u *Update, err error) bool {
 	return err != nil && u.Kind != Renew && errors.Is(err, ErrUnavailable) && !errors.Is(err, ErrDamaged) && !errors.Is(err, logdb.ErrReadOnly)
 }

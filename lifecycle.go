@@ -13,7 +13,8 @@ import (
 
 // This file has what an open store does by itself, and how it ends.
 
-// spareDescriptors is how many descriptors a store holds back for its writes, with one more for each shard.
+// spareDescriptors is how many file descriptors a store holds back, with one more for each shard,
+// so that it can write even when the process has used up the others.
 const spareDescriptors = 8
 
 // maintain is the background work of an open store.
@@ -35,7 +36,7 @@ func (e *Engine) maintain() {
 			e.tendSpace(&e.shards[i])
 		}
 		e.clock.Watch()
-		_, _ = e.refreshDescriptor() // a failure is latched
+		_, _ = e.refreshDescriptor() // the disk guard keeps a failure, which starts a healing
 		e.dir.Disk.KeepSpares(spareDescriptors + len(e.shards))
 		if e.opts.tuning.manualCompaction {
 			continue
@@ -63,13 +64,22 @@ func (e *Engine) maintainIndex() {
 	}
 }
 
+// Background work runs once in maxTick, or more often if the retention is so short that
+// expired records would pile up in between.
+const (
+	ticksPerRetention = 32
+	minTick           = 20 * time.Millisecond
+	maxTick           = time.Second
+)
+
 func (e *Engine) tickPeriod() time.Duration {
-	return min(max(e.rules.Retention/32, 20*time.Millisecond), time.Second)
+	return min(max(e.rules.Retention/ticksPerRetention, minTick), maxTick)
 }
 
+// The values of Engine.phase.
 const (
-	phaseOpen = iota
-	phaseDraining
+	phaseOpen     = iota
+	phaseDraining // Shutdown has begun, and new claims are refused
 	phaseClosed
 )
 
@@ -130,7 +140,8 @@ func (e *Engine) Close() error {
 // confineLimit bounds how long Close spends on storing a quarantine. What is left is found again after the next Open.
 const confineLimit = 5 * time.Second
 
-// confineBeforeClose stores what a short-lived process, such as the command, has found of damage.
+// confineBeforeClose makes quarantines durable and rebuilds damaged packs. A short-lived process,
+// such as the idemkv command, ends before the background work would do that.
 func (e *Engine) confineBeforeClose() {
 	if e.opts.ReadOnly {
 		return
@@ -194,13 +205,13 @@ func (e *Engine) spawn(work func()) bool {
 	return true
 }
 
-// now returns the store time. If the wall clock has stepped, it first stores the new
-// lag, so that what is written next shows the right time even after a kill. Replays
-// use the clock directly, which spares them reading the wall clock.
+// now returns the store time. If the wall clock has stepped, it first saves the new lag (wall
+// time minus store time), so that what is written next shows the right time even after a kill.
+// Replays call e.clock.Now instead, which spares them reading the wall clock.
 func (e *Engine) now() time.Time {
 	now, stepped := e.clock.Watch()
 	if stepped {
-		_, _ = e.refreshDescriptor() // a failure is latched
+		_, _ = e.refreshDescriptor() // the disk guard keeps a failure, which starts a healing
 	}
 	return timeOf(now)
 }

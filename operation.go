@@ -25,19 +25,19 @@ import (
 // Between load and commit, everyone else who wants the key waits. So of
 // simultaneous claims one wins, and nobody sees an entry that a crash could take back.
 //
-// A writer reads the clock while it holds the key. A reader reads it before
-// load, or it could judge an entry by a time at which that was long replaced.
+// A writer reads the clock while it holds the key. A reader reads it before load.
+// Otherwise it could find a lease lapsed that was renewed after it had loaded the entry.
 //
-// A reservation lasts for one sync (but see undo), and its holder never waits for another one,
-// so there is no deadlock.
+// A reservation lasts for one sync (but see undo). Its holder never waits for another
+// reservation, so there is no deadlock.
 type operation struct {
 	route
 	reserved bool
 	old      logdb.Ref // the key's entry, if it has one
-	oldEntry []byte
+	oldEntry []byte    // that entry's bytes, if it is pinned
 	takeOver bool
 
-	// What capacity.go counts for it until it is written.
+	// What admit and admitUpdate have counted for it, until discharge.
 	admitted    bool
 	resultBytes int64
 
@@ -46,14 +46,14 @@ type operation struct {
 	ticket logdb.Ticket
 }
 
-// A workspace is where an operation turns a key's record into the next one. It comes from a pool
-// because a caller's own stack has left the processor's cache while hundreds of others ran.
+// A workspace is where an operation turns a key's record into the next one. It comes from a pool,
+// whose memory is likely to be in the CPU cache. A caller's stack is not, after hundreds of others have run.
 type workspace struct {
 	Stored
 	meta logdb.Meta
 	head []byte // for encodeEntry
 
-	requestIDs [1]string // saves describe an allocation for the usual record
+	requestIDs [1]string // backs RequestIDs in describe, so that a record with one ID needs no allocation
 }
 
 var workspaces = sync.Pool{New: func() any { return new(workspace) }}
@@ -73,12 +73,17 @@ func (e *Engine) recent(op *operation, scope, key string) *Stored {
 	return nil
 }
 
-// load decodes the key's record into into, sharing no writable memory with the store. If there is
-// none, it returns nil and leaves into free, but it does return an expired one. If someone else
-// holds the key, it returns a channel to wait on instead. It may reserve the key whatever the intent.
+// usualCandidates is how many candidates of a lookup fit on the stack. A key rarely has more than one.
+const usualCandidates = 4
+
+// load decodes the key's record, even an expired one, into *into and returns that. The record shares
+// no writable memory with the store. If there is none, load returns nil and sets into.State to StateFree.
+// If someone else holds the key, it returns a channel to wait on instead.
+//
+// It may reserve the key whatever the intent, so the caller must end with abort or commit.
 func (e *Engine) load(op *operation, scope, key string, intent index.Intent, into *Stored) (cur *Stored, busy <-chan struct{}, err error) {
 	for {
-		var space [4]index.Candidate
+		var space [usualCandidates]index.Candidate
 		found, busy := op.stripe.Lookup(op.hash, intent, space[:0])
 		if op.reserved = found.Reserved; busy != nil {
 			busy, err = e.unlessFailed(busy)
@@ -100,13 +105,13 @@ func (e *Engine) load(op *operation, scope, key string, intent index.Intent, int
 			return nil, nil, op.abort(unavailable(err))
 		}
 		if cur == nil {
-			into.State = StateFree // it may hold an outlived record
+			into.State = StateFree // confirm may have decoded an outlived entry into it
 		}
 		return cur, nil, nil
 	}
 }
 
-// unlessFailed returns a channel to wait on, or else the error of a store that is healing.
+// unlessFailed returns busy, or an error if the store is healing, so that nobody waits out an outage.
 func (e *Engine) unlessFailed(busy <-chan struct{}) (<-chan struct{}, error) {
 	if err := e.failure(); err != nil {
 		return nil, err
@@ -119,7 +124,8 @@ var (
 	errUnsure    = errors.New("only a reservation shows that the key has no entry")
 )
 
-// choose returns the key's record: from the table, or else from the packs, or else a stand-in without a name.
+// choose returns the key's record: from the stripe's table, or else from the packs, or else a
+// stand-in with the key's hash (see quarantine.go).
 func (e *Engine) choose(op *operation, found *index.Found, scope, key string, into *Stored) (*Stored, error) {
 	op.old, op.oldEntry = logdb.Ref{}, nil
 	cur, err := e.confirm(op, found.Candidates, false, scope, key, into)
@@ -165,10 +171,11 @@ func (e *Engine) confirm(op *operation, candidates []index.Candidate, packed boo
 			return nil, err
 		}
 		if packed && !into.Live(timeOf(op.shard.log.Latest())) {
-			continue // outlived
+			continue // it is outlived; see packing.go
 		}
 		op.old, op.oldEntry = logdb.Ref{Position: c.Position, Size: len(entry)}, c.Pinned
-		if c.Pinned != nil { // the only part of an open record's entry that a caller could write to
+		if c.Pinned != nil {
+			// The checkpoint is the only part of a pinned entry that a caller could write to.
 			into.Checkpoint = slices.Clone(into.Checkpoint)
 		} else if !op.reserved && op.stripe.WorthRemembering(op.hash) &&
 			op.stripe.Remember(op.hash, c.Position, new(*into), decodedSize(entry, into), func() bool { return packed && op.shard.holdsPackedRecord(c.Position, into) }) {
@@ -228,7 +235,7 @@ func (e *Engine) write(op *operation, next *workspace, now time.Time) error {
 	return e.enqueue(op, encodeEntry(&next.Stored, &next.head), &next.meta, now.UnixNano())
 }
 
-// enqueue is write for an entry. If meta is nil, the log has to decode the entry.
+// enqueue is write for an entry that is already encoded. If meta is nil, the log has to decode the entry.
 func (e *Engine) enqueue(op *operation, entry logdb.Entry, meta *logdb.Meta, now int64) (err error) {
 	if op.ticket, err = op.shard.log.Append(entry, meta, op.old, now); err != nil {
 		return e.giveUp(op, err)
@@ -246,7 +253,7 @@ func (e *Engine) giveUp(op *operation, err error) error {
 	return op.abort(unavailable(err))
 }
 
-// commit finishes a write.
+// commit waits until a queued write is durable, points the index at it, and ends the reservation.
 func (e *Engine) commit(op *operation) error {
 	if err := op.ticket.Wait(); err != nil {
 		return e.giveUp(op, err)
@@ -261,7 +268,7 @@ func (e *Engine) commit(op *operation) error {
 	}
 	op.reserved = false
 	if op.stripe.Commit(op.hash, change) {
-		e.held.records.Add(1) // the table has gained what the packs have lost
+		e.held.records.Add(1) // the old entry was packed, so the record is new to the table
 	}
 	e.discharge(op)
 	return nil
@@ -306,9 +313,9 @@ func (e *Engine) undoLater(op operation) {
 	}
 }
 
-// undo cancels a queued claim by writing the former entry after it, under the same
-// reservation. If the store does not heal in time for that write, the claim stands until
-// its lease runs out.
+// undo cancels a queued claim. Under the same reservation it appends the entry that a take-over
+// replaced, or else a tombstone. If the store does not heal in time for that write, the claim
+// stands until its lease runs out.
 func (e *Engine) undo(op *operation) {
 	var former logdb.Entry
 	if op.takeOver {
@@ -329,7 +336,7 @@ func (e *Engine) undo(op *operation) {
 	_ = e.commit(op) // the caller has returned, and Health reports a failure
 }
 
-// unavailable wraps a storage error in ErrUnavailable, unless callers know it already.
+// unavailable wraps a storage error in ErrUnavailable. ErrClosed and a context's errors stay as they are.
 func unavailable(err error) error {
 	switch {
 	case err == nil, errors.Is(err, ErrUnavailable), errors.Is(err, ErrClosed),
@@ -341,7 +348,7 @@ func unavailable(err error) error {
 	return fmt.Errorf("%w: %w", ErrUnavailable, err)
 }
 
-// openError makes a failure of Open or Restore match one of the documented errors.
+// openError makes a failure of Open, Restore or Repair match one of the documented errors.
 func openError(dir string, err error) error {
 	for _, kind := range []error{ErrInvalid, ErrInUse, ErrNotStore, ErrNewerFormat, ErrEncryptionKey, ErrUnavailable, context.Canceled, context.DeadlineExceeded} {
 		if errors.Is(err, kind) {

@@ -26,18 +26,19 @@ import (
 //
 // What must stay true:
 //   - An entry is in a pack that lookups read before it leaves its table.
-//   - A segment after the packed ones bears the log's latest time, or a restart without
-//     the packs could bring back an outlived entry beside its successor.
-//   - Nothing is packed while Options.Now is behind that time, which would outlive new entries.
-//   - A lookup that finds nothing in the packs believes that only under the key's
-//     reservation. Otherwise the entry may have just moved from there to the table.
+//   - The log's latest time is stored in a segment after the packed ones. Otherwise a restart
+//     without the packs could bring back an outlived entry beside its successor.
+//   - Nothing is packed while Options.Now is behind that time, since new entries could then
+//     count as outlived before they expire.
+//   - A miss in the packs counts only under the key's reservation. Without one, the entry
+//     may have just moved from there to the table.
 
 const (
 	// maxTableRecords is how many records the tables hold before the older half is packed. A restart
 	// loads them in about half a second, and replays of the newer half read no pack.
 	maxTableRecords = 6 << 20
-	// mergeRatio keeps each pack that many times larger than all newer ones together. A new key
-	// is tested against each pack's filter, so a larger one trades writes for quicker claims.
+	// A new pack takes in each older one that is not mergeRatio times as large as itself. A new key
+	// is tested against each pack's filter, so a larger ratio costs writes and makes claims quicker.
 	mergeRatio = 3
 	// packedEntryBytes is about what an entry takes in a pack's file.
 	packedEntryBytes = 12
@@ -100,7 +101,8 @@ func (e *Engine) openPacks(sh *shard, cfg *logdb.Config, keys *crypt.Keyring) (c
 	return checkpoint
 }
 
-// packUnloaded finds a place for the entries that opening the log has left out and no pack has.
+// packUnloaded packs the entries that are neither in a pack nor loaded by opening the log. If
+// that fails, it puts them in the tables.
 func (e *Engine) packUnloaded(sh *shard) error {
 	unloaded, checkpointed := sh.log.Unloaded()
 	if sh.packed.through.Store(checkpointed); checkpointed == 0 {
@@ -109,7 +111,8 @@ func (e *Engine) packUnloaded(sh *shard) error {
 	if e.opts.ReadOnly {
 		return nil
 	}
-	// A catalog that does not fit the log must go for good, or it could seem to fit once the log has grown.
+	// A catalog (the list of packs) that does not match the log must be deleted, or it could
+	// seem to match once the log has grown.
 	if err := sh.packed.Tidy(checkpointed != 0); err != nil && checkpointed == 0 {
 		return err
 	}
@@ -136,7 +139,8 @@ func segmentsIn(log *logdb.Log, first, last uint64) []logdb.Usage {
 	return slices.DeleteFunc(segments[:len(segments)-1], func(u logdb.Usage) bool { return u.Segment < first || u.Segment > last })
 }
 
-// eachCurrent visits the settled entries of segments that no later one has outlived. A few may have been replaced.
+// eachCurrent visits the settled entries of segments, except those that had expired by the time
+// of a later segment. A few of them may have been replaced.
 func eachCurrent(log *logdb.Log, segments []logdb.Usage, visit func(logdb.Item)) error {
 	later, latest := map[uint64]int64{}, int64(0) // for each segment, the latest time of those after it
 	for _, u := range slices.Backward(log.Segments()) {
@@ -162,7 +166,7 @@ func (e *Engine) tendIndex(ctx context.Context) (err error) {
 	for i := range e.shards {
 		sh := &e.shards[i]
 		sh.packed.mu.Lock()
-		_ = sh.packed.Load(ctx) // which finds damaged heads for renewPacks
+		_ = sh.packed.Load(ctx) // reads the filters, and so shows renewPacks which packs are damaged
 		err = errors.Join(err, e.renewPacks(ctx, sh), e.packOldest(ctx, sh))
 		_ = sh.packed.Load(ctx)
 		sh.packed.mu.Unlock()
@@ -242,7 +246,7 @@ func (e *Engine) renewPacks(ctx context.Context, sh *shard) error {
 		switch {
 		case len(segments) == 0:
 		case p.Damaged():
-			if !e.makeRoom(sh, 2*p.Entries*packedEntryBytes) { // for its parts and their merger
+			if !e.makeRoom(sh, 2*p.Entries*packedEntryBytes) { // twice, for buildPack's partial packs and the merged one
 				return fmt.Errorf("%w: %s has no room to rebuild a file of the index", ErrFull, sh.path)
 			}
 			e.opts.Logger.Warn("idemkv: rebuilding a damaged file of the index", "dir", sh.path)

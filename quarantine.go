@@ -22,7 +22,8 @@ import (
 // with its hash that has no entry of its own.
 
 // quarantine pins a stand-in over each current entry of a segment that cannot be read.
-// It does nothing if needless, which may be nil, says so once any other call has ended.
+// Calls for one shard take turns. If needless is not nil, and returns true when this call's
+// turn comes, quarantine does nothing.
 func (e *Engine) quarantine(sh *shard, segment uint64, needless func() bool) error {
 	sh.quarantining.Lock()
 	defer sh.quarantining.Unlock()
@@ -40,7 +41,7 @@ func (e *Engine) quarantine(sh *shard, segment uint64, needless func() bool) err
 		case done:
 			added++
 		case !loss.Pinned && loss.Expired(sh.log.Latest()) && sh.isPacked(loss.Position):
-			sh.log.Disown(loss.Position) // a lookup cannot read that it is outlived
+			sh.log.Disown(loss.Position) // a lookup would have to read the entry to see that it is outlived
 		}
 	}
 	if added > 0 {
@@ -62,8 +63,8 @@ func (e *Engine) quarantineEntry(r route, pos logdb.Position, damage error) erro
 	return errors.Join(damage, err)
 }
 
-// standIn returns the entry that takes the place of a lost one. Apart from its fence, it
-// is the same in each process, so an attempt that one run of the command shows fits the next.
+// standIn returns the entry that takes the place of a lost one. Apart from its fence, it is the
+// same in each process, so an AttemptID that one run of the idemkv command shows is valid in the next.
 func (e *Engine) standIn(loss logdb.Loss) []byte {
 	var s Stored
 	if loss.Former == nil || decodeEntry(loss.Former, &s) != nil {
@@ -83,11 +84,14 @@ func (e *Engine) standIn(loss logdb.Loss) []byte {
 	return encodeEntry(&s, new([]byte)).Head
 }
 
+// madeUpKeyBytes is the length of a stand-in's made-up key: a hash, a hyphen and a position.
+const madeUpKeyBytes = 10 + 1 + 10
+
 // hashOfMadeUpKey returns the hash of the entry that a stand-in with this key is for.
 func hashOfMadeUpKey(key string) (hash uint64, ok bool) {
 	digits, _, found := strings.Cut(key, "-")
 	hash, err := strconv.ParseUint(digits, 16, index.HashBits)
-	return hash, found && len(key) == 21 && err == nil
+	return hash, found && len(key) == madeUpKeyBytes && err == nil
 }
 
 // adoptNameless is confirm for a key without an entry of its own. It returns a stand-in
@@ -133,7 +137,8 @@ func (e *Engine) errQuarantined() error {
 // ioErrorPatience is how long after an I/O error or a missing file a second one on the same segment counts as damage.
 const ioErrorPatience = time.Minute
 
-// confine drops the segments that have damage, after it has quarantined what that costs.
+// confine quarantines the unreadable records of each damaged segment, and drops the segment.
+// First it reads again those that had an I/O error, which may have passed.
 func (c *compaction) confine() (err error) {
 	log := c.shard.log
 	for _, s := range log.Suspects() {

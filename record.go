@@ -20,7 +20,7 @@ import (
 // An entry's first byte holds the state and these flags.
 const (
 	entryStateMask   = 0x07
-	entryPackedIDs   = 0x08 // the key and the request IDs are IDs, where earlier formats have fields
+	entryPackedIDs   = 0x08 // the key and the request IDs are written by wire.AppendID; earlier formats have plain fields
 	entryNoResult    = 0x10
 	entryKeyOnly     = 0x20 // the fingerprint is left out
 	entryRestored    = 0x40 // only in earlier formats; see Stored.PackCheckpoint
@@ -67,6 +67,7 @@ func encodeEntry(s *Stored, scratch *[]byte) logdb.Entry {
 
 func timeOf(nanos int64) time.Time { return time.Unix(0, nanos) }
 
+// after returns how long after start t is, or zero for the zero time.
 func after(start int64, t time.Time) time.Duration {
 	if t.IsZero() {
 		return 0
@@ -74,7 +75,8 @@ func after(start int64, t time.Time) time.Duration {
 	return time.Duration(t.UnixNano() - start)
 }
 
-// appendDuration spends one to three bytes on the usual whole seconds.
+// appendDuration writes whole seconds, the usual case, in one to three bytes. The lowest bit is
+// set if the unit is nanoseconds instead.
 func appendDuration(b []byte, d time.Duration) []byte {
 	if d%time.Second == 0 {
 		return binary.AppendUvarint(b, uint64(d/time.Second)<<1)
@@ -173,7 +175,7 @@ func (e *Engine) labelOf(text string) uint32 {
 	return uint32(xxh3.HashStringSeed(text, e.desc.Seed) &^ e.opts.tuning.hashMask)
 }
 
-// describe is metaOf for an entry.
+// describe is metaOf for an encoded entry.
 func (e *Engine) describe(entry []byte, meta *logdb.Meta) error {
 	w := newWorkspace()
 	s := &w.Stored

@@ -36,7 +36,7 @@ func (p RepairPlan) Needed() bool { return len(p.Shards) > 0 || p.CorrectedBits 
 // A ShardRepair is the part of a plan for one shard.
 type ShardRepair struct {
 	Shard int `json:"shard"`
-	// Damage is the first that was found.
+	// Damage describes the first damage that was found in the shard.
 	Damage string `json:"damage"`
 	// Quarantined is the most records that become quarantined: they are unreadable, but their keys stay refused.
 	Quarantined int `json:"quarantined"`
@@ -45,8 +45,9 @@ type ShardRepair struct {
 }
 
 // Repair makes a damaged store in dir open again, with all that is still readable. It reads
-// the whole store, changes nothing, and passes its plan to confirm. If confirm returns an error,
-// so does Repair. A store without damage is left as it is, and confirm is not called.
+// the whole store and passes its plan to confirm before it changes anything. If confirm returns
+// an error, Repair stops and returns it. A store without damage is left as it is, and confirm
+// is not called.
 //
 // The damaged files are deleted, so copy the directory first if you want to keep them. If
 // Repair is interrupted, Open may refuse the store until Repair has been run again.
@@ -91,6 +92,7 @@ func descriptorAdvice(err error) error {
 	return fmt.Errorf("%w; a repair cannot make up for that file, so copy it back from another copy of this store, or restore a backup", err)
 }
 
+// A repair is one call of Repair.
 type repair struct {
 	*Engine
 	ctx      context.Context
@@ -220,14 +222,15 @@ func (r *repair) carryOut() error {
 	if err := begin(); err != nil { // in case no shard was damaged
 		return err
 	}
-	if err := errors.Join(r.settle(), r.closeShards()); err != nil {
+	if err := errors.Join(r.mendRecords(), r.closeShards()); err != nil {
 		return err
 	}
 	return r.dir.FinishRepair()
 }
 
-// settle puts the records of the rebuilt logs right. It can be repeated.
-func (r *repair) settle() error {
+// mendRecords runs once the logs are rebuilt. If writes were lost, it leaves each key one entry and
+// fences the open records. Then it quarantines what is unreadable. It can be repeated.
+func (r *repair) mendRecords() error {
 	for shard := 0; r.plan.FencesOpenRecords && shard < r.desc.Shards; shard++ {
 		if err := logdb.Deduplicate(r.ctx, r.logConfig(shard, r.keys), sameKey); err != nil {
 			return err
@@ -239,7 +242,7 @@ func (r *repair) settle() error {
 	if _, err := r.refreshDescriptor(); err != nil {
 		return err
 	}
-	// First, or the sweep of a drop would judge open records by their old expiry.
+	// Fence first. Dropping a segment sweeps it, which would evict open records by their old expiry.
 	if r.plan.FencesOpenRecords {
 		if err := (&restoration{Engine: r.Engine, ctx: r.ctx}).fenceAll(); err != nil {
 			return err

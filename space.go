@@ -27,10 +27,25 @@ const (
 	maxReserve = 64 << 20
 	// workingRoom is what filling the reserve leaves free for small writes.
 	workingRoom = 2 << 20
-	// maxCushion is room for 256 results of the default limit.
+	// maxCushion limits the room that is kept in case each attempt in flight stores the largest
+	// result. It is enough for 256 results of the default limit.
 	maxCushion = 1 << 30
-	// usualResultWindow is over about how many entries the size of results is averaged.
+	// The usual size of a result is an average over about the last usualResultWindow entries.
 	usualResultWindow = 4096
+	// reserveUnit rounds a reserve down to whole MiB, so that its file seldom has to grow.
+	reserveUnit = 1 << 20
+
+	// The default floor is 1/floorShare of the volume, from minFloor to maxFloor. On a small
+	// volume it is at most 1/smallFloorShare, so that most of that stays usable.
+	floorShare      = 50
+	minFloor        = 128 << 20
+	maxFloor        = 8 << 30
+	smallFloorShare = 4
+
+	// A segment is 1/segmentsPerFloor of the floor, from minSegmentBytes to maxSegmentBytes.
+	segmentsPerFloor = 6
+	minSegmentBytes  = 4 << 20
+	maxSegmentBytes  = 32 << 20
 )
 
 // A diskSpace is what a shard knows of its volume.
@@ -53,10 +68,10 @@ type diskSpace struct {
 // copies of one compaction step.
 func (s *diskSpace) defaultFloor() int64 {
 	volume := s.volume.Load()
-	return min(max(volume/50, 128<<20), 8<<30, volume/4)
+	return min(max(volume/floorShare, minFloor), maxFloor, volume/smallFloorShare)
 }
 
-// flushBytes returns the room that Pebble needs to write its WALs to tables, after more bytes.
+// flushBytes returns the room that Pebble needs to write its WALs to tables, if they first grow by more.
 func (s *diskSpace) flushBytes(more int64) int64 {
 	return min(s.unflushed.Load()+more, maxFlushBytes, s.defaultFloor()/2)
 }
@@ -64,8 +79,8 @@ func (s *diskSpace) flushBytes(more int64) int64 {
 func (e *Engine) floor(sh *shard) int64 { return cmp.Or(e.opts.MinFreeBytes, sh.space.defaultFloor()) }
 
 // checkDisk returns ErrFull unless a shard's volume has room above its floor for the results
-// of that many attempts. Each counts with the largest result that it may store, until
-// they fill a cushion. More attempts than that count with twice the usual result.
+// of that many attempts. That room is MaxResultBytes for each, up to maxCushion or a quarter
+// of the volume, but never less than twice the usual result for each.
 func (e *Engine) checkDisk(sh *shard, attempts int64) error {
 	s := &sh.space
 	attempts = max(attempts-e.held.lapsed.Load(), 1)
@@ -117,14 +132,14 @@ func (e *Engine) makeRoom(sh *shard, need int64) bool {
 func (e *Engine) reserveBytes(sh *shard) int64 {
 	logBytes := sum(sh.log.Segments()).Bytes
 	size := min(minReserve+3*logBytes, maxReserve) + 2*sh.space.usualResult.Load()
-	return min(size, sh.space.defaultFloor()/2/int64(len(e.shards))) &^ (1<<20 - 1) // whole MiB, so that it seldom grows
+	return min(size, sh.space.defaultFloor()/2/int64(len(e.shards))) &^ (reserveUnit - 1)
 }
 
-// fillReserve adds to a shard's reserve from whatever is free beyond leave. After the reserve was
-// spent on a full volume, that takes back the rest before the program that filled it does.
+// fillReserve grows a shard's reserve, but keeps leave bytes free. If the reserve was spent on
+// a full volume, this takes the unused part back before the program that filled the volume does.
 func (e *Engine) fillReserve(sh *shard, leave int64) {
 	if free := e.measureSpace(sh); free != unknownSpace && !e.opts.ReadOnly {
-		sh.space.reserve.Fill(e.reserveBytes(sh), (free-leave)&^(1<<20-1))
+		sh.space.reserve.Fill(e.reserveBytes(sh), (free-leave)&^(reserveUnit-1))
 	}
 }
 
@@ -154,5 +169,5 @@ func (e *Engine) tendSpace(sh *shard) {
 func (e *Engine) segmentBytes(path string) int64 {
 	sh := shard{path: path}
 	e.measureSpace(&sh)
-	return cmp.Or(e.opts.tuning.segmentBytes, min(max(e.floor(&sh)/6, 4<<20), 32<<20))
+	return cmp.Or(e.opts.tuning.segmentBytes, min(max(e.floor(&sh)/segmentsPerFloor, minSegmentBytes), maxSegmentBytes))
 }

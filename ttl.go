@@ -85,7 +85,9 @@ func (c *compaction) run() error {
 	// A segment that cannot be swept or dropped must not hold up the others.
 	var failures error
 	segments := log.Segments()
-	sealed := len(segments) - 1 // one that is sealed later could follow the time that sweep stores
+	sealed := len(segments) - 1 // a segment that is sealed during this pass could come after the time that sweep stores
+	// For Compact, segments[:dirty] may hold bytes of removed records, and must go. A store that is
+	// pressed for disk or memory sweeps a segment as soon as anything in it has expired.
 	dirty, pressed := 0, c.lowSpace || c.memoryRefusal() != nil
 	for i, u := range segments[:sealed] {
 		if c.thorough || u.Due <= c.now || pressed && u.FirstDeadline <= c.now {
@@ -146,7 +148,7 @@ func (c *compaction) sweep(u logdb.Usage, exact bool) (survivors []logdb.Item, h
 		case presence == index.Evicted:
 			evicted++
 		case presence != index.Absent || item.Pinned || expired && item.Deadline < u.FirstDeadline:
-		case c.shard.holdsPacked(item): // asked after the table, which it leaves only once it is packed
+		case c.shard.holdsPacked(item): // asked second, since an entry leaves the table only once it is packed
 			presence = index.Present
 		case c.shard.isPacked(item.Position):
 			outlived++
@@ -187,8 +189,8 @@ func (c *compaction) dropAll(picks []logdb.Usage) (dropped bool, err error) {
 // if its time is later than now: it was sealed during this pass, or Options.Now went back.
 func (c *compaction) mayLeaveHole(u logdb.Usage) bool { return u.Time <= c.now }
 
-// tidy rewrites the segments that restarts or healings have left untidy. If that fails, as it
-// may on a full disk, maintenance tries again.
+// tidy rewrites the segments that a healing has cut, or that restarts have split into many small
+// tables. If that fails, as it may on a full disk, maintain tries again.
 func (e *Engine) tidy(ctx context.Context) {
 	err := e.forEachShard(ctx, func(c *compaction) (err error) {
 		segments, fragmented := c.shard.log.Untidy()
@@ -247,7 +249,7 @@ func (c *compaction) relocate(u logdb.Usage) error {
 	if err != nil {
 		return err
 	}
-	standIns := c.held.quarantined.Load() > 0 // which are pinned, whatever the summary says
+	standIns := c.held.quarantined.Load() > 0 // a stand-in is pinned even if the summary shows a settled entry
 	var size int64
 	var pinned []logdb.Item
 	settled, positions := survivors[:0], make([]logdb.Position, 0, len(survivors))
@@ -258,7 +260,7 @@ func (c *compaction) relocate(u logdb.Usage) error {
 			settled, positions = append(settled, item), append(positions, item.Position)
 		}
 	}
-	// Each copy is written twice, and filling the disk would stop replays too.
+	// Each copy is written twice, to the WAL and to a table. Filling the disk would stop replays too.
 	if c.measureSpace(c.shard); size > 0 && !c.makeRoom(c.shard, 2*size+smallLog) {
 		return fmt.Errorf("%w: no room to copy %d bytes of live records", ErrFull, size)
 	}
@@ -295,7 +297,7 @@ func (c *compaction) copy(items []logdb.Item, entries [][]byte) error {
 }
 
 func (c *compaction) beginCopy(op *operation, item logdb.Item, entry []byte) (<-chan struct{}, error) {
-	var space [4]index.Candidate
+	var space [usualCandidates]index.Candidate
 	found, busy := op.stripe.Lookup(op.hash, index.Reserve, space[:0])
 	if op.reserved = found.Reserved; busy != nil {
 		return c.unlessFailed(busy)

@@ -85,8 +85,8 @@ type candidate struct {
 }
 
 // worthDropping picks the segments of sealed to drop, oldest first. The segments after
-// them are in recent. A nearly dead segment goes at once, and so does one that has used up
-// half of the log's range of positions. If the log has more dead bytes than it tolerates,
+// them are in recent. A nearly dead segment goes at once. So does one that is MaxSegments/2
+// behind them, since positions wrap around. If the log has more dead bytes than it tolerates,
 // the sparsest others go too, but only those that are themselves over the tolerance.
 func (c *compaction) worthDropping(sealed, recent []logdb.Usage) (picks []logdb.Usage) {
 	overhead, tolerance := c.shard.segmentBytes/overheadShare, deadPerLive
