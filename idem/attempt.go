@@ -28,14 +28,14 @@ type Attempt struct {
 	progress   *progress // nil until a step needs it
 	final      State     // see Final
 	finalSteps StepLog
-	returned   bool // the function has, so no step may start
+	returned   bool // the function has returned, so no step may start
 
 	// mu is never held across a call to the store, so the timers work while that hangs.
 	mu      sync.Mutex
-	over    bool
+	over    bool          // settle has been called
 	leased  time.Duration // when the write of the present lease was sent, by sinceStart
 	renewal *time.Timer
-	lapse   *time.Timer // runs while a renewal is overdue
+	lapse   *time.Timer // cancels the function; set while a renewal is overdue
 }
 
 // minLapse keeps one slow sync from cancelling an attempt with a very short lease.
@@ -43,11 +43,11 @@ const minLapse = time.Second
 
 var processStart = time.Now()
 
-// sinceStart measures a claim's age on this process's clock, whichever the store uses.
+// sinceStart reads this process's monotonic clock. Leases are timed by it, whatever clock the store uses.
 func sinceStart() time.Duration { return time.Since(processStart) }
 
-// claimFrom is s.Claim. If the answer does not say when its lease began, as only one
-// from Stored.Grant does, the start of the call is the earliest that it can have been.
+// claimFrom is s.Claim, and makes sure that the claim knows when its lease began. Only an answer
+// from Stored.Grant says so. For any other, the start of the call is the earliest possible time.
 func claimFrom(ctx context.Context, s Store, req *Request) (Claim, error) {
 	asked := sinceStart()
 	claim, err := s.Claim(ctx, *req)
@@ -74,12 +74,21 @@ func startAttempt(ctx context.Context, s Store, claim *Claim) (context.Context, 
 	return context.WithValue(running, attemptKey{}, a), a, nil
 }
 
-// A lease is renewed after a third of its time, which leaves room for several tries.
-func (a *Attempt) untilRenewal() time.Duration { return a.leased + a.claim.Lease()/3 - sinceStart() }
-func (a *Attempt) untilLapse() time.Duration   { return a.leased + a.claim.Lease() - sinceStart() }
+// A lease is renewed after a third of its time, and again after each tenth if that fails.
+// That leaves room for several tries.
+const (
+	renewalsPerLease = 3
+	retriesPerLease  = 10
+)
 
-// Lease returns the length of the claim's lease. The record's times only serve a
-// claim that did not come from Stored.Grant, since the wall clock can step between them.
+func (a *Attempt) untilRenewal() time.Duration {
+	return a.leased + a.claim.Lease()/renewalsPerLease - sinceStart()
+}
+
+func (a *Attempt) untilLapse() time.Duration { return a.leased + a.claim.Lease() - sinceStart() }
+
+// Lease returns the length of the claim's lease. It falls back on the record's times only for
+// a claim that did not come from Stored.Grant, since the wall clock can step between them.
 func (c *Claim) Lease() time.Duration {
 	if c.leasedFor > 0 {
 		return max(c.leasedFor, time.Millisecond)
@@ -102,11 +111,12 @@ func (a *Attempt) Token() Token { return a.claim.Token }
 func (a *Attempt) Fail(cause error) error { return a.judge.Verdict(Fail, cause) }
 
 // Release returns the error with which fn says that this attempt did nothing.
-// Do's error matches cause, and is not nil even if that is.
+// Do's error matches cause, and is not nil even if cause is.
 func (a *Attempt) Release(cause error) error { return a.judge.Verdict(Release, cause) }
 
 // Void returns the error with which fn says that it has checked, and that no
-// attempt had any effect, apart from completed steps. Do's error matches cause, and is not nil even if that is.
+// attempt had any effect, apart from completed steps. Do's error matches cause, and is
+// not nil even if cause is.
 func (a *Attempt) Void(cause error) error { return a.judge.Verdict(Void, cause) }
 
 // VerdictIn returns the outcome that err asks for if it is a verdict of this attempt, and otherwise zero.
@@ -115,7 +125,7 @@ func (a *Attempt) VerdictIn(err error) UpdateKind {
 	switch v := a.judge.verdictIn(err); {
 	case v == nil:
 		return 0
-	case v.ofStep && v.kind == Release && a.calls.Load() > 0: // the step does not speak for calls outside it
+	case v.ofStep && v.kind == Release && a.calls.Load() > 0: // a step's Release says nothing of the calls outside that step
 		return Abandon
 	default:
 		return v.kind
@@ -157,7 +167,7 @@ func (a *Attempt) note(ctx context.Context, u Update) error {
 
 var errOver = fmt.Errorf("%w: its function has returned", ErrStale)
 
-// sendRenewal needs a.writing.
+// sendRenewal sends an update that extends the lease. The caller must hold a.writing.
 func (a *Attempt) sendRenewal(ctx context.Context, u Update) error {
 	if a.over { // set under both locks
 		return errOver
@@ -178,10 +188,11 @@ func (a *Attempt) sendRenewal(ctx context.Context, u Update) error {
 	return err
 }
 
-// send needs a.writing.
+// send passes an update to the store, and cancels the function if ownership is lost. The
+// caller must hold a.writing.
 func (a *Attempt) send(ctx context.Context, u Update) (Record, error) {
 	u.RequestID = a.claim.Record.RequestID()
-	// An investigator's checkpoint says that it has sent something, which no step shows.
+	// An investigator's checkpoint says that it has acted outside any step, so no retry may resume from the steps.
 	if steps := cmp.Or(u.steps, a.claim.Record.Steps); a.claim.investigates && steps != "" && (len(u.Checkpoint) > 0 || a.checkpointed.Load()) {
 		u.steps = steps.notResumable()
 	}
@@ -213,7 +224,7 @@ func (a *Attempt) renew() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if !a.over && !errors.Is(err, ErrStale) {
-		a.renewal.Reset(max(a.untilRenewal(), a.claim.Lease()/10))
+		a.renewal.Reset(max(a.untilRenewal(), a.claim.Lease()/retriesPerLease))
 	}
 }
 

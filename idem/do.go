@@ -95,7 +95,7 @@ func run(ctx context.Context, s Store, claim *Claim, fn func(context.Context, *A
 		rec, storeErr = a.settle(u)
 	}
 
-	if u.Kind == Void && a.final == StateFree { // so its calls did nothing
+	if u.Kind == Void && a.final == StateFree { // its calls did nothing, so the enclosing attempts must not count them
 		a.outer.CountCall(-a.calls.Load())
 	}
 

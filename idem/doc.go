@@ -1,10 +1,10 @@
 // Package idem is the contract between those who use an idempotency store and those
 // who implement one. It needs only the standard library.
 //
-// Services call [Do], [DoValue] and [Reconcile] on a store from package idemkv, pgstore
-// or memstore. Frontends such as idemhttp are written against the three methods of
-// [Store]. [Rules], [Stored] and [Judge] are for stores, most of which get them through
-// package driver.
+// Services call [Do], [DoValue] and [Reconcile] on a store from package idemkv, pgstore,
+// mongostore or memstore, and [Copy] moves records from one to another. Frontends such as
+// idemhttp and idemgrpc are written against the three methods of [Store]. [Rules], [Stored]
+// and [Judge] are for stores, most of which get them through package driver.
 //
 // # The promise
 //

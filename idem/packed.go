@@ -25,7 +25,7 @@ type notes struct {
 func (s *Stored) PackCheckpoint() []byte {
 	packed, log := s.Checkpoint, s.Steps
 	if log == "" && (startsWith(packed, stepLogPrefix) || startsWith(packed, notesPrefix)) {
-		log = emptyLog // behind it, the checkpoint cannot be taken for one of the lines
+		log = emptyLog // so that a checkpoint which looks like notes or steps is not read as those
 	}
 	if log != "" {
 		packed = append(append(append(make([]byte, 0, len(log)+1+len(packed)), log...), '\n'), packed...)

@@ -12,11 +12,12 @@ import (
 type progress struct {
 	journal
 	visits map[string]visit
-	// lost is why a step was refused that may have run, though journal does not show it.
+	// lost is the error of a step that was refused because it may have run, though journal does not show it.
 	lost error
-	// failedAt is the attempt's count of calls when a step failed. It is nil once another step or a checkpoint is asked for.
+	// failedAt is Attempt.calls at the moment that a step failed, for RefusedByStep. The next step
+	// or checkpoint sets it to nil.
 	failedAt *int64
-	unsaved  bool // the store may hold something else than journal
+	unsaved  bool // the last save failed, so the store's steps may differ from journal
 }
 
 // A visit is how far this attempt has come with one step.
@@ -25,9 +26,9 @@ type visit uint8
 const (
 	notVisited visit = iota
 	running
-	repeating // running, after a run whose outcome is unknown
-	interrupted
-	ended
+	repeating   // running, after a run whose outcome is unknown
+	interrupted // asked for, but it did nothing or its outcome is unknown
+	ended       // completed or failed, in this attempt or an earlier one
 )
 
 func (v visit) underWay() bool { return v == running || v == repeating }
@@ -46,7 +47,8 @@ func (a *Attempt) loadProgress() (*progress, error) {
 	return a.progress, nil
 }
 
-// startStep stores that step has started. If it has ended before, it fills in how.
+// startStep stores that step has started. If the step has already ended, startStep
+// instead fills in step with its outcome.
 func (a *Attempt) startStep(ctx context.Context, step *StepRecord) error {
 	if a == nil {
 		return errNoAttempt
@@ -85,7 +87,7 @@ func (a *Attempt) startStep(ctx context.Context, step *StepRecord) error {
 		if err := p.checkNothingPending(); err != nil {
 			return err
 		}
-		// A retry would run a released step, which this one may be the fallback for.
+		// This step may be the fallback for a released one. A retry would run that one too.
 		if released := p.released(); released != "" && visited != interrupted {
 			return a.stepVerdict(Release, fmt.Errorf("idemkv: step %q waits for step %q, which did nothing; to go on without a step, fail it", step.Name, released))
 		}
@@ -104,7 +106,7 @@ func errUnknownStep(name string) error {
 }
 
 // checkNothingPending keeps a new step from repeating an effect under another name: as
-// a fallback for one that is unknown, or because a release has renamed it.
+// a fallback for one that is unknown, or because a new version of the code has renamed it.
 func (p *progress) checkNothingPending() error {
 	if p.lost != nil {
 		return p.lost
@@ -190,7 +192,8 @@ func (a *Attempt) noteEnd(step *StepRecord) {
 	}
 }
 
-// saveProgress needs a.writing. If it fails, the attempt's last update tries again.
+// saveProgress stores the steps. If it fails, the attempt's last update tries again. The
+// caller must hold a.writing.
 func (a *Attempt) saveProgress(ctx context.Context) error {
 	log := a.progress.encode()
 	if len(log) > MaxStepLogBytes {

@@ -67,7 +67,8 @@ func newReconciler(s Store, investigate Investigator, opts []ReconcileOption) *r
 	return r
 }
 
-// resolveWait lets an operator's finding outlast a job's look at the same record.
+// resolveWait is how long Resolve waits for another investigation of the same record to end, so
+// that an operator is not refused just because a job is looking at it.
 const resolveWait = 5 * time.Second
 
 // Resolve takes over the attempt that rec shows, asks investigate, and stores the
@@ -145,7 +146,7 @@ func (r *reconciler) resolve(ctx context.Context, req Request) (state State, ask
 		}
 	}
 	if u.Kind != Abandon || u.steps != "" { // something was decided
-		// Stores keep it in JSON, which has no other text.
+		// Stores keep the resolution as JSON, which can hold only valid UTF-8.
 		u.resolution = &Resolution{strings.ToValidUTF8(actor, "\uFFFD"), strings.ToValidUTF8(strings.TrimPrefix(u.Reason, signature), "\uFFFD")}
 	}
 	rec, storeErr := a.settle(u)
@@ -171,7 +172,8 @@ func (u *Update) sign() (actor, signature string) {
 	return actor, signature
 }
 
-// translateForSteps turns a finding that leaves a record open, because of its steps, into an Abandon.
+// translateForSteps adapts a finding to a record with steps. One that leaves the record open, such as
+// a finding about one step, becomes an Abandon. One that needs Update.AllSteps and lacks it is an error.
 func translateForSteps(rec *Record, u *Update) (err error) {
 	switch {
 	case u.Kind == 0 || u.Kind == Abandon:
@@ -226,7 +228,7 @@ func Reconcile(ctx context.Context, s Finder, want func(Record) bool, investigat
 	for range min(p.concurrency, len(p.backlog)) - 1 {
 		others.Go(func() { p.work(ctx) })
 	}
-	p.work(ctx) // here, so that by default a panic reaches the caller
+	p.work(ctx) // on this goroutine, so that by default a panic reaches the caller
 	others.Wait()
 	return p.report, errors.Join(append(p.errs, p.stoppedBy)...)
 }

@@ -29,14 +29,14 @@ type Record struct {
 	Checkpoint []byte
 	// Steps are those that Step has stored. They come and go with the Checkpoint.
 	Steps StepLog `json:",omitzero"`
-	// Restored is set if the record was open in a backup that the store was restored
-	// from. Checkpoints, steps and attempts that came after that backup are missing from it.
+	// Restored is set if the record was open when the store was restored from a backup, or when a
+	// repair lost writes. Its latest checkpoints, steps and attempts may be missing from it.
 	Restored bool
 	// Quarantined is set from when damage has made a record unreadable until someone
 	// resolves it. Its result, checkpoint and steps are lost. So are its other fields, unless an
 	// earlier version of it could be read: see QuarantineScope.
 	Quarantined bool `json:",omitzero"`
-	// Resolution is set once Resolve or Reconcile has stored a finding, and tells of the latest.
+	// Resolution is set once Resolve or Reconcile has stored a finding. Each finding replaces it.
 	Resolution Resolution `json:",omitzero"`
 
 	// The times are wall times, for people and logs. The store judges every duration on
@@ -66,12 +66,13 @@ func (r Record) AttemptID() string {
 	return strconv.Itoa(r.Attempt) + "-" + strconv.FormatInt(r.UpdatedAt.Add(-r.ClockLag).UnixMicro(), 36)
 }
 
-// Unshare gives a copy of a record slices of its own.
+// Unshare copies r's slices, so that it shares none with the record that it was copied from.
 func (r *Record) Unshare() {
 	r.RequestIDs, r.Checkpoint, r.Result.Body = clone(r.RequestIDs), clone(r.Checkpoint), clone(r.Result.Body)
 }
 
-// clone is written so that the compiler neither clears nor rounds up the copy.
+// clone is slices.Clone without spare capacity. The compiler sees that make is followed by
+// copy, and does not clear the bytes first.
 func clone[T byte | string](s []T) []T {
 	if s == nil {
 		return nil

@@ -20,7 +20,8 @@ type Stored struct {
 	tookOver *formerAttempt // only in the answer of Rules.Claim, and never saved
 }
 
-// A formerAttempt is what a take-over replaced in an indeterminate record.
+// A formerAttempt is what a take-over replaced in an indeterminate record. An investigation
+// that decides nothing puts it back.
 type formerAttempt struct {
 	number                           int
 	fence                            Fence
@@ -71,7 +72,7 @@ func (s *Stored) Grant() (claim Claim) {
 	return claim
 }
 
-// GrantTo is Grant without a copy.
+// GrantTo is Grant in place, which saves copying the Claim.
 func (s *Stored) GrantTo(claim *Claim) {
 	claim.Token, claim.granted, claim.leasedFor, claim.tookOver = s.Token(), sinceStart(), s.Lease, s.tookOver
 	claim.Record = s.Record
@@ -263,7 +264,8 @@ func (r *Rules) Apply(s *Stored, tok Token, u *Update, now time.Time) (changed b
 	if u.resolution != nil {
 		s.Resolution = *u.resolution
 	}
-	// Release speaks for this attempt alone, and only as far as it has no checkpoint or step.
+	// Release says only that this attempt did nothing. An earlier attempt, a checkpoint or a step
+	// may have had an effect, so with any of those the key is not freed.
 	keepsKey := u.Kind == Release && (s.Attempt > 1 || len(s.Checkpoint) > 0 || s.Steps.hasSteps())
 	if u.Kind == Void {
 		s.Steps, keepsKey = s.Steps.afterVoid()
@@ -287,9 +289,9 @@ func (r *Rules) Apply(s *Stored, tok Token, u *Update, now time.Time) (changed b
 	return true, nil
 }
 
-// Erase removes the result, checkpoint and steps of a settled record. Its answers are
-// used like those of Update. A record that is still open gets ErrInFlight or
-// ErrIndeterminate, because its owner or its reconciler needs the checkpoint.
+// Erase removes the result, checkpoint, steps and Resolution.Reason of a settled record. Its answers
+// are used like those of Update. A record that is still open gets ErrInFlight, ErrIndeterminate
+// or ErrQuarantined, because its owner or its reconciler needs the checkpoint.
 func (r *Rules) Erase(cur *Stored, now time.Time) (next Stored, changed bool, err error) {
 	if !cur.Live(now) {
 		return next, false, ErrNotFound

@@ -32,7 +32,7 @@ type Stats struct {
 
 	// Unavailable counts the claims and updates that got ErrUnavailable.
 	Unavailable uint64 `json:"unavailable"`
-	// Expired counts the records that compaction has removed.
+	// Expired counts the expired records that compaction or a sweep has removed.
 	Expired uint64 `json:"expired"`
 	// Writes counts the entries that syncs have made durable, compaction's copies included.
 	Writes uint64 `json:"writes"`
@@ -49,7 +49,7 @@ type Stats struct {
 	TopScopes TopScopes `json:"-"`
 
 	// Gauges.
-	Records       int64 `json:"records"` // expired ones included, until compaction reaches them
+	Records       int64 `json:"records"` // expired ones included, until they are removed
 	InFlight      int64 `json:"inFlight"`
 	Indeterminate int64 `json:"indeterminate"`
 	Quarantined   int64 `json:"quarantined"`
@@ -85,8 +85,8 @@ type TopScopes struct {
 }
 
 // A Ranking lists the scopes with the largest counts. It is made in fixed memory, so each
-// count is a range. That is one number while there are at most 256 scopes an hour. With more, it is no
-// wider than Total/128, and a scope that has more than that is never lost from the count.
+// count is a range. With at most 256 scopes an hour, the counts are exact. With more, a range is no
+// wider than Total/128, and a scope whose count is above that is always tracked.
 type Ranking struct {
 	// Top has the largest AtLeast first, and ends in zero values if there are too few scopes.
 	// It is an array so that Stats can be compared with ==.

@@ -42,7 +42,7 @@ const (
 )
 
 // All returns the steps in the order in which they started. A log that a later
-// release wrote is ErrNewerFormat.
+// version of idemkv wrote is ErrNewerFormat.
 func (l StepLog) All() ([]StepRecord, error) {
 	j, err := l.decode()
 	return j.Steps, err
@@ -51,7 +51,7 @@ func (l StepLog) All() ([]StepRecord, error) {
 // Unknown returns the names of the steps that have started and not ended. They are
 // what an Investigator must ask about. A log that All cannot read has none.
 func (l StepLog) Unknown() (names []string) {
-	if !strings.Contains(string(l), `"indeterminate"`) { // which spares each completion the decoding
+	if !strings.Contains(string(l), `"indeterminate"`) { // so that a completion seldom has to decode the log
 		return nil
 	}
 	steps, _ := l.All()
@@ -101,7 +101,7 @@ func (l StepLog) decode() (j journal, err error) {
 	switch {
 	case j.Version > stepLogVersion:
 		return journal{}, fmt.Errorf("%w: the record's steps have version %d", ErrNewerFormat, j.Version)
-	case err != nil: // whose text can quote a value
+	case err != nil: // not wrapped, since its text can quote a step's value
 		return journal{}, fmt.Errorf("idemkv: the record's steps: %w", ErrDamaged)
 	}
 	return j, nil
@@ -135,7 +135,8 @@ func (j *journal) encode() StepLog {
 	return StepLog(log.String())
 }
 
-// orNone gives a log that says nothing its one spelling in a record.
+// orNone returns "" for emptyLog. A record spells "no steps" as "", but an update needs
+// emptyLog for that, since its "" leaves the steps alone.
 func (l StepLog) orNone() StepLog {
 	if l == emptyLog {
 		return ""
@@ -182,7 +183,8 @@ func (r *Record) canResume(req *Request) bool {
 		!slices.ContainsFunc(j.Steps, StepRecord.needsInvestigation)
 }
 
-// journal decodes the record's steps, and reports whether they show its every effect. Ones that cannot be read do not.
+// journal decodes the record's steps, and reports whether they show all its effects. That is
+// false if they cannot be read.
 func (r *Record) journal() (j journal, complete bool) {
 	j, _ = r.Steps.decode()
 	return j, j.Resumable && !r.mayLackSteps()

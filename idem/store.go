@@ -8,8 +8,8 @@ import (
 	"time"
 )
 
-// Store is what frontends are written against. The engine, pgstore and memstore
-// implement it, and package storetest checks any other.
+// Store is what frontends are written against. The engine, pgstore, mongostore and
+// memstore implement it, and package storetest checks any other.
 type Store interface {
 	// Claim asks for the right to run an operation. A nil error means that the
 	// caller owns the attempt and that this is durable; nothing else does. A claim
@@ -32,7 +32,7 @@ type Request struct {
 	Operation string
 	// Fingerprint is FingerprintOf the payload, or KeyOnly. It is required.
 	Fingerprint Fingerprint
-	// FormerFingerprint, unless zero, is what an earlier release of the caller would have
+	// FormerFingerprint, unless zero, is what an earlier version of the caller would have
 	// sent for the same request. A record with either counts as the same. It is never stored.
 	FormerFingerprint Fingerprint
 
@@ -50,8 +50,8 @@ type Request struct {
 	// ErrIndeterminate if a step that is not SafeToRepeat is unknown, if an earlier attempt
 	// lacked Resume, or if the record is Restored. It needs a Fingerprint other than KeyOnly.
 	Resume bool
-	// OnlyAfterStep has Resume wait for proof that the operation takes steps: a record in which none
-	// has started is not taken over. It is for frontends, whose options cover handlers without steps too.
+	// OnlyAfterStep limits Resume to records in which a step has started, which proves that the
+	// operation takes steps. It is for frontends, whose options cover handlers without steps too.
 	OnlyAfterStep bool
 
 	// TakeOver acquires an indeterminate record and fences out its last owner. The
@@ -151,6 +151,7 @@ type Update struct {
 	Step string
 	// AllSteps lets Complete or Fail settle a record with an unknown step, as a last step does in its own
 	// transaction. An Investigator needs it for any record with steps, since the remaining ones never run.
+	// So does its Void, if the record's steps may be incomplete, as after a restore.
 	AllSteps bool
 
 	// steps replace the record's, unless they are empty.
@@ -282,8 +283,8 @@ func (q *Query) Matches(rec *Record) bool {
 		(q.Until.IsZero() || rec.CreatedAt.Before(q.Until))
 }
 
-// A Horizon bounds what a store remembers. A key that it does not know was not
-// used since Since, unless that was in a gap, or the attempt was released or
+// A Horizon bounds what a store remembers. A key that the store does not know has not been
+// used after Since, unless that was in a gap, or the attempt was released or
 // voided, or the request or IndeterminateRetention set a shorter retention.
 type Horizon struct {
 	Since time.Time `json:"since"`

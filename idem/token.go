@@ -76,7 +76,7 @@ func (t *Token) UnmarshalBinary(data []byte) error {
 	return nil
 }
 
-// cutField returns the text behind a length, and what follows it, or nothing if it does not fit.
+// cutField splits a length-prefixed string off data. It returns nothing if data is too short.
 func cutField(data []byte) (field string, rest []byte) {
 	size, n := binary.Uvarint(data)
 	if n <= 0 || size > uint64(len(data)-n) {

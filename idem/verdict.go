@@ -20,7 +20,7 @@ type verdict struct {
 	judge *Judge
 	kind  UpdateKind
 	cause error
-	// ofStep is set if Step returned it. It then says nothing of a step around that one.
+	// ofStep is set if Step returned it. Such a verdict does not settle an enclosing step.
 	ofStep bool
 }
 
@@ -119,8 +119,8 @@ func (*Judge) Report(err error, state State) error {
 	return err
 }
 
-// An ownError is cause, except that own is the only one of the answers that it
-// matches. It has no Unwrap, since errors.Is would go on to the others.
+// An ownError matches what cause matches, except that of the errors in answers it
+// matches only own. It has no Unwrap, since errors.Is would go on to the others.
 type ownError struct{ cause, own error }
 
 func (e *ownError) Error() string {

@@ -24,6 +24,7 @@ var (
 
 // The SQLSTATE codes and classes that the store tells apart.
 const (
+	connectionException   = "08"
 	insufficientResources = "53"
 	operatorIntervention  = "57"
 	serializationFailure  = "40001"
@@ -54,11 +55,11 @@ func isContention(err error) bool {
 // was committed. PgBouncer reports a lost server as class 08, which proves nothing.
 func isRejection(err error) bool {
 	pgErr, ok := errors.AsType[*pgconn.PgError](err)
-	return ok && pgErr.SeverityUnlocalized == "ERROR" && !hasCode(err, "08")
+	return ok && pgErr.SeverityUnlocalized == "ERROR" && !hasCode(err, connectionException)
 }
 
-// unavailable gives a driver's error its public kind. If the caller's ctx has
-// ended, that is the error.
+// unavailable wraps an error of pgx or database/sql in idem.ErrUnavailable. If the
+// caller's ctx has ended, it returns ctx's error instead.
 func unavailable(ctx context.Context, err error) error {
 	switch {
 	case err == nil, errors.Is(err, idem.ErrUnavailable):

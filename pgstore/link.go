@@ -12,8 +12,8 @@ import (
 )
 
 // A link is the store's own connections, which a failover replaces all at once.
-// Resetting a pool would not do: pgx keeps a silent connection's place in it for
-// 15 seconds, and that of a silent attempt to connect for two minutes.
+// Resetting a pool would not do: a silent connection keeps its slot in a pgx pool for
+// 15 seconds, and a silent attempt to connect for two minutes.
 type link struct {
 	work     *pgxpool.Pool // for loads, swaps and housekeeping
 	searches *pgxpool.Pool // apart, because a search may read the whole table
@@ -93,13 +93,14 @@ const (
 	// hostPatience is how long one of several listed hosts may take to accept a
 	// connection, unless connect_timeout says otherwise.
 	hostPatience = 3 * time.Second
-	// describedStatements is pgx's default, and more than the store has.
+	// describedStatements is the size of a connection's cache of statement descriptions. It is
+	// pgx's default, and more than the store has statements.
 	describedStatements = 512
 )
 
 // newPool returns a pool that connects as the caller's does, hooks included. It
-// passes over standbys, since one that lags would say "not found" of a paid key.
-// pgx has two kinds of pool, whose settings have the same names and other types.
+// passes over standbys, since one that lags would say "not found" of a completed key.
+// pgx has two kinds of pool, from New and New2, whose settings share names but not types.
 func (db *database) newPool(size int) (*pgxpool.Pool, error) {
 	config := db.callers.Config()
 	// An idle connection that a firewall has dropped must not use up a call's time.

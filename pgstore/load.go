@@ -37,6 +37,7 @@ const (
 		operation, fingerprint, fence, request_id, later_request_ids, reference, result_type, `
 	withPayload = "checkpoint, result"
 	// A record's notes are not payload, but share the checkpoint's column; see idem.Stored.PackCheckpoint.
+	// 16 is the length of their prefix.
 	withoutPayload = `CASE WHEN substring(checkpoint FOR 16) = '{"idemkv.notes":' THEN checkpoint END, NULL::bytea`
 )
 
@@ -50,7 +51,7 @@ func (db *database) loading(sql string, rows []*driver.Row) selection {
 	if len(rows) == 1 && sql == db.loadWhole {
 		sql, args[1], args[2] = db.loadOne, scopes[0], keys[0]
 	}
-	mark := db.replicated.Load() // before the read: a later one could be that of another primary
+	mark := db.replicated.Load() // before the read, since a later watermark could come from another primary
 	fields, visit := rowScanner(rows, mark)
 	return selection{sql, args, fields, visit}
 }
@@ -154,7 +155,7 @@ const notReplicatedNote = "idemkv: not replicated"
 
 // noteCancelledReplication watches for the one case in which PostgreSQL reports
 // success for a commit that the synchronous standby may lack: someone cancelled
-// the wait for it. All that tells is a warning.
+// the wait for it. The only sign of that is a warning.
 func noteCancelledReplication(next pgconn.NoticeHandler) pgconn.NoticeHandler {
 	return func(conn *pgconn.PgConn, notice *pgconn.Notice) {
 		if notice.Routine == "SyncRepWaitForLSN" {

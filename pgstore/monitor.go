@@ -55,8 +55,8 @@ func (db *database) isSilent(l *link) bool {
 	}
 }
 
-// probe calls overtake if a new connection answers, and the witness has then had
-// as long again to do so.
+// probe pings a new connection. If that answers, the witness gets as long again as it took,
+// and at least a heartbeat, before probe calls overtake.
 func (db *database) probe(ctx context.Context, overtake func()) {
 	pool, err := db.newPool(1)
 	if err != nil {
@@ -69,7 +69,7 @@ func (db *database) probe(ctx context.Context, overtake func()) {
 	}
 }
 
-// replace interrupts all that waits on old, and reports whether it did.
+// replace gives the store a new link and interrupts all that waits on old. It reports whether it did.
 func (db *database) replace(old *link) bool {
 	if db.life.Err() != nil {
 		return false

@@ -34,7 +34,7 @@ const lz4SQL = `EXISTS (SELECT FROM pg_settings
 
 var (
 	withLZ4 = command(`SELECT set_config('default_toast_compression', 'lz4', true)`)
-	// Revisions keep writes right. A higher level would only make unrelated keys collide.
+	// Each write checks its row's revision, so a higher isolation level would only make unrelated keys collide.
 	// The setting ends with the transaction, and unlike SET LOCAL logs no warning.
 	readCommitted = command(`SET transaction_isolation = 'read committed'`)
 	// The store bounds its statements itself. A timeout that was chosen for the
@@ -58,7 +58,7 @@ func (db *database) adaptToSession(ctx context.Context) error {
 	}
 	isASCII := utf8.RuneCountInString(db.opts.Schema) == len(db.opts.Schema)
 	if !isASCII && !slices.Contains([]string{"UTF8", "SQL_ASCII"}, encoding) {
-		// The server would read another name, and so open another store than other replicas do.
+		// The server would decode the name differently, so this replica would open a different store.
 		return fmt.Errorf("%w: a Schema that is not ASCII needs client_encoding=UTF8, and the connection has %s", idem.ErrInvalid, encoding)
 	}
 	if isolated {

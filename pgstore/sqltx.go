@@ -63,9 +63,9 @@ func (s *Store) DoSQLTx(ctx context.Context, db *sql.DB, req idem.Request, opts 
 
 // An sqlConn is a callerConn for database/sql.
 //
-// There, the context of BeginTx rules the whole transaction, and Commit and Rollback take
-// none. So begin gives the transaction a context of its own, which ends only if that
-// of a begin, commit or rollback does. A caller who hangs up cannot cut a commit short.
+// In database/sql, a transaction is rolled back when the context of its BeginTx ends, and Commit
+// and Rollback take no context. So begin gives the transaction one of its own, which is cancelled
+// only if a begin, commit or rollback outlasts its ctx. A caller who hangs up cannot cut a commit short.
 type sqlConn struct {
 	callers SQLTransaction // for UpdateSQLTx; the other fields are for DoSQLTx
 

@@ -14,12 +14,12 @@ import (
 type action uint8
 
 const (
-	insert action = iota // a first attempt, in flight
-	adopt                // a new key in any state, from another store
-	replace
-	amend // replace, for the columns that can change within one attempt
+	insert  action = iota // a first attempt, in flight
+	adopt                 // a new key in any state, from another store
+	replace               // another attempt, or a new use of an expired key
+	amend                 // replace, for the columns that can change within one attempt
 	remove
-	actions
+	actions // their number
 )
 
 // A form is the way in which a statement is sent.
@@ -28,8 +28,8 @@ type form uint8
 const (
 	single  form = iota // for one write, in a group's transaction
 	several             // for arrays of writes, in a group's transaction
-	holding             // for one write, in a transaction that goes on
-	forms
+	holding             // for one write, in a caller's transaction, which stays open
+	forms               // their number
 )
 
 // commitDurably raises synchronous_commit for one transaction. That holds behind
@@ -40,15 +40,16 @@ const commitDurably = `((current_setting('synchronous_commit') IN ('on', 'remote
 	AND (current_setting('client_min_messages') <> 'error' OR set_config('client_min_messages', 'warning', true) IS NOT NULL))`
 
 // A transaction that outlives a statement holds its key's advisory lock
-// exclusively. Other writes take it shared, and miss if they cannot, so none waits
-// for such a transaction. The timeout is for row locks that were taken without it.
+// exclusively. Other writes take it shared, and skip their row if they cannot, so none waits
+// for such a transaction. The timeout is for row locks that were taken without the advisory lock.
 const (
 	soleLock   = `pg_try_advisory_xact_lock(w.lock)`
 	sharedLock = `pg_try_advisory_xact_lock_shared(w.lock)`
 	impatient  = `set_config('lock_timeout', '100ms', true) IS NOT NULL`
 )
 
-// guards make a write safe. A subquery runs once, and not for each row.
+// guards are the conditions that take a write's lock and make its commit durable. For several
+// writes the settings are in a subquery, which runs once and not for each row.
 var guards = [forms]string{
 	single:  sharedLock + " AND " + impatient + " AND " + commitDurably,
 	several: sharedLock + " AND (SELECT " + impatient + " AND " + commitDurably + ")",
@@ -167,7 +168,7 @@ var columns = []column{
 	columnOf("result", "bytea", func(w write) []byte { return orNull(w.New.Result.Body) }),
 }
 
-// intervalTo is NULL for the zero time.
+// intervalTo returns the time from the write to deadline, or NULL for the zero time.
 func (w write) intervalTo(deadline time.Time) pgtype.Interval {
 	if deadline.IsZero() {
 		return pgtype.Interval{}

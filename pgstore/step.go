@@ -11,7 +11,7 @@ import (
 	"github.com/idemkv/idemkv/driver"
 )
 
-// A step is one statement, and what reads its answer.
+// A step is one statement, and what reads its answer. It has nothing to do with idem.Step.
 type step struct {
 	sql  string
 	args []any
@@ -35,7 +35,7 @@ func into(values ...any) func(pgx.Rows) error {
 }
 
 // A selection is a statement that can also run in a caller's transaction, where
-// its answer is no pgx.Rows. Each row is scanned into fields, and then visit is called.
+// its answer does not come as pgx.Rows. Each row is scanned into fields, and then visit is called.
 type selection struct {
 	sql    string
 	args   []any
@@ -64,7 +64,8 @@ func (db *database) send(ctx context.Context, to sender, steps ...step) error {
 	return to.SendBatch(ctx, &batch).Close()
 }
 
-// transact sends the steps of a load or a swap, and says what its error proves.
+// transact sends the steps of a load or a swap. Its error is a driver.Failure, which tells
+// whether anything can have been written, and whether a retry can help.
 func (db *database) transact(ctx context.Context, steps ...step) error {
 	sent := false
 	err := db.bounded(ctx, func(ctx context.Context) error {
@@ -77,12 +78,13 @@ func (db *database) transact(ctx context.Context, steps ...step) error {
 		return nil
 	}
 	rejected := isRejection(err)
-	// The other connections lead to the same server. After errSilent they are new already.
+	// If this connection is broken or leads to a demoted primary, the pool's others probably do
+	// too, so replace them. After errSilent they are new already.
 	if sent && !errors.Is(err, errSilent) && (!rejected || hasCode(err, readOnlyTransaction, unknownStatement)) {
 		db.link.Load().work.Reset()
 	}
-	passes := hasCode(err, insufficientResources, operatorIntervention, readOnlyTransaction)
-	return &driver.Failure{Err: err, NotWritten: !sent || rejected, Permanent: rejected && !passes}
+	transient := hasCode(err, insufficientResources, operatorIntervention, readOnlyTransaction)
+	return &driver.Failure{Err: err, NotWritten: !sent || rejected, Permanent: rejected && !transient}
 }
 
 // query runs a step of the store's own housekeeping.
@@ -90,8 +92,8 @@ func (db *database) query(ctx context.Context, st step) error {
 	return db.bounded(ctx, func(ctx context.Context) error { return db.send(ctx, db.link.Load().work, st) })
 }
 
-// bounded ends statements after Options.Timeout or at a failover, and gives their
-// error its public kind.
+// bounded ends statements after Options.Timeout or at a failover, and passes their
+// error through unavailable.
 func (db *database) bounded(ctx context.Context, statements func(context.Context) error) error {
 	limited, cancel := context.WithTimeout(ctx, db.opts.Timeout)
 	defer cancel()

@@ -23,7 +23,7 @@ type Store struct {
 // A database is the driver.Remote under a Store.
 type database struct {
 	opts Options
-	// callers serves DoTx, and is the pattern for the link, which serves the rest.
+	// callers is the pool given to Open. It serves DoTx. The link copies its settings, and serves the rest.
 	callers     *pgxpool.Pool
 	ownsCallers bool // the store has made that pool, and closes it
 	link        atomic.Pointer[link]
@@ -102,8 +102,8 @@ func (db *database) clock() pgtype.Timestamptz {
 	return pgtype.Timestamptz{Time: db.opts.Now(), Valid: true}
 }
 
-// lockOf returns a key's advisory lock. Locks only keep writes from waiting, and
-// revisions keep them right, so a collision can at worst make a key look busy.
+// lockOf returns a key's advisory lock. Correctness rests on revisions, and locks only keep
+// writes from waiting, so a collision can at worst make a key look busy.
 func (db *database) lockOf(id driver.ID) int64 {
 	return int64(xxh3.HashStringSeed(id.Key, xxh3.HashStringSeed(id.Scope, db.lockSeed)))
 }

@@ -34,7 +34,7 @@ func (w write) action() action {
 	return replace
 }
 
-// compressedFrom is the size from which on the server compresses a row.
+// compressedFrom is about the size above which PostgreSQL compresses a row.
 const compressedFrom = 2000
 
 // byIndex has the statements for many writes planned once, as loops over the
@@ -78,7 +78,7 @@ func (db *database) Swap(ctx context.Context, swaps []*driver.Swap) error {
 	case !isContention(err):
 		return err
 	case len(swaps) == 1:
-		return nil // its key is busy, which is a miss
+		return nil // its key is busy, so the swap is not applied, and the driver tries again
 	}
 	// Halving finds the swap that is to blame.
 	if err := db.Swap(ctx, swaps[:len(swaps)/2]); err != nil {

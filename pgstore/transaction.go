@@ -17,8 +17,8 @@ import (
 )
 
 // A callerConn is all that differs between a transaction of pgx and one of database/sql.
-// Each method returns when its context ends. One that the caller has begun gets only
-// queryRow and rollback.
+// Each method returns when its context ends. On a transaction that the caller has begun,
+// only queryRow and rollback are called.
 type callerConn interface {
 	// queryRow scans an answer of one row, whose columns are text.
 	queryRow(ctx context.Context, query string, args []any, into ...any) error
@@ -41,7 +41,7 @@ type transaction struct {
 var (
 	errNilTx         = fmt.Errorf("%w: the transaction is nil", idem.ErrInvalid)
 	errEndedByCaller = fmt.Errorf("%w: the function given to DoTx or DoSQLTx called Commit or Rollback", idem.ErrInvalid)
-	// A failover can cause this too, so it is no ErrInvalid.
+	// A failover can cause this too, so it is not ErrInvalid.
 	errElsewhere = fmt.Errorf("%w: the transaction is on another database than the store", idem.ErrUnavailable)
 )
 
@@ -76,7 +76,7 @@ var typeMaps = sync.Pool{New: func() any { return pgtype.NewMap() }}
 //
 // Drivers disagree on arrays and times, and their text depends on DateStyle and
 // bytea_output. So the server sends the row in its binary format, written in hex,
-// which every driver passes on unchanged. Beside it, it says where the transaction is.
+// which every driver passes on unchanged. A second column has the transaction's place; see placeSQL.
 func (t *transaction) run(ctx context.Context, s selection) error {
 	where := t.db.placeSQL
 	if t.ownPool {
@@ -109,8 +109,9 @@ func (t *transaction) run(ctx context.Context, s selection) error {
 	})
 }
 
-// placeSQL names a store by when and as which objects its tables were made, and in which database. Another database can
-// hold tables of the same name, in which a paid key would look new. A restart or a failover changes none of that.
+// placeSQL returns a store's place: the creation time and OID of its table idemkv_format, and
+// the database's name. A restart or a failover changes none of those. It tells the store from
+// tables of the same name in another database, where a completed key would look new.
 const placeSQL = `encode(coalesce((SELECT timestamptz_send(min(created_at)) || oidsend(min(tableoid)) FROM {schema}.idemkv_format), '') ||
 	convert_to(current_database(), 'UTF8'), 'hex')`
 
@@ -149,8 +150,8 @@ func (t *transaction) EndSavepoint(ctx context.Context, keep bool) error {
 	return err
 }
 
-// Commit checks ctx, because a commit that times out reports success if the driver sends
-// cancel requests, though the standby lacks it.
+// Commit also fails if ctx has ended. A SQL driver may then have cancelled the wait for the
+// standby, and PostgreSQL reports such a commit as a success though the standby lacks it.
 func (t *transaction) Commit(ctx context.Context) error {
 	return t.db.bounded(ctx, func(ctx context.Context) error { return cmp.Or(t.conn.commit(ctx), ctx.Err()) })
 }
