@@ -44,10 +44,7 @@ func (e *Engine) maintain() {
 		if e.untidy.Load() {
 			e.tidy(e.life)
 		}
-		if err := e.compact(e.life, false); err != nil && e.usable() == nil && err.Error() != reported {
-			reported = err.Error()
-			e.opts.Logger.Warn("idemkv: compaction failed, and will be retried", "error", err)
-		}
+		e.warnOnce("idemkv: compaction failed, and will be retried", e.compact(e.life, false), &reported)
 	}
 }
 
@@ -55,12 +52,17 @@ func (e *Engine) maintain() {
 func (e *Engine) maintainIndex() {
 	var reported string
 	for pause := time.Duration(0); ctxwait.Sleep(e.life, pause); pause = e.tickPeriod() {
-		if err := e.tendIndex(e.life); err != nil && e.usable() == nil {
-			if err.Error() != reported {
-				e.opts.Logger.Warn("idemkv: packing the index failed, and will be retried", "error", err)
-			}
-			reported = err.Error()
-		}
+		e.warnOnce("idemkv: packing the index failed, and will be retried", e.tendIndex(e.life), &reported)
+	}
+}
+
+// warnOnce logs the error of repeated work, unless the last try has reported the same.
+func (e *Engine) warnOnce(message string, err error, reported *string) {
+	if err == nil {
+		*reported = ""
+	} else if e.usable() == nil && err.Error() != *reported {
+		*reported = err.Error()
+		e.opts.Logger.Warn(message, "error", err)
 	}
 }
 

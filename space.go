@@ -86,7 +86,7 @@ func (e *Engine) checkDisk(sh *shard, attempts int64) error {
 	attempts = max(attempts-e.held.lapsed.Load(), 1)
 	results := max(min(attempts*int64(e.rules.MaxResultBytes), s.volume.Load()/4, maxCushion), 2*attempts*s.usualResult.Load())
 	if free, floor := s.free.Load(), max(e.floor(sh), s.flushBytes(results)); free-results < floor {
-		return fmt.Errorf("%w: %w: %s has %d bytes free; MinFreeBytes is %d, and the results of %d attempts may need %d",
+		return fmt.Errorf("%w: %w: %s has %d bytes free; MinFreeBytes and the next flush keep %d of them, and the results of %d attempts may need %d",
 			ErrUnavailable, ErrFull, sh.path, free, floor, attempts, results)
 	}
 	return nil

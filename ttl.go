@@ -138,8 +138,9 @@ func (c *compaction) sweep(u logdb.Usage, exact bool) (survivors []logdb.Item, h
 	evicted, outlived := 0, 0
 	survivors, err = c.shard.log.Survey(u.Segment, func(item logdb.Item) bool {
 		expired, presence := item.Expired(c.now), index.Unsure
+		evictedBefore := expired && item.Deadline < u.FirstDeadline // by an earlier sweep
 		switch {
-		case expired && item.Deadline < u.FirstDeadline: // an earlier sweep has evicted it
+		case evictedBefore:
 			presence = index.Absent
 		case expired || exact || item.Pinned:
 			presence = c.stripeOf(item.Hash).Probe(item.Hash, item.Position, expired)
@@ -147,7 +148,7 @@ func (c *compaction) sweep(u logdb.Usage, exact bool) (survivors []logdb.Item, h
 		switch {
 		case presence == index.Evicted:
 			evicted++
-		case presence != index.Absent || item.Pinned || expired && item.Deadline < u.FirstDeadline:
+		case presence != index.Absent || item.Pinned || evictedBefore:
 		case c.shard.holdsPacked(item): // asked second, since an entry leaves the table only once it is packed
 			presence = index.Present
 		case c.shard.isPacked(item.Position):

@@ -181,7 +181,10 @@ func translateForSteps(rec *Record, u *Update) (err error) {
 		u.steps, err = withFinding(rec, u)
 		if err == nil { // the observer sees only the Abandon
 			finding := fmt.Sprintf(" [step %q: %s]", u.Step, u.Kind)
-			u.Reason = u.Reason[:min(len(u.Reason), MaxReasonBytes-len(finding))] + finding
+			if room := MaxReasonBytes - len(finding); len(u.Reason) > room {
+				u.Reason = strings.ToValidUTF8(u.Reason[:room], "")
+			}
+			u.Reason += finding
 		}
 		u.Kind = Abandon
 	case u.needsAllSteps() && rec.Steps.hasSteps():
