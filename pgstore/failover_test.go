@@ -83,11 +83,16 @@ func TestAFailoverInWhichConnectionsGoSilent(t *testing.T) {
 
 func TestASilentHostIsPassedOverForTheNext(t *testing.T) {
 	t.Parallel()
-	first, second := pgtest.Shared(t).Proxy(t), pgtest.Shared(t).Proxy(t)
-	s := newServiceOn(t, pgtest.Pool(t, "postgres://postgres@"+first.Address()+","+second.Address()+"/postgres?sslmode=disable"), patient)
-	tok := s.acquire(request("k"))
-	first.Switch(nil)
-	finishes(t, inBackground(func() error { return s.Complete(t.Context(), tok, paid) }))
+	for _, kind := range []string{"New", "New2"} {
+		t.Run(kind, func(t *testing.T) {
+			t.Parallel()
+			first, second := pgtest.Shared(t).Proxy(t), pgtest.Shared(t).Proxy(t)
+			s := newServiceOn(t, poolMakers[kind].pool(t, "postgres://postgres@"+first.Address()+","+second.Address()+"/postgres?sslmode=disable"), patient)
+			tok := s.acquire(request("k"))
+			first.Switch(nil)
+			finishes(t, inBackground(func() error { return s.Complete(t.Context(), tok, paid) }))
+		})
+	}
 }
 
 func TestAStandbyIsNeverAsked(t *testing.T) {

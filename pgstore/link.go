@@ -3,7 +3,9 @@ package pgstore
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -160,5 +162,23 @@ func (db *database) likeNew2(config *pgxpool.Config) (*pgxpool.Pool, error) {
 	if db.describes {
 		conn.DefaultQueryExecMode, conn.DescriptionCacheCapacity = new(pgx.QueryExecModeCacheDescribe), new(describedStatements)
 	}
-	return pgxpool.New2(context.Background(), config.ConnString(), *opts)
+	if conn.ConnStringAllowedKeys != nil {
+		conn.ConnStringAllowedKeys = append(conn.ConnStringAllowedKeys, "connect_timeout")
+	}
+	return pgxpool.New2(context.Background(), withHostPatience(config.ConnString()), *opts)
+}
+
+// withHostPatience is for New2, which takes a host's time limit only from the connection string.
+func withHostPatience(connString string) string {
+	parsed, err := pgx.ParseConfig(connString)
+	if err != nil || !hasSeveralHosts(parsed) || parsed.ConnectTimeout != 0 {
+		return connString
+	}
+	separator := "&"
+	if !strings.HasPrefix(connString, "postgres://") && !strings.HasPrefix(connString, "postgresql://") {
+		separator = " "
+	} else if !strings.Contains(connString, "?") {
+		separator = "?"
+	}
+	return fmt.Sprintf("%s%sconnect_timeout=%d", strings.TrimRight(connString, "&"), separator, hostPatience/time.Second)
 }
