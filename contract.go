@@ -180,6 +180,7 @@ var (
 	ErrInUse         = idem.ErrInUse         // The directory is open already.
 	ErrNotStore      = idem.ErrNotStore      // There is no store where one must exist.
 	ErrNewerFormat   = idem.ErrNewerFormat   // A later release wrote the data.
+	ErrPartialCopy   = idem.ErrPartialCopy   // A copy to the store has had no final pass.
 	ErrEncryptionKey = idem.ErrEncryptionKey // The encryption key is wrong or missing.
 )
 

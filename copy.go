@@ -43,12 +43,10 @@ func (e *Engine) Mark(context.Context, bool) (idem.Mark, error) {
 // cursorsOf returns a cursor for each shard, or nil for an empty point.
 func (e *Engine) cursorsOf(point string) (cursors []logdb.Cursor, err error) {
 	if point != "" && (json.Unmarshal([]byte(point), &cursors) != nil || len(cursors) != len(e.shards)) {
-		return nil, errForeignSpan
+		return nil, idem.ErrForeignSpan
 	}
 	return cursors, nil
 }
-
-var errForeignSpan = fmt.Errorf("%w: the span is not of this store", ErrInvalid)
 
 // Export implements Exporter. It holds up no call and no compaction.
 func (e *Engine) Export(ctx context.Context, span idem.Span) iter.Seq2[idem.Page, error] {
@@ -118,7 +116,7 @@ func (x *export) settled(span idem.Span) error {
 	var first int
 	var resumed logdb.Cursor
 	if _, err := fmt.Sscanf(cmp.Or(span.Resume, "0 0"), resumeFormat, &first, &resumed.Frame); err != nil || first < 0 || first >= len(x.shards) {
-		return errForeignSpan
+		return idem.ErrForeignSpan
 	}
 	for i := first; i < len(x.shards); i, resumed = i+1, (logdb.Cursor{}) {
 		var after logdb.Cursor

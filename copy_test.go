@@ -94,6 +94,7 @@ func TestCopyResumesWithoutStartingAgain(t *testing.T) {
 		}
 	}})
 	require.ErrorIs(t, err, context.Canceled)
+	dst.given.Tool = true
 	dst.reopen()
 
 	var read int64
@@ -201,7 +202,7 @@ func TestCopyStopsAtAFullDestination(t *testing.T) {
 	require.ErrorIs(t, err, ErrFull)
 	require.EqualValues(t, 10, dst.stats().Records)
 
-	dst.given.MaxRecords = 0
+	dst.given.MaxRecords, dst.given.Tool = 0, true
 	dst.reopen()
 	dst.copyFrom(src.Engine, CopyOptions{})
 	dst.requireEach("key-", 20)

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/idemkv/idemkv/driver"
+	"github.com/idemkv/idemkv/idem"
 	"github.com/idemkv/idemkv/internal/crypt"
 	"github.com/idemkv/idemkv/internal/disk"
 	"github.com/idemkv/idemkv/internal/logdb"
@@ -68,7 +69,7 @@ func newEngine(dir string, opts Options) (e *Engine, err error) {
 func (e *Engine) open() error {
 	switch e.dir.Found {
 	case storedir.HoldsPartialRestore:
-		return fmt.Errorf("%w: a restore into %s did not finish; run it again", ErrNotStore, e.dir.Path)
+		return e.errPartialRestore()
 	case storedir.HoldsNothing:
 		if err := e.create(); err != nil {
 			return err
@@ -99,6 +100,11 @@ func (e *Engine) open() error {
 	if err := e.openShards(keys, 0); err != nil || e.opts.ReadOnly {
 		return err
 	}
+	if !e.opts.Tool {
+		if err := idem.CheckWhole(e.life, e); err != nil {
+			return err
+		}
+	}
 	if _, err := e.refreshDescriptor(); err != nil {
 		return err
 	}
@@ -108,6 +114,10 @@ func (e *Engine) open() error {
 	e.dir.Disk.KeepSpares(spareDescriptors + len(e.shards))
 	e.tidy(e.life)
 	return e.dir.Disk.Err()
+}
+
+func (e *Engine) errPartialRestore() error {
+	return fmt.Errorf("%w: a restore into %s did not finish; run it again", ErrNotStore, e.dir.Path)
 }
 
 // upgradeDescriptor runs before any frame is written in the latest format, or under a new data key.

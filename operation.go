@@ -350,7 +350,7 @@ func unavailable(err error) error {
 
 // openError makes a failure of Open, Restore or Repair match one of the documented errors.
 func openError(dir string, err error) error {
-	for _, kind := range []error{ErrInvalid, ErrInUse, ErrNotStore, ErrNewerFormat, ErrEncryptionKey, ErrUnavailable, context.Canceled, context.DeadlineExceeded} {
+	for _, kind := range []error{ErrInvalid, ErrInUse, ErrNotStore, ErrNewerFormat, ErrPartialCopy, ErrEncryptionKey, ErrUnavailable, context.Canceled, context.DeadlineExceeded} {
 		if errors.Is(err, kind) {
 			return err
 		}

@@ -65,6 +65,7 @@ type Options struct {
 	MustExist bool
 	// Tool marks an opener that is not the service, such as a repair script. It implies
 	// MustExist, and its Retention is not taken for the service's, so Horizon stays true.
+	// It opens a store that would get ErrPartialCopy, so that the copy can be finished.
 	// It does not open a store of an older format for writing, which would lock an older service out.
 	Tool bool
 	// ReadOnly opens an existing store without changing it. Writes get ErrUnavailable.

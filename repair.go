@@ -104,7 +104,7 @@ type repair struct {
 
 func (r *repair) makePlan() (err error) {
 	if r.dir.Found != storedir.HoldsStore {
-		return fmt.Errorf("%w: a restore into %s did not finish; run it again", ErrNotStore, r.dir.Path)
+		return r.errPartialRestore()
 	}
 	var corrected bool
 	if r.desc, corrected, err = r.dir.SalvageDescriptor(); err != nil {

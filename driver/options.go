@@ -27,6 +27,10 @@ type Options struct {
 	// ErrInFlight at once. The default is 65,536.
 	MaxWaiters int
 
+	// Tool marks an opener that is not the service, such as a repair script. It does not sweep in
+	// the background, and it opens a store that would get idem.ErrPartialCopy.
+	Tool bool
+
 	// Observer is told of each transition, replay and refusal in this process, on the
 	// goroutine of the call and before that returns. It must be quick, and safe for
 	// concurrent use.

@@ -68,7 +68,7 @@ const (
 
 func parsePoint(text string) (p point, err error) {
 	if text != "" && json.Unmarshal([]byte(text), &p) != nil {
-		return p, fmt.Errorf("%w: the span is not of this store", idem.ErrInvalid)
+		return p, idem.ErrForeignSpan
 	}
 	return p, nil
 }

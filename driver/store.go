@@ -49,9 +49,13 @@ var (
 	_ idem.Operable = (*Store)(nil)
 )
 
-// New returns a store that owns backend from then on. Options.Now is for the backend to follow.
+// New returns a store that owns backend from then on; after an error, the caller closes it.
+// Options.Now is for the backend to follow.
 func New(backend Backend, opts Options) (*Store, error) {
 	rules, err := opts.Resolve()
+	if portable, ok := backend.(Portable); ok && err == nil && !opts.Tool {
+		err = idem.CheckWhole(context.Background(), portable)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -67,10 +71,8 @@ func New(backend Backend, opts Options) (*Store, error) {
 		s.confirms = newBatcher(s, 1, s.remote.Confirm)
 	}
 	s.loads, s.swaps = newBatcher(s, s.limits.Writers, backend.Load), newBatcher(s, s.limits.Writers, s.sendSwaps)
-	if sweeper, ok := backend.(Sweeper); ok {
-		if every := sweeper.SweepEvery(); every > 0 {
-			s.working.Go(func() { s.keepSweeping(sweeper, every) })
-		}
+	if sweeper, ok := backend.(Sweeper); ok && !opts.Tool {
+		s.working.Go(func() { s.keepSweeping(sweeper) })
 	}
 	return s, nil
 }

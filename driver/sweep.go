@@ -12,7 +12,7 @@ import (
 // A Sweeper is a Backend that leaves it to the Store to say when expired records are removed.
 type Sweeper interface {
 	Backend
-	// SweepEvery is the pause between two sweeps in the background, or zero for none. It is asked once.
+	// SweepEvery is the pause between two sweeps in the background. It must be positive.
 	SweepEvery() time.Duration
 	// SweepSome deletes a bounded number of expired records, but none that was claimed again meanwhile.
 	SweepSome(ctx context.Context) (deleted int, more bool, err error)
@@ -38,8 +38,8 @@ func Sweep(ctx context.Context, s *Store) (swept int, err error) {
 	return swept, err
 }
 
-func (s *Store) keepSweeping(backend Sweeper, every time.Duration) {
-	for ctxwait.Sleep(s.life, every) {
+func (s *Store) keepSweeping(backend Sweeper) {
+	for ctxwait.Sleep(s.life, backend.SweepEvery()) {
 		noteErr := backend.NoteRetention(s.life)
 		_, sweepErr := Sweep(s.life, s)
 		if err := errors.Join(noteErr, sweepErr); err != nil && s.life.Err() == nil {

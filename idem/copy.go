@@ -83,7 +83,8 @@ var errSourceInUse = fmt.Errorf("%w: the source is still being written to, so th
 // it does from then on until a Full pass finds none. It returns ErrQuarantined while src has
 // quarantined records, which it leaves out, and ErrInUse if src changes during a pass that is not Live.
 //
-// Start using dst only after a pass without Live has returned nil.
+// Start using dst only after a pass without Live has returned nil. If dst was empty, it opens only
+// with Options.Tool until then; see CheckWhole.
 func Copy(ctx context.Context, dst Portable, src Exporter, opts CopyOptions) (CopyReport, error) {
 	c := copier{dst: dst, src: src, opts: opts, named: map[Identity]bool{}}
 	if err := c.begin(ctx); err != nil {
@@ -97,7 +98,7 @@ func Copy(ctx context.Context, dst Portable, src Exporter, opts CopyOptions) (Co
 	if saveErr := c.saveBookmark(context.WithoutCancel(ctx)); err != nil || saveErr != nil {
 		return c.report, cmp.Or(err, saveErr)
 	}
-	return c.report, c.shortcomings(ctx)
+	return c.report, c.end(ctx)
 }
 
 // A copier is one call of Copy.
@@ -134,6 +135,9 @@ func (c *copier) begin(ctx context.Context) (err error) {
 	}
 	if skew := target.Now.Sub(c.start.Now).Abs(); skew > maxClockSkew+time.Since(c.began) {
 		return fmt.Errorf("%w: the clocks of the two stores are %v apart, so keys would expire at the wrong time", ErrInvalid, skew.Round(time.Second))
+	}
+	if err := c.noteUnfinished(ctx, &target); err != nil {
+		return fmt.Errorf("the destination: %w", err)
 	}
 	if err := c.loadBookmark(ctx, &target); err != nil {
 		return err
@@ -386,8 +390,9 @@ func readAhead(ctx context.Context, src Exporter, span Span) iter.Seq2[Page, err
 	}
 }
 
-// shortcomings returns what a pass that has run to its end could not copy.
-func (c *copier) shortcomings(ctx context.Context) error {
+// end returns what a pass that has gone through all records could not copy. A key in conflict has a
+// record in the destination, so unlike a quarantined one it does not keep the copy unfinished.
+func (c *copier) end(ctx context.Context) error {
 	end, err := c.src.Mark(ctx, false) // reading the source can have found damage
 	if err != nil {
 		return fmt.Errorf("the source: %w", err)
@@ -395,6 +400,10 @@ func (c *copier) shortcomings(ctx context.Context) error {
 	if end.Quarantined > 0 {
 		err = fmt.Errorf("idemkv: %d records of the source were not copied, and would run again: they are %w; resolve them there, and copy again",
 			end.Quarantined, ErrQuarantined)
+	} else if !c.opts.Live {
+		if err := c.noteFinished(ctx); err != nil {
+			return fmt.Errorf("the destination: %w", err)
+		}
 	}
 	switch {
 	case c.report.Conflicts > 0:

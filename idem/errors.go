@@ -72,6 +72,8 @@ var (
 	ErrNotStore = errors.New("idemkv: not a store")
 	// ErrNewerFormat means that a later release wrote the data.
 	ErrNewerFormat = errors.New("idemkv: newer format")
+	// ErrPartialCopy means that a Copy to the store has had no final pass, so it can lack keys.
+	ErrPartialCopy = errors.New("idemkv: the copy to this store is not finished")
 	// ErrEncryptionKey means that the encryption key is wrong, missing or not expected.
 	ErrEncryptionKey = errors.New("idemkv: encryption key does not fit")
 )

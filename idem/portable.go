@@ -34,6 +34,9 @@ type Portable interface {
 	SetBookmark(ctx context.Context, source, text string) error
 }
 
+// ErrForeignSpan is the error of an Export whose Span has a point of another store.
+var ErrForeignSpan = fmt.Errorf("%w: the span is not of this store", ErrInvalid)
+
 // A Mark is a point in the history of a store.
 type Mark struct {
 	// Store tells this store from every other, including one that is made anew in its place.

@@ -25,7 +25,7 @@ func TestConformanceOfTheEngine(t *testing.T) {
 		return func(c storetest.Config) (storetest.Store, error) {
 			store, err := idemkv.Open(dir, idemkv.Options{
 				Retention: c.Retention, Lease: c.Lease, IndeterminateRetention: c.IndeterminateRetention,
-				MaxResultBytes: c.MaxResultBytes, MaxWaiters: c.MaxWaiters, Observer: c.Observer, Now: c.Now,
+				MaxResultBytes: c.MaxResultBytes, MaxWaiters: c.MaxWaiters, Tool: c.Tool, Observer: c.Observer, Now: c.Now,
 			})
 			if err != nil {
 				return nil, err

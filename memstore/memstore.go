@@ -47,12 +47,15 @@ func open(t *table, opts Options) (*Store, error) {
 		b.now = time.Now
 	}
 	t.mu.Lock()
-	defer t.mu.Unlock()
 	if t.since.IsZero() {
 		t.since = b.now()
 	}
+	t.mu.Unlock()
 	store, err := driver.New(b, opts)
-	return &Store{store, b}, err
+	if err != nil {
+		return nil, err
+	}
+	return &Store{store, b}, nil
 }
 
 // Compact removes the expired records, which are absent either way. The store does

@@ -26,7 +26,7 @@ func conform(t *testing.T, db *mongo.Database) {
 		return func(c storetest.Config) (storetest.Store, error) {
 			store, err := mongostore.Open(t.Context(), db, mongostore.Options{
 				Collection: collection, Retention: c.Retention, Lease: c.Lease, IndeterminateRetention: c.IndeterminateRetention,
-				MaxResultBytes: c.MaxResultBytes, MaxWaiters: c.MaxWaiters, Observer: c.Observer, Now: c.Now,
+				MaxResultBytes: c.MaxResultBytes, MaxWaiters: c.MaxWaiters, Tool: c.Tool, Observer: c.Observer, Now: c.Now,
 			})
 			return sweeper{store}, err
 		}

@@ -41,6 +41,7 @@ type Options struct {
 	MustExist bool
 	// Tool marks an opener that is not the service, such as a repair script. It implies MustExist
 	// and AssumeDurable, does not sweep, and its Retention is not taken for the service's.
+	// It opens a store that would get idem.ErrPartialCopy, so that the copy can be finished.
 	Tool bool
 
 	// ShardClient has the credentials and TLS settings with which Open connects to each shard
@@ -66,7 +67,7 @@ type Options struct {
 func (o *Options) resolve() (driver.Options, error) {
 	shared := driver.Options{
 		Retention: o.Retention, Lease: o.Lease, IndeterminateRetention: o.IndeterminateRetention,
-		MaxResultBytes: o.MaxResultBytes, MaxWaiters: o.MaxWaiters, Observer: o.Observer, Logger: o.Logger, Now: o.Now,
+		MaxResultBytes: o.MaxResultBytes, MaxWaiters: o.MaxWaiters, Tool: o.Tool, Observer: o.Observer, Logger: o.Logger, Now: o.Now,
 	}
 	_, err := shared.Resolve()
 	o.Retention, o.Logger = shared.Retention, shared.Logger

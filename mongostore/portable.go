@@ -137,7 +137,7 @@ func (b *backend) Changed(ctx context.Context, since time.Time, after string) (k
 	walks, number, from := walksSince(since), 0, int64(dawn)
 	if after != "" {
 		if _, err := fmt.Sscanf(after, positionFormat, &number, &from); err != nil || number < 0 || number >= len(walks) {
-			return nil, "", fmt.Errorf("%w: the span resumes an export of another store", idem.ErrInvalid)
+			return nil, "", idem.ErrForeignSpan
 		}
 	} else if !since.IsZero() {
 		indexes, err := b.records.Indexes().ListSpecifications(ctx)

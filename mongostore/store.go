@@ -2,6 +2,7 @@ package mongostore
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -69,7 +70,10 @@ func Open(ctx context.Context, db *mongo.Database, opts Options) (*Store, error)
 		b.background.Go(b.followClock)
 	}
 	store, err := driver.New(b, shared)
-	return &Store{store, b}, err
+	if err != nil {
+		return nil, errors.Join(err, b.Close())
+	}
+	return &Store{store, b}, nil
 }
 
 // ownDatabase returns a handle that inherits none of the client's defaults.
@@ -93,9 +97,11 @@ func (b *backend) within(ctx context.Context, work func(context.Context) error) 
 // namespace is the name of the records' collection throughout the deployment.
 func (b *backend) namespace() string { return b.db.Name() + "." + b.records.Name() }
 
-// Limits allows for large groups, since each one waits for a majority's journals.
+// maxGroup is large, since each group waits for a majority's journals.
+const maxGroup = 256
+
 func (b *backend) Limits() driver.Limits {
-	return driver.Limits{Writers: 4, Group: 256, Timeout: b.opts.Timeout, StaleLoads: true}
+	return driver.Limits{Writers: 4, Group: maxGroup, Timeout: b.opts.Timeout, StaleLoads: true}
 }
 
 func (b *backend) Close() error {

@@ -16,7 +16,7 @@ import (
 	"github.com/idemkv/idemkv/internal/ctxwait"
 )
 
-// A group of swaps becomes one insert command and one update command, both unordered. MongoDB
+// A group of swaps becomes one insert command and a few update commands, all unordered. MongoDB
 // answers each with a total and with the statements that failed. To learn which swaps applied,
 // the store words each statement so that a miss is a failure:
 //
@@ -33,17 +33,23 @@ const (
 	idIndex = "_id_"
 	// maxCommandBytes stays clear of the 16 MiB that a command can have. A larger statement goes alone.
 	maxCommandBytes = 8 << 20
+	// maxUpdates spreads a group's updates over the server's threads, since it runs a command's
+	// statements one after the other. Commits then come in bursts, which cost less to replicate.
+	maxUpdates = 16
 	// maxCommands is how many commands of one group run at once.
 	maxCommands = 16
 )
 
 // A verb is a kind of write command.
-type verb struct{ name, list string }
+type verb struct {
+	name, list    string
+	maxStatements int
+}
 
 var (
-	insertVerb = verb{"insert", "documents"}
-	updateVerb = verb{"update", "updates"}
-	deleteVerb = verb{"delete", "deletes"}
+	insertVerb = verb{"insert", "documents", maxGroup}
+	updateVerb = verb{"update", "updates", maxUpdates}
+	deleteVerb = verb{"delete", "deletes", 1}
 )
 
 // A command has a statement for each of its swaps.
@@ -74,7 +80,7 @@ func (b *backend) Swap(ctx context.Context, swaps []*driver.Swap) error {
 			return unavailable(ctx, err)
 		}
 		c := filling[verb]
-		if c == nil || verb == deleteVerb || c.bytes+len(statement) > maxCommandBytes {
+		if c == nil || len(c.swaps) == verb.maxStatements || c.bytes+len(statement) > maxCommandBytes {
 			c = &command{verb: verb}
 			commands, filling[verb] = append(commands, c), c
 		}

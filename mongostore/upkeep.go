@@ -22,12 +22,7 @@ const sweepBatch = 1000
 // absent whether or not it has been swept. Any number of processes can sweep at once.
 func (s *Store) Sweep(ctx context.Context) (swept int, err error) { return driver.Sweep(ctx, s.Store) }
 
-func (b *backend) SweepEvery() time.Duration {
-	if b.opts.Tool {
-		return 0
-	}
-	return b.opts.SweepEvery
-}
+func (b *backend) SweepEvery() time.Duration { return b.opts.SweepEvery }
 
 func (b *backend) SweepSome(ctx context.Context) (deleted int, more bool, err error) {
 	var found int

@@ -25,7 +25,7 @@ func conform(t *testing.T, pool *pgxpool.Pool) {
 		return func(c storetest.Config) (storetest.Store, error) {
 			store, err := pgstore.Open(t.Context(), pool, pgstore.Options{
 				Schema: schema, Retention: c.Retention, Lease: c.Lease, IndeterminateRetention: c.IndeterminateRetention,
-				MaxResultBytes: c.MaxResultBytes, MaxWaiters: c.MaxWaiters, Observer: c.Observer, Now: c.Now,
+				MaxResultBytes: c.MaxResultBytes, MaxWaiters: c.MaxWaiters, Tool: c.Tool, Observer: c.Observer, Now: c.Now,
 			})
 			return sweeper{store}, err
 		}

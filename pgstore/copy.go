@@ -122,7 +122,7 @@ func (db *database) Changed(ctx context.Context, since time.Time, after string) 
 			return nil, "", err
 		}
 	} else if json.Unmarshal([]byte(after), &cursor) != nil {
-		return nil, "", fmt.Errorf("%w: the span is not of this store", idem.ErrInvalid)
+		return nil, "", idem.ErrForeignSpan
 	}
 	sql := changedByKeySQL
 	if cursor.ByTime {
@@ -147,8 +147,11 @@ func (db *database) Changed(ctx context.Context, since time.Time, after string) 
 const (
 	bookmarksTable     = "{schema}.idemkv_copies"
 	createBookmarksSQL = "CREATE TABLE IF NOT EXISTS " + bookmarksTable + " (source text PRIMARY KEY, bookmark text NOT NULL)"
-	bookmarkSQL        = "SELECT coalesce((SELECT bookmark FROM " + bookmarksTable + " WHERE source = $1::text), '')"
-	setBookmarkSQL     = "INSERT INTO " + bookmarksTable + " SELECT $1::text, $2::text WHERE " + commitDurably +
+	// A role's name comes quoted.
+	readersSQL = `SELECT string_agg(DISTINCT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END, ', ')
+		FROM pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner))) WHERE oid = $1::text::regclass AND privilege_type = 'SELECT'`
+	bookmarkSQL    = "SELECT coalesce((SELECT bookmark FROM " + bookmarksTable + " WHERE source = $1::text), '')"
+	setBookmarkSQL = "INSERT INTO " + bookmarksTable + " SELECT $1::text, $2::text WHERE " + commitDurably +
 		" ON CONFLICT (source) DO UPDATE SET bookmark = excluded.bookmark"
 	// To Horizon, the time before a copy is one with a retention of zero.
 	forgetSQL = `INSERT INTO {schema}.idemkv_retentions AS r VALUES (0, {now})
@@ -158,6 +161,15 @@ const (
 func (db *database) hasBookmarks(ctx context.Context) (exists bool, err error) {
 	err = db.query(ctx, step{"SELECT to_regclass($1::text) IS NOT NULL", []any{db.names.Replace(bookmarksTable)}, into(&exists)})
 	return exists, err
+}
+
+// createBookmarks lets all read the table who can read the records, since a service looks into it when it opens.
+func (db *database) createBookmarks(ctx context.Context) error {
+	var readers string
+	if err := db.query(ctx, step{readersSQL, []any{db.names.Replace("{records}")}, into(&readers)}); err != nil {
+		return err
+	}
+	return db.transact(ctx, command(db.names.Replace(createBookmarksSQL)), command(db.names.Replace("GRANT SELECT ON "+bookmarksTable+" TO ")+readers))
 }
 
 func (db *database) Bookmark(ctx context.Context, source string) (text string, err error) {
@@ -174,7 +186,7 @@ func (db *database) SetBookmark(ctx context.Context, source, text string) error 
 		return err
 	}
 	if !exists { // even IF NOT EXISTS needs the right to create one
-		if err := db.query(ctx, command(db.names.Replace(createBookmarksSQL))); err != nil {
+		if err := db.createBookmarks(ctx); err != nil {
 			return fmt.Errorf("%w; the first copy to a store makes the table idemkv_copies, which takes the right to create one", err)
 		}
 	}

@@ -3,6 +3,7 @@ package pgstore
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 
 	"github.com/jackc/pgx/v5"
@@ -36,7 +37,10 @@ func Open(ctx context.Context, pool *pgxpool.Pool, opts Options) (*Store, error)
 		return nil, err
 	}
 	store, err := driver.New(db, shared)
-	return &Store{store, db}, err
+	if err != nil {
+		return nil, errors.Join(err, db.Close())
+	}
+	return &Store{store, db}, nil
 }
 
 // OpenDSN is Open for a connection string, which is a URL or a list of keyword=value.

@@ -44,6 +44,10 @@ func TestOwnMigrationsAndARoleThatCannotCreate(t *testing.T) {
 	s := newServiceOn(t, pgtest.Pool(t, pgtest.Shared(t).URL()+"&user="+schema), pgstore.Options{Schema: schema})
 	require.Equal(t, 1, s.count("pg_roles WHERE rolname = current_user AND NOT rolsuper"))
 	s.serves("k")
+
+	// The copy makes a table that the grant has not covered.
+	newServiceOn(t, admin.pool, pgstore.Options{Schema: schema, Tool: true}).copyFrom(admin, idemkv.CopyOptions{})
+	newServiceOn(t, s.pool, pgstore.Options{Schema: schema}).serves("after a copy")
 }
 
 func TestOpenRefuses(t *testing.T) {

@@ -31,6 +31,7 @@ type Options struct {
 	MustExist bool
 	// Tool marks an opener that is not the service, such as a repair script. It implies
 	// MustExist, does not sweep, and its Retention is not taken for the service's.
+	// It opens a store that would get idem.ErrPartialCopy, so that the copy can be finished.
 	Tool bool
 
 	// DurableWithoutFsync vouches that the server keeps its commits through a power
@@ -57,7 +58,7 @@ type Options struct {
 func (o *Options) resolve() (driver.Options, error) {
 	shared := driver.Options{
 		Retention: o.Retention, Lease: o.Lease, IndeterminateRetention: o.IndeterminateRetention,
-		MaxResultBytes: o.MaxResultBytes, MaxWaiters: o.MaxWaiters, Observer: o.Observer, Logger: o.Logger, Now: o.Now,
+		MaxResultBytes: o.MaxResultBytes, MaxWaiters: o.MaxWaiters, Tool: o.Tool, Observer: o.Observer, Logger: o.Logger, Now: o.Now,
 	}
 	_, err := shared.Resolve()
 	o.Retention, o.Logger = shared.Retention, shared.Logger

@@ -25,12 +25,7 @@ const sweepSQL = `DELETE FROM {records} WHERE ctid = ANY (ARRAY(
 // absent whether or not it has been swept. Any number of replicas can sweep at once.
 func (s *Store) Sweep(ctx context.Context) (swept int, err error) { return driver.Sweep(ctx, s.Store) }
 
-func (db *database) SweepEvery() time.Duration {
-	if db.opts.Tool {
-		return 0
-	}
-	return db.opts.SweepEvery
-}
+func (db *database) SweepEvery() time.Duration { return db.opts.SweepEvery }
 
 func (db *database) SweepSome(ctx context.Context) (deleted int, more bool, err error) {
 	err = db.query(ctx, step{db.names.Replace(sweepSQL), []any{db.clock(), sweepBatch}, func(rows pgx.Rows) error {

@@ -23,6 +23,7 @@ var copyTests = slices.Concat(
 	bothWays("notices a record that is settled at the last moment", copyNoticesALateCompletion),
 	bothWays("passes on what a third store has added", copyPassesOnImports),
 	bothWays("takes diverging take-overs for a conflict", copyReportsDivergence),
+	[]test{{"does not open for a service before the final pass", copyKeepsAServiceOut}},
 	[]test{{"refuses to copy a store to itself", func(f *fixture) {
 		store := f.portable()
 		_, err := idem.Copy(f.ctx, store, store, idem.CopyOptions{})
@@ -52,14 +53,13 @@ func (f *fixture) portable() idem.Portable {
 // another returns a memstore on f's clock.
 func (f *fixture) another() *fixture {
 	f.portable()
-	var store *memstore.Store
+	var first *memstore.Store
 	return newFixtureOn(f.t, f.elapsed, func(c Config) (_ Store, err error) {
-		if store == nil {
-			store, err = memstore.New(c)
-		} else {
-			store, err = store.Reopen(c)
+		if first == nil {
+			first, err = memstore.New(c)
+			return first, err
 		}
-		return store, err
+		return first.Reopen(c)
 	})
 }
 
@@ -161,7 +161,7 @@ func copyInTwoPasses(m move) {
 	_, err := as[idem.Operable](f).Erase(f.ctx, scope, "old-7", "asked to")
 	f.NoError(err)
 	f.reopen()
-	m.to.reopen()
+	m.to.reopenWith(Config{Tool: true})
 
 	report := m.pass(idem.CopyOptions{})
 	f.EqualValues(5, report.Copied)
@@ -349,4 +349,34 @@ func copyReportsDivergence(m move) {
 	_, err = m.try(f.ctx, idem.CopyOptions{Full: true})
 	f.ErrorIs(err, idem.ErrConflict)
 	f.same(held, m.to.get("key"))
+}
+
+// refusesAService leaves the store open as a tool.
+func (f *fixture) refusesAService() {
+	f.t.Helper()
+	f.NoError(f.store.Close())
+	_, err := f.open(Config{Now: f.now})
+	f.ErrorIs(err, idem.ErrPartialCopy)
+	f.reopenWith(Config{Tool: true})
+}
+
+func copyKeepsAServiceOut(f *fixture) {
+	first, second, lost := move{f.another(), f}, move{f.another(), f}, move{f.another(), f}
+	first.from.put("first", idem.Complete)
+	first.pass(idem.CopyOptions{Live: true})
+	f.refusesAService()
+
+	second.pass(idem.CopyOptions{Live: true})
+	first.pass(idem.CopyOptions{})
+	f.refusesAService()
+
+	lost.pass(idem.CopyOptions{Live: true})
+	second.pass(idem.CopyOptions{})
+	f.refusesAService()
+	f.NoError(idem.AcceptPartialCopy(f.ctx, f.portable()))
+	f.reopenWith(Config{})
+
+	first.pass(idem.CopyOptions{Live: true}) // to a store that is in use
+	f.reopen()
+	f.refused(idem.ErrCompleted, "first")
 }

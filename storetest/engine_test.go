@@ -14,6 +14,7 @@ func engineWith(opts idemkv.Options) func(*testing.T) storetest.Opener {
 		return func(c storetest.Config) (storetest.Store, error) {
 			opts.Retention, opts.Lease, opts.IndeterminateRetention = c.Retention, c.Lease, c.IndeterminateRetention
 			opts.MaxResultBytes, opts.MaxWaiters, opts.Observer, opts.Now = c.MaxResultBytes, c.MaxWaiters, c.Observer, c.Now
+			opts.Tool = c.Tool
 			return idemkv.Open(dir, opts)
 		}
 	}

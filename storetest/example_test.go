@@ -15,7 +15,7 @@ func ExampleRun() {
 			return func(c storetest.Config) (storetest.Store, error) {
 				return idemkv.Open(dir, idemkv.Options{
 					Retention: c.Retention, Lease: c.Lease, IndeterminateRetention: c.IndeterminateRetention,
-					MaxResultBytes: c.MaxResultBytes, MaxWaiters: c.MaxWaiters, Observer: c.Observer, Now: c.Now,
+					MaxResultBytes: c.MaxResultBytes, MaxWaiters: c.MaxWaiters, Tool: c.Tool, Observer: c.Observer, Now: c.Now,
 				})
 			}
 		})

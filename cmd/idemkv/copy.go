@@ -18,11 +18,13 @@ import (
 )
 
 type copyCommand struct {
-	From   string `required:"" placeholder:"STORE" env:"IDEMKV_FROM" help:"A directory, a postgres:// or mongodb:// URL, a backup file, - for a backup on standard input, or with --live an admin URL."`
+	From   string `placeholder:"STORE" env:"IDEMKV_FROM" help:"A directory, a postgres:// or mongodb:// URL, a backup file, - for a backup on standard input, or with --live an admin URL."`
 	To     string `required:"" placeholder:"STORE" env:"IDEMKV_TO" help:"A directory, or a postgres:// or mongodb:// URL."`
 	Live   bool   `help:"The service still uses the source: copy what is settled, and catch up."`
 	Full   bool   `help:"Go through every record again, and not only the changes since the last pass."`
 	Create bool   `help:"Make the destination if it does not exist."`
+
+	AcceptPartial bool `help:"Copy nothing, and let a service open the destination without a final pass. The keys that it lacks will run again."`
 
 	FromSchema          string `group:"Store" placeholder:"NAME" env:"IDEMKV_FROM_SCHEMA" help:"The source's PostgreSQL schema or MongoDB collection, if it is not the default."`
 	ToSchema            string `group:"Store" placeholder:"NAME" env:"IDEMKV_TO_SCHEMA" help:"The same for the destination."`
@@ -37,6 +39,8 @@ func (copyCommand) Help() string {
     (stop the service)
     idemkv copy --from /var/lib/payments/idemkv --to postgres://db/payments
     (start it on the new store, if that pass succeeded)
+
+A destination that was empty does not open for a service until then.
 
 A backup is first restored into the directory for temporary files, TMPDIR, which needs room for it.`
 }
@@ -61,6 +65,11 @@ func (c *copyCommand) Run(ctx context.Context, a *app) (err error) {
 		return err
 	} else if kind == behindURL {
 		return usage("a running service takes no copy through its admin URL; stop it and name its directory, or name its database")
+	}
+	if c.AcceptPartial {
+		return c.acceptPartial(ctx, a, &to, kind, address)
+	} else if c.From == "" {
+		return usage("name the source with --from")
 	}
 	src, err := c.openSource(ctx, a) // first, so that a mistake in it creates nothing
 	if err != nil {
@@ -90,11 +99,28 @@ func (c *copyCommand) Run(ctx context.Context, a *app) (err error) {
 	if err != nil && !errors.Is(err, idemkv.ErrConflict) && !errors.Is(err, idemkv.ErrQuarantined) {
 		return err
 	}
+	if err == nil && !c.Live {
+		err = idem.CheckWhole(ctx, dst) // another source can still lack its final pass
+	}
 	answer := copied{CopyReport: report, Whole: err == nil && !c.Live, Forgotten: src.forgotten}
 	for _, id := range report.Conflicting {
 		answer.Conflicting = append(answer.Conflicting, admin.Identity{Scope: admin.Name(id.Scope), Key: admin.Name(id.Key)})
 	}
 	return errors.Join(show(a, answer, answer.describe(c.Live)), err)
+}
+
+func (c *copyCommand) acceptPartial(ctx context.Context, a *app, to *location, kind storeKind, address string) error {
+	if c.From != "" && c.From != os.Getenv("IDEMKV_FROM") || c.Live || c.Full || c.Create {
+		return usage("--accept-partial copies nothing, so it takes no --from, --live, --full or --create")
+	}
+	dst, err := to.open(ctx, a, kind, address)
+	if err != nil {
+		return fmt.Errorf("--to: %w", err)
+	}
+	if err := errors.Join(idem.AcceptPartialCopy(ctx, dst), dst.Close()); err != nil {
+		return err
+	}
+	return show(a, copied{Whole: true}, "A service can start on the destination. The keys that were not copied will run again if they are retried.\n")
 }
 
 func (c *copyCommand) destinationKey(a *app) ([]byte, error) {

@@ -72,6 +72,22 @@ func TestAStoreMovesThroughMongoDB(t *testing.T) {
 	}
 }
 
+func TestADestinationWaitsForTheFinalPassOfEachSource(t *testing.T) {
+	t.Parallel()
+	sh := newShell(t)
+	stoppedStore(t, sh.path("lost"), 3, idemkv.Options{})
+	stoppedStore(t, sh.path("other"), 0, idemkv.Options{})
+	sh.ok("copy", "--from", "lost", "--to", "new", "--live", "--create")
+	assert.Contains(t, sh.exits(exitRefused, "copy", "--from", "other", "--to", "new").stderr, "not finished")
+	_, err := idemkv.Open(sh.path("new"), idemkv.Options{})
+	require.ErrorIs(t, err, idemkv.ErrPartialCopy)
+
+	sh.exits(exitUsage, "copy", "--to", "new")
+	sh.exits(exitUsage, "copy", "--from", "lost", "--to", "new", "--accept-partial")
+	sh.ok("copy", "--to", "new", "--accept-partial")
+	openEngine(t, sh.path("new"), idemkv.Options{})
+}
+
 func TestCopyFromABackup(t *testing.T) {
 	t.Parallel()
 	temporary, key := t.TempDir(), strings.Repeat("k", 32)

@@ -136,7 +136,7 @@ var exitCodes = []struct {
 	{exitInterrupted, []error{errInterrupted}},
 	{exitDamaged, []error{idemkv.ErrDamaged}},
 	{exitNotFound, []error{idemkv.ErrNotFound}},
-	{exitRefused, []error{errRowsRefused, idemkv.ErrStale, idemkv.ErrInFlight, idemkv.ErrIndeterminate, idemkv.ErrConflict}},
+	{exitRefused, []error{errRowsRefused, idemkv.ErrStale, idemkv.ErrInFlight, idemkv.ErrIndeterminate, idemkv.ErrConflict, idemkv.ErrPartialCopy}},
 	{exitDenied, []error{admin.ErrDenied, idemkv.ErrEncryptionKey}},
 	{exitUsage, []error{errUsage, idemkv.ErrInvalid, idemkv.ErrTooLarge, idemkv.ErrNotStore, errors.ErrUnsupported}},
 	{exitUnavailable, []error{idemkv.ErrUnavailable, idemkv.ErrInUse, idemkv.ErrClosed}},

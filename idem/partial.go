@@ -1,0 +1,71 @@
+package idem
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+)
+
+// A service that starts on a destination before the final pass would run the missing keys again. So
+// a copy to an empty store lists its source in the bookmark unfinishedMark until that pass has
+// ended, and the store does not open for a service meanwhile. A store that has records already
+// may be in use, and a copy must not keep its service from restarting.
+
+const unfinishedMark = "unfinished"
+
+// A Bookmarker is the part of a Portable store that CheckWhole reads.
+type Bookmarker interface {
+	Bookmark(ctx context.Context, source string) (string, error)
+}
+
+// CheckWhole returns ErrPartialCopy if the store was empty when a Copy to it began, and that has had
+// no final pass. A Portable store calls it when it opens, unless it opens for a tool.
+func CheckWhole(ctx context.Context, store Bookmarker) error {
+	sources, err := unfinishedSources(ctx, store)
+	if err != nil || len(sources) == 0 {
+		return err
+	}
+	return fmt.Errorf("%w: keys of %q can be missing, and would run again; stop what uses the source, and copy without --live "+
+		"(in Go, open this store with Options.Tool for that); if the source is lost, use idemkv copy --accept-partial", ErrPartialCopy, sources)
+}
+
+// AcceptPartialCopy lets a service open dst without the final pass, as when the source is lost.
+// The keys that were not copied will run again if they are retried.
+func AcceptPartialCopy(ctx context.Context, dst Portable) error {
+	sources, err := unfinishedSources(ctx, dst)
+	if err != nil || len(sources) == 0 {
+		return err
+	}
+	return setUnfinished(ctx, dst, nil)
+}
+
+func unfinishedSources(ctx context.Context, store Bookmarker) (sources []string, err error) {
+	text, err := store.Bookmark(ctx, unfinishedMark)
+	if err == nil && text != "" && json.Unmarshal([]byte(text), &sources) != nil {
+		return []string{"an unknown source"}, nil
+	}
+	return sources, err
+}
+
+func setUnfinished(ctx context.Context, dst Portable, sources []string) error {
+	text, _ := json.Marshal(sources) // strings cannot fail
+	return dst.SetBookmark(ctx, unfinishedMark, string(text))
+}
+
+// noteUnfinished also lists the second source of a store that still waits for its first.
+func (c *copier) noteUnfinished(ctx context.Context, target *Mark) error {
+	sources, err := unfinishedSources(ctx, c.dst)
+	if err != nil || target.Records > 0 && len(sources) == 0 || slices.Contains(sources, c.start.Store) {
+		return err
+	}
+	return setUnfinished(ctx, c.dst, append(sources, c.start.Store))
+}
+
+func (c *copier) noteFinished(ctx context.Context) error {
+	sources, err := unfinishedSources(ctx, c.dst)
+	if i := slices.Index(sources, c.start.Store); i >= 0 {
+		return setUnfinished(ctx, c.dst, slices.Delete(sources, i, i+1))
+	}
+	return err
+}
