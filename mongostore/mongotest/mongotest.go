@@ -1,14 +1,16 @@
 // Package mongotest starts private MongoDB deployments for tests and benchmarks. It needs mongod
-// in PATH, and mongos for shards. The servers listen on 127.0.0.1 without authentication, and on
-// Linux they die with the process that started them.
+// in PATH, and mongos for shards. The servers listen on 127.0.0.1, at first without authentication,
+// and on Linux they die with the process that started them.
 package mongotest
 
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -120,6 +122,35 @@ func (c *Cluster) Close() error {
 		_ = n.Client.Disconnect(ended)
 	}
 	return os.RemoveAll(c.dir)
+}
+
+// RestartWithAuth makes the servers ask for credentials, and waits until each set has a primary.
+// Create the users first, since the clients of the Cluster and of its nodes have none.
+func (c *Cluster) RestartWithAuth(ctx context.Context) error {
+	keyFile := filepath.Join(c.dir, "key")
+	if err := os.WriteFile(keyFile, []byte(rand.Text()), 0o600); err != nil {
+		return err
+	}
+	for _, n := range c.nodes { // all at once, since a node with the key refuses one without
+		n.Kill()
+	}
+	for _, n := range c.nodes {
+		n.command = append(n.command, "--keyFile", keyFile)
+		if err := n.launch(); err != nil {
+			return err
+		}
+	}
+	for _, n := range c.nodes {
+		if err := n.insist(ctx, bson.M{"ping": 1}); err != nil {
+			return err
+		}
+	}
+	for _, set := range c.Sets {
+		if _, _, err := set.Primary(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (c *Cluster) has(addr string) bool {
