@@ -111,8 +111,12 @@ func (b *backend) checkShards(ctx context.Context) error {
 		return err
 	}
 	for _, shard := range reply.Shards {
-		if err := b.checkShard(ctx, shard.Host); err != nil {
-			return fmt.Errorf("checking the shard %s, which Options.AssumeDurable would skip: %w", shard.Host, err)
+		err := b.checkShard(ctx, shard.Host)
+		if errors.Is(err, ErrNotDurable) || hasCode(err, unauthorized) {
+			return err
+		} else if err != nil { // inspect's own conversion would drop the shard's name
+			return fmt.Errorf("checking the shard %s through Options.ShardClient, which Options.AssumeDurable would skip: %w",
+				shard.Host, unavailable(context.WithoutCancel(ctx), err))
 		}
 	}
 	return nil

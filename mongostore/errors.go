@@ -50,6 +50,9 @@ func unavailable(ctx context.Context, err error) error {
 
 // describe leaves out the server's own words, since they can quote a key or a whole command.
 func describe(err error) string {
+	if hasCode(err, unauthorized) {
+		return "MongoDB answered with error 13 (Unauthorized); the store needs the role readWrite, a copy also clusterMonitor, and its creation through mongos enableSharding"
+	}
 	if command, ok := errors.AsType[mongo.CommandError](err); ok && command.Code != 0 {
 		return fmt.Sprintf("MongoDB answered with error %d (%s)", command.Code, command.Name)
 	}

@@ -133,16 +133,13 @@ func checkExport(t *testing.T, db *mongo.Database) {
 func TestAWatermarkStaysBeforeARunningUpdate(t *testing.T) {
 	ctx, store := t.Context(), open(t, newDatabase(t), mongostore.Options{Timeout: patience})
 	token, done := claim(t, store, "slow"), make(chan error, 1)
-	t.Run("while it hangs", func(t *testing.T) {
-		failDuring(t, "hangDuringBatchUpdate", "alwaysOn", bson.M{})
-		go func() { done <- store.Complete(ctx, token, idem.Result{}) }()
-		time.Sleep(3 * time.Second) // longer than the watermark's margin
-		mark, err := mongostore.BackendOf(store).(driver.Portable).Watermark(ctx, false)
-		now, durable := mark.Now, mark.Durable
-		require.NoError(t, err)
-		require.Greater(t, now.Sub(durable), 3*time.Second)
-	})
-	require.NoError(t, <-done)
+	t.Cleanup(func() { require.NoError(t, <-done) }) // which runs once the fail point is off
+	failDuring(t, "hangDuringBatchUpdate", "alwaysOn", bson.M{})
+	go func() { done <- store.Complete(ctx, token, idem.Result{}) }()
+	time.Sleep(3 * time.Second) // longer than the watermark's margin
+	mark, err := mongostore.BackendOf(store).(driver.Portable).Watermark(ctx, false)
+	require.NoError(t, err)
+	require.Greater(t, mark.Now.Sub(mark.Durable), 3*time.Second)
 }
 
 func TestABookmarkMovesTheHorizon(t *testing.T) {

@@ -126,6 +126,7 @@ func TestShardedPrivileges(t *testing.T) {
 		// A shard does not know the users that were created through mongos.
 		for _, client := range []*options.ClientOptions{credentials("monitor", password), credentials("checker", wrongPassword)} {
 			openDenied(t, monitor, mongostore.Options{ShardClient: client}, idem.ErrUnavailable, "AuthenticationFailed")
+			openDenied(t, monitor, mongostore.Options{ShardClient: client}, idem.ErrUnavailable, "ShardClient")
 		}
 	})
 }
