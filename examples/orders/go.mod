@@ -3,7 +3,7 @@ module github.com/idemkv/idemkv/examples/orders
 go 1.27.0
 
 require (
-	github.com/idemkv/idemkv v0.0.0-20270107121544-69eb41192381
+	github.com/idemkv/idemkv v0.0.0-20270107132818-9cab7dbbef0f
 	github.com/nats-io/nats.go v1.56.0
 	github.com/stretchr/testify v1.12.1
 	golang.org/x/sync v0.25.0
