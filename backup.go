@@ -1,12 +1,14 @@
 package idemkv
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"time"
 
+	"github.com/idemkv/idemkv/idem"
 	"github.com/idemkv/idemkv/internal/backupfile"
 	"github.com/idemkv/idemkv/internal/crypt"
 	"github.com/idemkv/idemkv/internal/index"
@@ -19,7 +21,8 @@ import (
 // if the store is. Until it is written, compaction frees no disk space. Records
 // that cannot be read are quarantined, in the store and in what is restored from the backup.
 func (e *Engine) Backup(ctx context.Context, w io.Writer) (time.Time, error) {
-	if err := e.usable(); err != nil {
+	// A store that is restored has no bookmarks, so an unfinished copy would then seem whole.
+	if err := cmp.Or(e.usable(), idem.CheckWhole(ctx, e)); err != nil {
 		return time.Time{}, err
 	}
 	taken := e.now()

@@ -93,12 +93,17 @@ func Copy(ctx context.Context, dst Portable, src Exporter, opts CopyOptions) (Co
 	err := c.copySettled(ctx)
 	if err == nil && !opts.Live {
 		err = c.copyOpen(ctx)
+	} else if err == nil && c.awaited { // a copy from another source that began at the same time can have replaced the note
+		err = c.noteUnfinished(ctx, true)
 	}
 	// Also after an interruption, so that the next pass repeats little.
 	if saveErr := c.saveBookmark(context.WithoutCancel(ctx)); err != nil || saveErr != nil {
 		return c.report, cmp.Or(err, saveErr)
 	}
-	return c.report, c.end(ctx)
+	if err := c.shortcomings(ctx); err != nil || opts.Live {
+		return c.report, err
+	}
+	return c.report, c.noteFinished(ctx)
 }
 
 // A copier is one call of Copy.
@@ -111,6 +116,7 @@ type copier struct {
 	began    time.Time
 	bookmark bookmark
 	saved    time.Time
+	awaited  bool // the destination must not open for a service before the final pass
 	// firstWrite is the earliest time after start.Now that a record of the source bears.
 	firstWrite time.Time
 
@@ -122,7 +128,7 @@ func (c *copier) begin(ctx context.Context) (err error) {
 	if c.dst == nil || c.src == nil {
 		return fmt.Errorf("%w: a store is nil", ErrInvalid)
 	}
-	if c.start, err = c.src.Mark(ctx, c.opts.Live); err != nil {
+	if c.start, err = c.src.Mark(ctx, false); err != nil {
 		return fmt.Errorf("the source: %w", err)
 	}
 	c.began = time.Now()
@@ -133,16 +139,31 @@ func (c *copier) begin(ctx context.Context) (err error) {
 	if target.Store == c.start.Store {
 		return fmt.Errorf("%w: the source and the destination are the same store", ErrInvalid)
 	}
+	// This comes before all else that can fail, which would leave a new store empty and open to a service.
+	if err := c.noteUnfinished(ctx, target.Records == 0); err != nil {
+		return fmt.Errorf("the destination: %w", err)
+	}
 	if skew := target.Now.Sub(c.start.Now).Abs(); skew > maxClockSkew+time.Since(c.began) {
 		return fmt.Errorf("%w: the clocks of the two stores are %v apart, so keys would expire at the wrong time", ErrInvalid, skew.Round(time.Second))
 	}
-	if err := c.noteUnfinished(ctx, &target); err != nil {
-		return fmt.Errorf("the destination: %w", err)
+	if err := c.prepareSource(ctx); err != nil {
+		return fmt.Errorf("the source: %w", err)
 	}
 	if err := c.loadBookmark(ctx, &target); err != nil {
 		return err
 	}
 	return c.saveBookmark(ctx) // a destination that cannot keep it fails before anything is copied
+}
+
+// prepareSource refuses one that is itself an unfinished copy, and has that of a Live pass track its changes.
+func (c *copier) prepareSource(ctx context.Context) (err error) {
+	if store, ok := c.src.(Bookmarker); ok {
+		err = CheckWhole(ctx, store)
+	}
+	if err == nil && c.opts.Live {
+		c.start, err = c.src.Mark(ctx, true)
+	}
+	return err
 }
 
 func (c *copier) copySettled(ctx context.Context) error {
@@ -390,9 +411,8 @@ func readAhead(ctx context.Context, src Exporter, span Span) iter.Seq2[Page, err
 	}
 }
 
-// end returns what a pass that has gone through all records could not copy. A key in conflict has a
-// record in the destination, so unlike a quarantined one it does not keep the copy unfinished.
-func (c *copier) end(ctx context.Context) error {
+// shortcomings returns what a pass that has run to its end could not copy.
+func (c *copier) shortcomings(ctx context.Context) error {
 	end, err := c.src.Mark(ctx, false) // reading the source can have found damage
 	if err != nil {
 		return fmt.Errorf("the source: %w", err)
@@ -400,10 +420,6 @@ func (c *copier) end(ctx context.Context) error {
 	if end.Quarantined > 0 {
 		err = fmt.Errorf("idemkv: %d records of the source were not copied, and would run again: they are %w; resolve them there, and copy again",
 			end.Quarantined, ErrQuarantined)
-	} else if !c.opts.Live {
-		if err := c.noteFinished(ctx); err != nil {
-			return fmt.Errorf("the destination: %w", err)
-		}
 	}
 	switch {
 	case c.report.Conflicts > 0:

@@ -9,7 +9,7 @@ import (
 
 // A service that starts on a destination before the final pass would run the missing keys again. So
 // a copy to an empty store lists its source in the bookmark unfinishedMark until that pass has
-// ended, and the store does not open for a service meanwhile. A store that has records already
+// succeeded, and the store does not open for a service meanwhile. A store that has records already
 // may be in use, and a copy must not keep its service from restarting.
 
 const unfinishedMark = "unfinished"
@@ -26,11 +26,12 @@ func CheckWhole(ctx context.Context, store Bookmarker) error {
 	if err != nil || len(sources) == 0 {
 		return err
 	}
-	return fmt.Errorf("%w: keys of %q can be missing, and would run again; stop what uses the source, and copy without --live "+
-		"(in Go, open this store with Options.Tool for that); if the source is lost, use idemkv copy --accept-partial", ErrPartialCopy, sources)
+	return fmt.Errorf("%w: it waits for the final pass from %q, whose keys could run again; make that pass (in Go, open this store "+
+		"with Options.Tool), or do without it: idemkv copy --to STORE --accept-partial", ErrPartialCopy, sources)
 }
 
-// AcceptPartialCopy lets a service open dst without the final pass, as when the source is lost.
+// AcceptPartialCopy lets a service open dst without a final pass that has succeeded, as when the
+// source is lost, or its conflicts have been looked into.
 // The keys that were not copied will run again if they are retried.
 func AcceptPartialCopy(ctx context.Context, dst Portable) error {
 	sources, err := unfinishedSources(ctx, dst)
@@ -54,9 +55,10 @@ func setUnfinished(ctx context.Context, dst Portable, sources []string) error {
 }
 
 // noteUnfinished also lists the second source of a store that still waits for its first.
-func (c *copier) noteUnfinished(ctx context.Context, target *Mark) error {
+func (c *copier) noteUnfinished(ctx context.Context, wasEmpty bool) error {
 	sources, err := unfinishedSources(ctx, c.dst)
-	if err != nil || target.Records > 0 && len(sources) == 0 || slices.Contains(sources, c.start.Store) {
+	c.awaited = c.awaited || wasEmpty || len(sources) > 0
+	if err != nil || !c.awaited || slices.Contains(sources, c.start.Store) {
 		return err
 	}
 	return setUnfinished(ctx, c.dst, append(sources, c.start.Store))

@@ -131,6 +131,8 @@ func (s *Stored) matchAttempt(held *Stored) Match {
 		order = 1
 	case settled != held.State.Settled():
 		order = -1
+	case !settled && s.Restored != held.Restored: // the unmarked one would let a retry resume
+		return MatchConflict
 	case !settled:
 		order = compareTimes(s.UpdatedAt, held.UpdatedAt)
 	case s.State != held.State:

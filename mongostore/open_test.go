@@ -189,6 +189,8 @@ func TestADroppedCollectionFreesNoKey(t *testing.T) {
 	require.NoError(t, records.Drop(ctx))
 	_, err = store.Claim(ctx, request("paid"))
 	require.ErrorIs(t, err, idem.ErrDamaged)
+	_, err = store.Horizon(ctx)
+	require.ErrorIs(t, err, idem.ErrDamaged)
 	require.NoError(t, db.CreateCollection(ctx, records.Name()))
 	_, err = store.Claim(ctx, request("paid"))
 	require.ErrorIs(t, err, idem.ErrDamaged)

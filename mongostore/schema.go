@@ -167,3 +167,12 @@ func (b *backend) checkCollection(ctx context.Context) error {
 	b.uuid = found[0].UUID
 	return nil
 }
+
+// checkNotReplaced is for Horizon: a read of a dropped collection finds nothing, which must not pass for proof.
+func (b *backend) checkNotReplaced(ctx context.Context) error {
+	return b.within(ctx, func(ctx context.Context) error {
+		return b.db.RunCommand(ctx, bson.D{
+			{Key: "find", Value: b.records.Name()}, {Key: "filter", Value: bson.M{"_id": 0}}, {Key: "collectionUUID", Value: b.uuid},
+		}).Err()
+	})
+}

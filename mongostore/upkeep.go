@@ -93,6 +93,9 @@ func (b *backend) NoteRetention(ctx context.Context) error {
 // since it was given up can have expired by it. Horizon cannot know of a restore.
 func (b *backend) Horizon(ctx context.Context) (idem.Horizon, error) {
 	d, now, err := b.describedNow(ctx)
+	if err == nil {
+		err = b.checkNotReplaced(ctx)
+	}
 	if err != nil {
 		return idem.Horizon{}, err
 	}

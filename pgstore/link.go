@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -174,11 +173,12 @@ func withHostPatience(connString string) string {
 	if err != nil || !hasSeveralHosts(parsed) || parsed.ConnectTimeout != 0 {
 		return connString
 	}
-	separator := "&"
-	if !strings.HasPrefix(connString, "postgres://") && !strings.HasPrefix(connString, "postgresql://") {
-		separator = " "
-	} else if !strings.Contains(connString, "?") {
-		separator = "?"
+	// Where a setting goes depends on the string's form, of which pgx's parser is the judge.
+	setting := fmt.Sprintf("connect_timeout=%d", hostPatience/time.Second)
+	for _, longer := range []string{connString + "&" + setting, connString + "?" + setting, connString + setting, setting + " " + connString} {
+		if parsed, err := pgx.ParseConfig(longer); err == nil && parsed.ConnectTimeout == hostPatience {
+			return longer
+		}
 	}
-	return fmt.Sprintf("%s%sconnect_timeout=%d", strings.TrimRight(connString, "&"), separator, hostPatience/time.Second)
+	return connString
 }

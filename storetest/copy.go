@@ -360,11 +360,26 @@ func (f *fixture) refusesAService() {
 	f.reopenWith(Config{Tool: true})
 }
 
+// untrackable fails a live pass at its start.
+type untrackable struct{ idem.Exporter }
+
+func (u untrackable) Mark(ctx context.Context, track bool) (idem.Mark, error) {
+	if track {
+		return idem.Mark{}, idem.ErrUnavailable
+	}
+	return u.Exporter.Mark(ctx, false)
+}
+
 func copyKeepsAServiceOut(f *fixture) {
 	first, second, lost := move{f.another(), f}, move{f.another(), f}, move{f.another(), f}
 	first.from.put("first", idem.Complete)
+	_, err := idem.Copy(f.ctx, f.portable(), untrackable{first.from.portable()}, idem.CopyOptions{Live: true})
+	f.ErrorIs(err, idem.ErrUnavailable)
+	f.refusesAService()
 	first.pass(idem.CopyOptions{Live: true})
 	f.refusesAService()
+	_, err = idem.Copy(f.ctx, f.another().portable(), f.portable(), idem.CopyOptions{})
+	f.ErrorIs(err, idem.ErrPartialCopy, "a copy of it would seem whole")
 
 	second.pass(idem.CopyOptions{Live: true})
 	first.pass(idem.CopyOptions{})

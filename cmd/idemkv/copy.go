@@ -53,6 +53,8 @@ type copied struct {
 	Whole bool `json:"whole"`
 	// Forgotten is the time since the backup that was copied.
 	Forgotten *idemkv.Gap `json:"forgotten,omitzero"`
+	// refusal is what a service would get from the destination's Open.
+	refusal error
 }
 
 func (c *copyCommand) Run(ctx context.Context, a *app) (err error) {
@@ -99,10 +101,14 @@ func (c *copyCommand) Run(ctx context.Context, a *app) (err error) {
 	if err != nil && !errors.Is(err, idemkv.ErrConflict) && !errors.Is(err, idemkv.ErrQuarantined) {
 		return err
 	}
-	if err == nil && !c.Live {
-		err = idem.CheckWhole(ctx, dst) // another source can still lack its final pass
+	answer := copied{CopyReport: report, Forgotten: src.forgotten}
+	if answer.refusal = idem.CheckWhole(ctx, dst); answer.refusal != nil && !errors.Is(answer.refusal, idemkv.ErrPartialCopy) {
+		return errors.Join(err, answer.refusal)
 	}
-	answer := copied{CopyReport: report, Whole: err == nil && !c.Live, Forgotten: src.forgotten}
+	if err == nil && !c.Live && answer.refusal != nil { // a script starts the service if this pass exits with 0
+		err = fmt.Errorf("the copy from this source is finished, but not one from another: %w", answer.refusal)
+	}
+	answer.Whole = err == nil && !c.Live
 	for _, id := range report.Conflicting {
 		answer.Conflicting = append(answer.Conflicting, admin.Identity{Scope: admin.Name(id.Scope), Key: admin.Name(id.Key)})
 	}
@@ -117,10 +123,14 @@ func (c *copyCommand) acceptPartial(ctx context.Context, a *app, to *location, k
 	if err != nil {
 		return fmt.Errorf("--to: %w", err)
 	}
+	text := "The destination waits for no copy, and was not changed.\n"
+	if idem.CheckWhole(ctx, dst) != nil {
+		text = "A service can start on the destination. The keys that were not copied will run again if they are retried.\n"
+	}
 	if err := errors.Join(idem.AcceptPartialCopy(ctx, dst), dst.Close()); err != nil {
 		return err
 	}
-	return show(a, copied{Whole: true}, "A service can start on the destination. The keys that were not copied will run again if they are retried.\n")
+	return show(a, copied{Whole: true}, text)
 }
 
 func (c *copyCommand) destinationKey(a *app) ([]byte, error) {
@@ -159,6 +169,9 @@ func (c *copyCommand) openSource(ctx context.Context, a *app) (source, error) {
 	opened, err := from.open(ctx, a, kind, address)
 	if err != nil {
 		return source{}, fmt.Errorf("--from: %w", err)
+	}
+	if err := idem.CheckWhole(ctx, opened); err != nil { // Copy sees only the Exporter
+		return source{}, errors.Join(fmt.Errorf("--from: %w", err), opened.Close())
 	}
 	return source{Exporter: opened, close: opened.Close}, nil
 }
@@ -258,8 +271,13 @@ func (c *copied) describe(live bool) string {
 			text.WriteString("The next pass compares those that were written in the last moments.\n")
 		}
 		fmt.Fprintf(&text, "The latest changes took %v. The destination is not whole yet: stop the service, and copy again without --live.\n", c.LastRound.Round(time.Millisecond))
+		if c.refusal == nil {
+			text.WriteString("It had records before this copy, so nothing keeps a service from starting on it too early.\n")
+		}
 	} else if c.Whole {
 		text.WriteString("The service can start on the destination. Do not start it on the source again.\n")
+	} else if c.refusal != nil {
+		text.WriteString("A service cannot start on the destination yet.\n")
 	}
 	return text.String()
 }

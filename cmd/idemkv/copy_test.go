@@ -78,13 +78,16 @@ func TestADestinationWaitsForTheFinalPassOfEachSource(t *testing.T) {
 	stoppedStore(t, sh.path("lost"), 3, idemkv.Options{})
 	stoppedStore(t, sh.path("other"), 0, idemkv.Options{})
 	sh.ok("copy", "--from", "lost", "--to", "new", "--live", "--create")
-	assert.Contains(t, sh.exits(exitRefused, "copy", "--from", "other", "--to", "new").stderr, "not finished")
+	assert.Contains(t, sh.exits(exitRefused, "copy", "--from", "other", "--to", "new").stderr, "this source is finished")
+	sh.exits(exitRefused, "copy", "--from", "new", "--to", "onward", "--create")
+	sh.exits(exitRefused, "backup", "--store", "new", "partial.bak")
 	_, err := idemkv.Open(sh.path("new"), idemkv.Options{})
 	require.ErrorIs(t, err, idemkv.ErrPartialCopy)
 
 	sh.exits(exitUsage, "copy", "--to", "new")
 	sh.exits(exitUsage, "copy", "--from", "lost", "--to", "new", "--accept-partial")
 	sh.ok("copy", "--to", "new", "--accept-partial")
+	assert.Contains(t, sh.ok("copy", "--from", "lost", "--to", "new", "--live"), "nothing keeps a service")
 	openEngine(t, sh.path("new"), idemkv.Options{})
 }
 
