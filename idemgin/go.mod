@@ -4,7 +4,7 @@ go 1.27.0
 
 require (
 	github.com/gin-gonic/gin v1.13.0
-	github.com/idemkv/idemkv v0.0.0-20270107132818-9cab7dbbef0f
+	github.com/idemkv/idemkv v0.0.0-20270107141343-ceb90b97640b
 )
 
 require (
