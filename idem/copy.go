@@ -93,8 +93,8 @@ func Copy(ctx context.Context, dst Portable, src Exporter, opts CopyOptions) (Co
 	err := c.copySettled(ctx)
 	if err == nil && !opts.Live {
 		err = c.copyOpen(ctx)
-	} else if err == nil && c.awaited { // a copy from another source that began at the same time can have replaced the note
-		err = c.noteUnfinished(ctx, true)
+	} else if err == nil { // a copy from another source that began at the same time can have replaced the note
+		err = noteUnfinished(ctx, dst, c.start.Store, false)
 	}
 	// Also after an interruption, so that the next pass repeats little.
 	if saveErr := c.saveBookmark(context.WithoutCancel(ctx)); err != nil || saveErr != nil {
@@ -116,7 +116,6 @@ type copier struct {
 	began    time.Time
 	bookmark bookmark
 	saved    time.Time
-	awaited  bool // the destination must not open for a service before the final pass
 	// firstWrite is the earliest time after start.Now that a record of the source bears.
 	firstWrite time.Time
 
@@ -139,8 +138,8 @@ func (c *copier) begin(ctx context.Context) (err error) {
 	if target.Store == c.start.Store {
 		return fmt.Errorf("%w: the source and the destination are the same store", ErrInvalid)
 	}
-	// This comes before all else that can fail, which would leave a new store empty and open to a service.
-	if err := c.noteUnfinished(ctx, target.Records == 0); err != nil {
+	// This comes early, since a failure would otherwise leave a new store empty and open to a service.
+	if err := noteUnfinished(ctx, c.dst, c.start.Store, target.Records == 0); err != nil {
 		return fmt.Errorf("the destination: %w", err)
 	}
 	if skew := target.Now.Sub(c.start.Now).Abs(); skew > maxClockSkew+time.Since(c.began) {

@@ -32,7 +32,7 @@ func CheckWhole(ctx context.Context, store Bookmarker) error {
 
 // AcceptPartialCopy lets a service open dst without a final pass that has succeeded, as when the
 // source is lost, or its conflicts have been looked into.
-// The keys that were not copied will run again if they are retried.
+// It does so for every source of dst. The keys that were not copied will run again if they are retried.
 func AcceptPartialCopy(ctx context.Context, dst Portable) error {
 	sources, err := unfinishedSources(ctx, dst)
 	if err != nil || len(sources) == 0 {
@@ -54,14 +54,19 @@ func setUnfinished(ctx context.Context, dst Portable, sources []string) error {
 	return dst.SetBookmark(ctx, unfinishedMark, string(text))
 }
 
+// ExpectCopy keeps a service from opening dst until the final pass from the store whose Mark.Store is
+// source. Copy does that for an empty dst, so this only covers the time between its creation and then.
+func ExpectCopy(ctx context.Context, dst Portable, source string) error {
+	return noteUnfinished(ctx, dst, source, true)
+}
+
 // noteUnfinished also lists the second source of a store that still waits for its first.
-func (c *copier) noteUnfinished(ctx context.Context, wasEmpty bool) error {
-	sources, err := unfinishedSources(ctx, c.dst)
-	c.awaited = c.awaited || wasEmpty || len(sources) > 0
-	if err != nil || !c.awaited || slices.Contains(sources, c.start.Store) {
+func noteUnfinished(ctx context.Context, dst Portable, source string, isEmpty bool) error {
+	sources, err := unfinishedSources(ctx, dst)
+	if err != nil || !isEmpty && len(sources) == 0 || slices.Contains(sources, source) {
 		return err
 	}
-	return setUnfinished(ctx, c.dst, append(sources, c.start.Store))
+	return setUnfinished(ctx, dst, append(sources, source))
 }
 
 func (c *copier) noteFinished(ctx context.Context) error {

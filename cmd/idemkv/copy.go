@@ -53,14 +53,14 @@ type copied struct {
 	Whole bool `json:"whole"`
 	// Forgotten is the time since the backup that was copied.
 	Forgotten *idemkv.Gap `json:"forgotten,omitzero"`
-	// refusal is what a service would get from the destination's Open.
-	refusal error
+	// guarded is set while the destination does not open for a service.
+	guarded bool
 }
 
 func (c *copyCommand) Run(ctx context.Context, a *app) (err error) {
 	to := location{
 		address: setting{c.To, "--to", "IDEMKV_TO"}, schema: setting{c.ToSchema, "--to-schema", "IDEMKV_TO_SCHEMA"},
-		access: c.access, intent: toChange, create: c.Create, key: func() ([]byte, error) { return c.destinationKey(a) },
+		access: c.access, intent: toChange, key: func() ([]byte, error) { return c.destinationKey(a) },
 	}
 	kind, address, err := to.classify()
 	if err != nil {
@@ -90,23 +90,37 @@ func (c *copyCommand) Run(ctx context.Context, a *app) (err error) {
 	dst, err := to.open(ctx, a, kind, address)
 	if errors.Is(err, idemkv.ErrNotStore) && !c.Create {
 		return fmt.Errorf("--to: %w\nIf the destination is meant to be new, add --create", err)
-	} else if err != nil {
+	} else if to.create = errors.Is(err, idemkv.ErrNotStore); to.create {
+		dst, err = to.open(ctx, a, kind, address)
+	}
+	if err != nil {
 		return fmt.Errorf("--to: %w", err)
 	}
 	defer func() { err = errors.Join(err, dst.Close()) }()
+	if to.create {
+		if err := idem.ExpectCopy(context.WithoutCancel(ctx), dst, start.Store); err != nil {
+			return fmt.Errorf("--to: %w", err)
+		}
+	}
+	return c.copy(ctx, a, dst, src)
+}
 
+func (c *copyCommand) copy(ctx context.Context, a *app, dst store, src source) error {
 	progress := copyProgress{app: a}
 	report, err := idemkv.Copy(ctx, dst, src, idemkv.CopyOptions{Live: c.Live, Full: c.Full, Progress: progress.show})
 	progress.end()
-	if err != nil && !errors.Is(err, idemkv.ErrConflict) && !errors.Is(err, idemkv.ErrQuarantined) {
+	refusal := idem.CheckWhole(context.WithoutCancel(ctx), dst)
+	answer := copied{CopyReport: report, Forgotten: src.forgotten, guarded: errors.Is(refusal, idemkv.ErrPartialCopy)}
+	switch {
+	case err != nil && !errors.Is(err, idemkv.ErrConflict) && !errors.Is(err, idemkv.ErrQuarantined):
+		if answer.guarded {
+			note("A service cannot open the destination until a final pass has succeeded.")
+		}
 		return err
-	}
-	answer := copied{CopyReport: report, Forgotten: src.forgotten}
-	if answer.refusal = idem.CheckWhole(ctx, dst); answer.refusal != nil && !errors.Is(answer.refusal, idemkv.ErrPartialCopy) {
-		return errors.Join(err, answer.refusal)
-	}
-	if err == nil && !c.Live && answer.refusal != nil { // a script starts the service if this pass exits with 0
-		err = fmt.Errorf("the copy from this source is finished, but not one from another: %w", answer.refusal)
+	case refusal != nil && !answer.guarded, !c.Live && err != nil:
+		err = errors.Join(err, refusal)
+	case !c.Live && answer.guarded: // a script starts the service if this pass exits with 0
+		err = fmt.Errorf("the copy from this source is finished, but not one from another: %w", refusal)
 	}
 	answer.Whole = err == nil && !c.Live
 	for _, id := range report.Conflicting {
@@ -124,8 +138,8 @@ func (c *copyCommand) acceptPartial(ctx context.Context, a *app, to *location, k
 		return fmt.Errorf("--to: %w", err)
 	}
 	text := "The destination waits for no copy, and was not changed.\n"
-	if idem.CheckWhole(ctx, dst) != nil {
-		text = "A service can start on the destination. The keys that were not copied will run again if they are retried.\n"
+	if refusal := idem.CheckWhole(ctx, dst); refusal != nil {
+		text = fmt.Sprintf("A service no longer gets this error:\n%v\nThe keys that were not copied will run again if they are retried.\n", refusal)
 	}
 	if err := errors.Join(idem.AcceptPartialCopy(ctx, dst), dst.Close()); err != nil {
 		return err
@@ -271,12 +285,12 @@ func (c *copied) describe(live bool) string {
 			text.WriteString("The next pass compares those that were written in the last moments.\n")
 		}
 		fmt.Fprintf(&text, "The latest changes took %v. The destination is not whole yet: stop the service, and copy again without --live.\n", c.LastRound.Round(time.Millisecond))
-		if c.refusal == nil {
+		if !c.guarded {
 			text.WriteString("It had records before this copy, so nothing keeps a service from starting on it too early.\n")
 		}
 	} else if c.Whole {
 		text.WriteString("The service can start on the destination. Do not start it on the source again.\n")
-	} else if c.refusal != nil {
+	} else if c.guarded {
 		text.WriteString("A service cannot start on the destination yet.\n")
 	}
 	return text.String()

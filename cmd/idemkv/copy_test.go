@@ -86,7 +86,7 @@ func TestADestinationWaitsForTheFinalPassOfEachSource(t *testing.T) {
 
 	sh.exits(exitUsage, "copy", "--to", "new")
 	sh.exits(exitUsage, "copy", "--from", "lost", "--to", "new", "--accept-partial")
-	sh.ok("copy", "--to", "new", "--accept-partial")
+	assert.Contains(t, sh.ok("copy", "--to", "new", "--accept-partial"), `["engine `)
 	assert.Contains(t, sh.ok("copy", "--from", "lost", "--to", "new", "--live"), "nothing keeps a service")
 	openEngine(t, sh.path("new"), idemkv.Options{})
 }
