@@ -4,7 +4,7 @@ go 1.27.0
 
 require (
 	github.com/gin-gonic/gin v1.13.0
-	github.com/idemkv/idemkv v0.0.0-20270107141343-ceb90b97640b
+	github.com/idemkv/idemkv v0.0.0-20270107151207-25607c6563bb
 )
 
 require (

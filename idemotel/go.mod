@@ -3,7 +3,7 @@ module github.com/idemkv/idemkv/idemotel
 go 1.27.0
 
 require (
-	github.com/idemkv/idemkv v0.0.0-20270107141343-ceb90b97640b
+	github.com/idemkv/idemkv v0.0.0-20270107151207-25607c6563bb
 	github.com/stretchr/testify v1.12.1
 	go.opentelemetry.io/otel v1.48.0
 	go.opentelemetry.io/otel/metric v1.48.0

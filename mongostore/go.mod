@@ -4,7 +4,7 @@ go 1.27.0
 
 require (
 	github.com/cenkalti/backoff/v7 v7.1.5
-	github.com/idemkv/idemkv v0.0.0-20270107141343-ceb90b97640b
+	github.com/idemkv/idemkv v0.0.0-20270107151207-25607c6563bb
 	github.com/stretchr/testify v1.12.1
 	go.mongodb.org/mongo-driver/v2 v2.11.0
 	golang.org/x/sync v0.25.0

@@ -8,8 +8,8 @@ require (
 	github.com/dgraph-io/badger/v4 v4.9.6
 	github.com/dustin/go-humanize v1.1.0
 	github.com/gofiber/fiber/v3 v3.7.0
-	github.com/idemkv/idemkv v0.0.0-20270107141343-ceb90b97640b
-	github.com/idemkv/idemkv/mongostore v0.0.0-20270107141343-ceb90b97640b
+	github.com/idemkv/idemkv v0.0.0-20270107151207-25607c6563bb
+	github.com/idemkv/idemkv/mongostore v0.0.0-20270107151207-25607c6563bb
 	github.com/jackc/pgx/v5 v5.14.1
 	github.com/prometheus/procfs v0.23.0
 	github.com/redis/rueidis v1.0.80

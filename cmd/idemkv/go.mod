@@ -6,8 +6,8 @@ go 1.27.0
 require (
 	github.com/alecthomas/kong v1.17.0
 	github.com/dustin/go-humanize v1.1.0
-	github.com/idemkv/idemkv v0.0.0-20270107141343-ceb90b97640b
-	github.com/idemkv/idemkv/mongostore v0.0.0-20270107141343-ceb90b97640b
+	github.com/idemkv/idemkv v0.0.0-20270107151207-25607c6563bb
+	github.com/idemkv/idemkv/mongostore v0.0.0-20270107151207-25607c6563bb
 	github.com/jackc/pgx/v5 v5.14.1
 	github.com/schollz/progressbar/v3 v3.19.1
 	github.com/stretchr/testify v1.12.1

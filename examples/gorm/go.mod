@@ -3,7 +3,7 @@ module github.com/idemkv/idemkv/examples/gorm
 go 1.27.0
 
 require (
-	github.com/idemkv/idemkv v0.0.0-20270107141343-ceb90b97640b
+	github.com/idemkv/idemkv v0.0.0-20270107151207-25607c6563bb
 	github.com/lib/pq v1.12.3
 	github.com/stretchr/testify v1.12.1
 	gorm.io/driver/postgres v1.6.3

@@ -3,7 +3,7 @@ module github.com/idemkv/idemkv/examples/orders
 go 1.27.0
 
 require (
-	github.com/idemkv/idemkv v0.0.0-20270107141343-ceb90b97640b
+	github.com/idemkv/idemkv v0.0.0-20270107151207-25607c6563bb
 	github.com/nats-io/nats.go v1.56.0
 	github.com/stretchr/testify v1.12.1
 	golang.org/x/sync v0.25.0

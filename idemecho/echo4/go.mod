@@ -3,7 +3,7 @@ module github.com/idemkv/idemkv/idemecho/echo4
 go 1.27.0
 
 require (
-	github.com/idemkv/idemkv v0.0.0-20270107141343-ceb90b97640b
+	github.com/idemkv/idemkv v0.0.0-20270107151207-25607c6563bb
 	github.com/labstack/echo/v4 v4.16.6
 )
 

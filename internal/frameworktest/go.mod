@@ -6,7 +6,7 @@ require (
 	github.com/gin-gonic/gin v1.13.0
 	github.com/gofiber/fiber/v3 v3.7.0
 	github.com/gwatts/gin-adapter v1.0.0
-	github.com/idemkv/idemkv v0.0.0-20270107141343-ceb90b97640b
+	github.com/idemkv/idemkv v0.0.0-20270107151207-25607c6563bb
 	github.com/idemkv/idemkv/idemecho v0.0.0
 	github.com/idemkv/idemkv/idemecho/echo4 v0.0.0
 	github.com/idemkv/idemkv/idemfiber v0.0.0
