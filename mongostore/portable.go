@@ -144,7 +144,7 @@ func (b *backend) Changed(ctx context.Context, since time.Time, after string) (k
 		if err != nil {
 			return nil, "", unavailable(ctx, err)
 		}
-		if slices.ContainsFunc(indexes, func(index mongo.IndexSpecification) bool { return index.Name == "copy_written" }) {
+		if hasIndex(indexes, "copy_written") {
 			number = 1
 		}
 	}

@@ -95,6 +95,10 @@ func index(name string, fields ...string) mongo.IndexModel {
 	return mongo.IndexModel{Keys: keys, Options: options.Index().SetName(name).SetPartialFilterExpression(bson.M{fields[0]: exists})}
 }
 
+func hasIndex(indexes []mongo.IndexSpecification, name string) bool {
+	return slices.ContainsFunc(indexes, func(i mongo.IndexSpecification) bool { return i.Name == name })
+}
+
 // create can be repeated after a failure, and can run in several processes at once.
 func (b *backend) create(ctx context.Context, sharded bool) error {
 	if b.opts.MustExist {
@@ -161,7 +165,7 @@ func (b *backend) checkCollection(ctx context.Context) error {
 	if capped || slices.ContainsFunc(indexes, harmful) {
 		return fmt.Errorf("%w: %s is capped, or has a TTL index or a unique one", ErrNotDurable, b.namespace())
 	}
-	if !slices.ContainsFunc(indexes, func(i mongo.IndexSpecification) bool { return i.Name == "expires" }) { // a stray write has made it anew
+	if !hasIndex(indexes, "expires") { // a stray write has made it anew
 		return dropped
 	}
 	b.uuid = found[0].UUID

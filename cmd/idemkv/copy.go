@@ -130,7 +130,7 @@ func (c *copyCommand) copy(ctx context.Context, a *app, dst store, src source) e
 }
 
 func (c *copyCommand) acceptPartial(ctx context.Context, a *app, to *location, kind storeKind, address string) error {
-	if c.From != "" && c.From != os.Getenv("IDEMKV_FROM") || c.Live || c.Full || c.Create {
+	if c.From != "" && c.from().isOnCommandLine() || c.Live || c.Full || c.Create {
 		return usage("--accept-partial copies nothing, so it takes no --from, --live, --full or --create")
 	}
 	dst, err := to.open(ctx, a, kind, address)
@@ -146,6 +146,8 @@ func (c *copyCommand) acceptPartial(ctx context.Context, a *app, to *location, k
 	}
 	return show(a, copied{Whole: true}, text)
 }
+
+func (c *copyCommand) from() setting { return setting{c.From, "--from", "IDEMKV_FROM"} }
 
 func (c *copyCommand) destinationKey(a *app) ([]byte, error) {
 	key, err := readEncryptionKey("--to-encryption-key-file", c.ToEncryptionKeyFile, "IDEMKV_TO_ENCRYPTION_KEY")
@@ -167,7 +169,7 @@ func (c *copyCommand) openSource(ctx context.Context, a *app) (source, error) {
 		return c.openBackup(ctx, a)
 	}
 	from := location{
-		address: setting{c.From, "--from", "IDEMKV_FROM"}, schema: setting{c.FromSchema, "--from-schema", "IDEMKV_FROM_SCHEMA"},
+		address: c.from(), schema: setting{c.FromSchema, "--from-schema", "IDEMKV_FROM_SCHEMA"},
 		access: c.access, intent: toRead, key: a.encryptionKey,
 	}
 	kind, address, err := from.classify()
